@@ -1,0 +1,113 @@
+//! Finds torch, compiles the bridge against its headers and links its libraries.
+
+use std::error::Error;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+use std::{env, fs};
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+const OLDEST_MINOR: u32 = 11;
+const NEWEST_MINOR: u32 = 16;
+
+fn main() -> ExitCode {
+    let Err(error) = build() else { return ExitCode::SUCCESS };
+    eprintln!("{error}");
+    ExitCode::FAILURE
+}
+
+fn build() -> Result<()> {
+    if env::var("CARGO_CFG_TARGET_OS")? != "linux" {
+        return Err("rtorchptr supports Linux only".into());
+    }
+    let torch = find_torch()?;
+    let include = variable("LIBTORCH_INCLUDE").unwrap_or(torch.clone()).join("include");
+    let lib = variable("LIBTORCH_LIB").unwrap_or(torch).join("lib");
+    println!("cargo::rustc-env=RTORCHPTR_TORCH_VERSION={}", version(&include)?);
+
+    compile(&include)?;
+
+    println!("cargo::rustc-link-search=native={}", lib.display());
+    let python = cfg!(feature = "python").then_some("torch_python");
+    for name in python.into_iter().chain(["shm", "torch_cpu", "c10"]) {
+        println!("cargo::rustc-link-lib={name}");
+    }
+    // For our tests and examples. The Python package finds libtorch by importing torch first.
+    if variable("PYO3_BUILD_EXTENSION_MODULE").is_none() {
+        println!("cargo::rustc-link-arg=-Wl,-rpath,{}", lib.display());
+    }
+    println!("cargo::metadata=include={}", include.display());
+    println!("cargo::metadata=lib={}", lib.display());
+    Ok(())
+}
+
+fn variable(name: &str) -> Option<PathBuf> {
+    println!("cargo::rerun-if-env-changed={name}");
+    env::var_os(name).map(PathBuf::from)
+}
+
+/// The folder that holds torch's `include` and `lib`.
+fn find_torch() -> Result<PathBuf> {
+    if let Some(lib) = variable("DEP_TCH_LIBTORCH_LIB") {
+        return Ok(lib.parent().ok_or("torch-sys named no libtorch folder")?.into());
+    }
+    if let (None, Some(torch)) = (variable("LIBTORCH_USE_PYTORCH"), variable("LIBTORCH")) {
+        return Ok(torch);
+    }
+    let python = variable("PYO3_PYTHON").unwrap_or("python3".into());
+    let script = "import importlib.util as u; print(u.find_spec('torch').origin, end='')";
+    match Command::new(&python).args(["-c", script]).output() {
+        Ok(output) if output.status.success() => {
+            Ok(PathBuf::from(String::from_utf8(output.stdout)?).with_file_name(""))
+        }
+        _ => Err(format!(
+            "{} has no torch. Activate an environment that has it, or set LIBTORCH to a libtorch \
+             folder.",
+            python.display()
+        )
+        .into()),
+    }
+}
+
+fn version(include: &Path) -> Result<String> {
+    let folder = include.join("torch/headeronly");
+    // The folder and not the file: installers keep a file's old time stamp.
+    println!("cargo::rerun-if-changed={}", folder.display());
+    let unsupported = |found: &str| {
+        let place = include.display();
+        format!("rtorchptr needs torch 2.{OLDEST_MINOR} to 2.{NEWEST_MINOR}; {place} has {found}")
+    };
+    let header = fs::read_to_string(folder.join("version.h"))
+        .map_err(|_| unsupported("an older one, or none"))?;
+    let [major, minor, patch] = ["MAJOR", "MINOR", "PATCH"].map(|part| {
+        let prefix = format!("#define TORCH_VERSION_{part} ");
+        header.lines().find_map(|line| line.strip_prefix(&prefix)?.parse().ok()).unwrap_or(0u32)
+    });
+    let version = format!("{major}.{minor}.{patch}");
+    match (major, minor) {
+        (2, OLDEST_MINOR..=NEWEST_MINOR) => Ok(version),
+        _ => Err(unsupported(&version).into()),
+    }
+}
+
+fn compile(include: &Path) -> Result<()> {
+    let mut bridges = vec!["counted", "data_ptr", "device", "storage", "tensor"];
+    if cfg!(feature = "python") {
+        bridges.push("python");
+    }
+    if cfg!(feature = "extension") {
+        bridges.push("dlpack");
+    }
+    let files: Vec<_> = bridges.iter().map(|name| format!("src/ffi/{name}.rs")).collect();
+    for path in files.iter().map(String::as_str).chain(["cpp"]) {
+        println!("cargo::rerun-if-changed={path}");
+    }
+    let mut build = cxx_build::bridges(files);
+    if cfg!(feature = "python") {
+        build.define("RTORCHPTR_PYTHON", None);
+    }
+    // libtorch's inline functions must be compiled as they were in libtorch: without debug checks.
+    build.std("c++20").define("NDEBUG", None).flag("-fvisibility=hidden");
+    build.flag("-isystem").flag(include);
+    Ok(build.try_compile("rtorchptr-bridge")?)
+}

@@ -1,0 +1,142 @@
+#pragma once
+
+#include <ATen/core/TensorBase.h>
+#include <c10/core/UndefinedTensorImpl.h>
+
+#include "rtorchptr/cpp/bridge.h"
+
+namespace rtorchptr {
+
+using c10::StorageImpl;
+using c10::TensorImpl;
+using TensorImplPtr = c10::intrusive_ptr<TensorImpl, c10::UndefinedTensorImpl>;
+
+// Rust reads the pointer out of tch's and Python's `at::Tensor`s.
+static_assert(sizeof(at::TensorBase) == sizeof(TensorImpl*));
+
+// `tensor` as an `at::TensorBase`, at the cost of one reference.
+inline at::TensorBase share(const TensorImpl& tensor) {
+  return at::TensorBase(TensorImplPtr::reclaim_copy(&cell(tensor)));
+}
+
+inline TensorImpl* tensor_new(const StorageImpl& storage, int8_t dtype,
+                              rust::Slice<const size_t> sizes, rust::Slice<const size_t> strides,
+                              size_t offset) {
+  c10::Storage owned(c10::intrusive_ptr<StorageImpl>::reclaim_copy(&cell(storage)));
+  TORCH_CHECK(dtype < static_cast<int8_t>(c10::ScalarType::Undefined),
+              "this version of torch does not have that dtype");
+  const auto type = static_cast<c10::ScalarType>(dtype);
+  const auto key = c10::computeDispatchKey(type, c10::kStrided, owned.device());
+  auto tensor =
+      std::make_unique<TensorImpl>(std::move(owned), key, c10::scalarTypeToTypeMeta(type));
+  tensor->set_sizes_and_strides(signed_array(sizes), signed_array(strides),
+                                static_cast<int64_t>(offset));
+  return tensor.release();
+}
+
+inline void tensor_delete(TensorImpl* tensor) noexcept {
+  delete tensor;
+}
+
+inline TensorImpl* tensor_undefined() noexcept {
+  return c10::UndefinedTensorImpl::singleton();
+}
+
+// Whether reading its metadata can run Python code.
+inline bool tensor_calls_python(const TensorImpl& tensor) noexcept {
+  return tensor.is_python_dispatch() || tensor.has_symbolic_sizes_strides();
+}
+
+inline bool tensor_is_nested(const TensorImpl& tensor) noexcept {
+  return tensor.is_nested();
+}
+
+inline bool tensor_is_conj(const TensorImpl& tensor) noexcept {
+  return tensor.is_conj();
+}
+
+inline bool tensor_is_neg(const TensorImpl& tensor) noexcept {
+  return tensor.is_neg();
+}
+
+inline bool tensor_is_inference(const TensorImpl& tensor) noexcept {
+  return cell(tensor).is_inference();
+}
+
+inline bool tensor_requires_grad(const TensorImpl& tensor) noexcept {
+  return tensor.requires_grad();
+}
+
+inline rust::Slice<const int64_t> tensor_sizes(const TensorImpl& tensor) {
+  return slice(tensor.sizes());
+}
+
+inline rust::Slice<const int64_t> tensor_strides(const TensorImpl& tensor) {
+  return slice(tensor.strides());
+}
+
+inline int64_t tensor_offset(const TensorImpl& tensor) {
+  return tensor.storage_offset();
+}
+
+inline int64_t tensor_numel(const TensorImpl& tensor) {
+  return tensor.numel();
+}
+
+inline int64_t tensor_dim(const TensorImpl& tensor) {
+  return tensor.dim();
+}
+
+inline bool tensor_is_contiguous(const TensorImpl& tensor) {
+  return tensor.is_contiguous();
+}
+
+inline int8_t tensor_dtype(const TensorImpl& tensor) {
+  return static_cast<int8_t>(tensor.dtype().toScalarType());
+}
+
+inline c10::Device tensor_device(const TensorImpl& tensor) {
+  return tensor.device();
+}
+
+inline int8_t tensor_layout(const TensorImpl& tensor) {
+  return static_cast<int8_t>(tensor.layout());
+}
+
+inline uint32_t tensor_version(const TensorImpl& tensor) {
+  return tensor.version_counter().current_version();
+}
+
+inline void tensor_bump_version(const TensorImpl& tensor) {
+  if (tensor.version_counter().enabled()) {
+    cell(tensor).bump_version();
+  }
+}
+
+// Borrowed from the tensor. Null if it has none.
+inline StorageImpl* tensor_storage(const TensorImpl& tensor) {
+  return tensor.has_storage() ? tensor.storage().unsafeGetStorageImpl() : nullptr;
+}
+
+// How the elements really lie, whatever a subclass answers. These never call Python.
+inline rust::Slice<const int64_t> tensor_stored_sizes(const TensorImpl& tensor) {
+  return slice(tensor.sizes_default());
+}
+
+inline rust::Slice<const int64_t> tensor_stored_strides(const TensorImpl& tensor) {
+  return slice(tensor.strides_default());
+}
+
+inline int64_t tensor_stored_offset(const TensorImpl& tensor) {
+  return tensor.storage_offset_default();
+}
+
+inline TensorImpl* tensor_contiguous(const TensorImpl& tensor) {
+  return share(tensor).contiguous().unsafeReleaseTensorImpl();
+}
+
+inline Void* tensor_pyobject(const TensorImpl& tensor) noexcept {
+  return tensor.pyobj_slot()->load_pyobj();
+}
+
+}  // namespace rtorchptr

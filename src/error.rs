@@ -1,0 +1,146 @@
+//! The one error type.
+
+use std::io;
+
+use crate::{DType, Device, Dims, MAX_DIMS, TensorPtr};
+
+/// A result whose error is ours.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed. With the `python` feature it converts to Python's own kind of exception.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each message says what its variant and its fields mean")]
+pub enum Error {
+    #[error("a tensor may have {MAX_DIMS} dimensions, not {dims}")]
+    TooManyDims { dims: usize },
+
+    #[error("shape {shape:?} overflows: with its strides and offset it would span over 2^63 bytes")]
+    Overflow { shape: Dims },
+
+    #[error("the shape has {dims} dimensions but there are {strides} strides")]
+    StrideCount { dims: usize, strides: usize },
+
+    #[error("shape {shape:?} does not fit: it needs {needed} bytes and there are {available}")]
+    DoesNotFit { shape: Dims, needed: usize, available: usize },
+
+    #[error(
+        "the shape takes {needed} bytes and the owner has {available}. To use a part, make a \
+         storage and call from_storage"
+    )]
+    Leftover { needed: usize, available: usize },
+
+    #[error("the tensor has {expected} elements and the slice has {found}")]
+    LengthMismatch { expected: usize, found: usize },
+
+    #[error(
+        "address {address:#x} is not aligned for {dtype}, which needs a multiple of {}. Copy the \
+         bytes first", .dtype.size()
+    )]
+    Misaligned { address: usize, dtype: DType },
+
+    #[error("the tensor holds {found}, not {expected}. Convert it first, or ask for that type")]
+    WrongDType { expected: DType, found: DType },
+
+    #[error("a tensor of {dtype} needs a quantizer, so it cannot be made from bytes alone")]
+    Quantized { dtype: DType },
+
+    #[error("this is on {device} and has no bytes in host memory{}", way_to_host(*.device))]
+    NotOnHost { device: Device },
+
+    #[error("a {kind} tensor has no plain bytes to reach. Convert it to a dense one first")]
+    NoBytes { kind: &'static str },
+
+    #[error("{kind} tensor has no {property}")]
+    NoSuchProperty { kind: &'static str, property: &'static str },
+
+    #[error("the tensor's {bit} bit is set, so its bytes are not its values. Call {way_out} first")]
+    LazyBit { bit: &'static str, way_out: &'static str },
+
+    #[error("shape {shape:?} with strides {strides:?} is not contiguous. Call contiguous() first")]
+    NotContiguous { shape: Dims, strides: Dims },
+
+    #[error(
+        "shape {shape:?} with strides {strides:?} may overlap itself, so it cannot be written to. \
+         Call clone() first"
+    )]
+    Overlaps { shape: Dims, strides: Dims },
+
+    #[error("the memory may have another user: {reason}. Use to_vec or copy_to instead")]
+    NotUnique { reason: &'static str },
+
+    #[error(
+        "torch allocated this memory, and may not have initialised it. Use to_vec, or \
+         try_into_unique_assume_init"
+    )]
+    MaybeUninitialised,
+
+    #[error("the tensor is undefined")]
+    Undefined,
+
+    #[error("{name:?} is not a device: {reason}")]
+    UnknownDevice { name: String, reason: String },
+
+    #[error("out of memory: could not allocate {nbytes} bytes")]
+    OutOfMemory { nbytes: usize },
+
+    #[error("flush was called inside a deleter, where it would wait for itself")]
+    FlushInDeleter,
+
+    #[error("this needs a running Python with torch imported")]
+    NoInterpreter,
+
+    #[error("could not {what}: {source}")]
+    Os { what: &'static str, source: io::Error },
+
+    /// libtorch threw an exception, with this message.
+    #[error("{0}")]
+    Torch(String),
+
+    /// Python code that libtorch called raised this exception.
+    #[cfg(feature = "python")]
+    #[error(transparent)]
+    Python(#[from] pyo3::PyErr),
+}
+
+impl Error {
+    /// For a storage that has a size but no address.
+    pub(crate) const NO_DATA: Self = Self::NoBytes { kind: "wrapper subclass, functional or zero" };
+}
+
+fn way_to_host(device: Device) -> &'static str {
+    if device.is_meta() {
+        ": meta and fake tensors have only a shape"
+    } else {
+        ". Call cpu() first"
+    }
+}
+
+#[doc(hidden)]
+impl From<cxx::Exception> for Error {
+    #[cold]
+    fn from(exception: cxx::Exception) -> Self {
+        #[cfg(feature = "python")]
+        if let Some(raised) = crate::python::take_exception() {
+            return Self::Python(raised);
+        }
+        Self::Torch(exception.what().into())
+    }
+}
+
+/// The error of [`TensorPtr::try_into_unique`], which gives the tensor back.
+#[derive(Debug, thiserror::Error)]
+#[error("{error}")]
+#[non_exhaustive]
+pub struct IntoUniqueError {
+    /// The tensor, unchanged.
+    pub tensor: TensorPtr,
+    /// Why it could not be had exclusively.
+    pub error: Error,
+}
+
+impl From<IntoUniqueError> for Error {
+    fn from(failure: IntoUniqueError) -> Self {
+        failure.error
+    }
+}

@@ -1,0 +1,88 @@
+//! `c10::Device`.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::Error;
+
+/// Where memory lives. It prints and parses as in torch: `cpu`, `cuda:1`, `meta`.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[repr(C)]
+pub struct Device {
+    /// A valid `c10::DeviceType`.
+    kind: i8,
+    /// -1 for none.
+    index: i8,
+}
+
+// SAFETY: the fields are those of `c10::Device`, whose size `cpp/device.h` asserts.
+unsafe impl cxx::ExternType for Device {
+    type Id = cxx::type_id!("c10::Device");
+    type Kind = cxx::kind::Trivial;
+}
+
+impl Device {
+    /// Host memory.
+    pub const CPU: Self = Self { kind: 0, index: -1 };
+
+    /// Whether this is host memory.
+    pub fn is_cpu(self) -> bool {
+        self.kind == Self::CPU.kind
+    }
+
+    /// Whether this is a CUDA device.
+    pub fn is_cuda(self) -> bool {
+        self.kind == 1
+    }
+
+    /// Whether this is the device of tensors that have no bytes.
+    pub fn is_meta(self) -> bool {
+        self.kind == 14
+    }
+
+    /// Which device of its kind this is, where that was stated.
+    pub fn index(self) -> Option<usize> {
+        self.index.try_into().ok()
+    }
+}
+
+impl FromStr for Device {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        let unknown = |reason: String| Error::UnknownDevice { name: name.into(), reason };
+        // c10 keeps the index in a byte, and lets a larger one wrap around.
+        match name.split_once(':') {
+            Some((_, index)) if index.parse::<i8>().is_err() => {
+                Err(unknown("its index must be a number from 0 to 127".into()))
+            }
+            _ if name.is_empty() || name == "mkldnn" => Err(unknown("try cpu or cuda:0".into())),
+            _ => bridge::parse_device(name).map_err(|error| unknown(error.what().into())),
+        }
+    }
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&bridge::device_name(*self))
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+#[cxx::bridge(namespace = "rtorchptr")]
+mod bridge {
+    unsafe extern "C++" {
+        include!("rtorchptr/cpp/device.h");
+
+        #[namespace = "c10"]
+        type Device = super::Device;
+
+        fn device_name(device: Device) -> String;
+        fn parse_device(name: &str) -> Result<Device>;
+    }
+}

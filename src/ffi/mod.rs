@@ -1,0 +1,42 @@
+//! The bridge to libtorch: a file for each c10 type, and no policy.
+//!
+//! The C++ side of `x.rs` is `cpp/x.h`. A function that can throw returns `Result`. A raw pointer to
+//! a counted object carries one reference in or out, unless its comment says that it is borrowed.
+
+// cxx drops the `# Safety` sections of what it generates, and spells out lifetimes for C++.
+#![allow(clippy::missing_safety_doc, clippy::needless_lifetimes)]
+
+pub(crate) mod counted;
+pub(crate) mod cpython;
+pub(crate) mod data_ptr;
+pub(crate) mod device;
+#[cfg(feature = "extension")]
+pub(crate) mod dlpack;
+#[cfg(feature = "python")]
+pub(crate) mod python;
+pub(crate) mod storage;
+pub(crate) mod tensor;
+
+/// Declares a C++ class that Rust sees only behind a pointer, and that may change behind `&`.
+macro_rules! opaque {
+    ($(#[$attribute:meta])* $visibility:vis struct $name:ident = $cxx_name:literal) => {
+        $(#[$attribute])*
+        #[repr(C)]
+        $visibility struct $name {
+            _cell: std::cell::UnsafeCell<[u8; 0]>,
+            _foreign: std::marker::PhantomData<(*mut u8, std::marker::PhantomPinned)>,
+        }
+
+        // SAFETY: an opaque type makes no claim about the layout of the class.
+        unsafe impl cxx::ExternType for $name {
+            type Id = cxx::type_id!($cxx_name);
+            type Kind = cxx::kind::Opaque;
+        }
+    };
+}
+pub(crate) use opaque;
+
+opaque!(
+    /// C's `void`, which cxx has no name for.
+    pub struct Void = "rtorchptr::Void"
+);

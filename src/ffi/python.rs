@@ -1,0 +1,20 @@
+//! libtorch_python. Every call needs the GIL.
+
+pub(crate) use bridge::*;
+
+#[cxx::bridge(namespace = "rtorchptr")]
+mod bridge {
+    unsafe extern "C++" {
+        include!("rtorchptr/cpp/python.h");
+
+        #[namespace = "c10"]
+        type TensorImpl = crate::ffi::tensor::TensorImpl;
+        #[namespace = "c10"]
+        type StorageImpl = crate::ffi::storage::StorageImpl;
+        type Void = crate::ffi::Void;
+
+        // Each gives a new reference to a Python object, or null with an exception set.
+        unsafe fn tensor_into_python(tensor: *mut TensorImpl) -> Result<*mut Void>;
+        unsafe fn storage_into_python(storage: *mut StorageImpl) -> Result<*mut Void>;
+    }
+}

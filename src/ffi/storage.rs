@@ -1,0 +1,63 @@
+//! `c10::StorageImpl`.
+//!
+//! Whoever reads or changes the `DataPtr` of a storage holds a claim on the storage meanwhile.
+
+pub(crate) use bridge::*;
+
+super::opaque!(
+    /// A run of bytes on some device, which tensors are views of. Reach it through a
+    /// [`StoragePtr`](crate::StoragePtr).
+    pub struct StorageImpl = "c10::StorageImpl"
+);
+
+#[cxx::bridge(namespace = "rtorchptr")]
+mod bridge {
+    unsafe extern "C++" {
+        include!("rtorchptr/cpp/cow.h");
+        include!("rtorchptr/cpp/mapping.h");
+
+        #[namespace = "c10"]
+        type StorageImpl = super::StorageImpl;
+        #[namespace = "c10"]
+        type Device = crate::ffi::device::Device;
+        type RawDataPtr = crate::ffi::data_ptr::RawDataPtr;
+        type Void = crate::ffi::Void;
+
+        /// Takes `bytes`. The result is fresh from `new`, with no reference yet.
+        unsafe fn storage_new(bytes: RawDataPtr, nbytes: usize) -> *mut StorageImpl;
+        unsafe fn storage_delete(storage: *mut StorageImpl);
+        fn storage_nbytes(storage: &StorageImpl) -> Result<usize>;
+        fn storage_is_resizable(storage: &StorageImpl) -> bool;
+        fn storage_device(storage: &StorageImpl) -> Device;
+        /// Borrowed from the storage.
+        fn storage_peek(storage: &StorageImpl) -> Result<RawDataPtr>;
+        unsafe fn storage_exchange(storage: &StorageImpl, bytes: RawDataPtr) -> RawDataPtr;
+        /// Borrowed, or null.
+        #[allow(dead_code, reason = "only the Python package asks")]
+        fn storage_pyobject(storage: &StorageImpl) -> *mut Void;
+
+        type CowGuard;
+
+        /// As `storage_new`. torch calls `copy` before the first write or, where it has no such
+        /// hook, copies by itself and calls `count`. `retire` is given the guard's reference.
+        unsafe fn storage_new_read_only(
+            bytes: RawDataPtr,
+            nbytes: usize,
+            copy: fn(&StorageImpl) -> bool,
+            count: fn(usize),
+            retire: fn(RawDataPtr),
+        ) -> *mut StorageImpl;
+        fn has_materializer() -> bool;
+        unsafe fn cow_finish(storage: &StorageImpl);
+        fn is_cow(bytes: RawDataPtr) -> bool;
+        fn cow_guard(storage: &StorageImpl, bytes: RawDataPtr) -> SharedPtr<CowGuard>;
+        unsafe fn cow_retain(bytes: RawDataPtr);
+        unsafe fn cow_is_last(bytes: RawDataPtr) -> bool;
+
+        fn is_mapping(storage: &StorageImpl) -> bool;
+        /// Shared memory under torch's `file_system` strategy.
+        fn is_managed_mapping(storage: &StorageImpl) -> bool;
+        /// A context to use in place of `real`'s, which takes `share`.
+        unsafe fn mapping_proxy(real: RawDataPtr, share: RawDataPtr) -> *mut Void;
+    }
+}

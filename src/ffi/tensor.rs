@@ -1,0 +1,65 @@
+//! `c10::TensorImpl`.
+
+pub(crate) use bridge::*;
+
+super::opaque!(
+    /// A tensor: a dtype, a shape and usually a storage. Reach it through a
+    /// [`TensorPtr`](crate::TensorPtr).
+    pub struct TensorImpl = "c10::TensorImpl"
+);
+
+#[cxx::bridge(namespace = "rtorchptr")]
+mod bridge {
+    unsafe extern "C++" {
+        include!("rtorchptr/cpp/tensor.h");
+
+        #[namespace = "c10"]
+        type TensorImpl = super::TensorImpl;
+        #[namespace = "c10"]
+        type StorageImpl = crate::ffi::storage::StorageImpl;
+        #[namespace = "c10"]
+        type Device = crate::ffi::device::Device;
+        type Void = crate::ffi::Void;
+
+        /// The result is fresh from `new`, with no reference yet.
+        unsafe fn tensor_new(
+            storage: &StorageImpl,
+            dtype: i8,
+            sizes: &[usize],
+            strides: &[usize],
+            offset: usize,
+        ) -> Result<*mut TensorImpl>;
+        unsafe fn tensor_delete(tensor: *mut TensorImpl);
+        fn tensor_undefined() -> *mut TensorImpl;
+
+        fn tensor_calls_python(tensor: &TensorImpl) -> bool;
+        fn tensor_is_nested(tensor: &TensorImpl) -> bool;
+        fn tensor_is_conj(tensor: &TensorImpl) -> bool;
+        fn tensor_is_neg(tensor: &TensorImpl) -> bool;
+        fn tensor_is_inference(tensor: &TensorImpl) -> bool;
+        fn tensor_requires_grad(tensor: &TensorImpl) -> bool;
+
+        // Copy the slices at once: the next operator on the tensor may move them.
+        fn tensor_sizes(tensor: &TensorImpl) -> Result<&[i64]>;
+        fn tensor_strides(tensor: &TensorImpl) -> Result<&[i64]>;
+        fn tensor_stored_sizes(tensor: &TensorImpl) -> Result<&[i64]>;
+        fn tensor_stored_strides(tensor: &TensorImpl) -> Result<&[i64]>;
+
+        fn tensor_offset(tensor: &TensorImpl) -> Result<i64>;
+        fn tensor_stored_offset(tensor: &TensorImpl) -> Result<i64>;
+        fn tensor_numel(tensor: &TensorImpl) -> Result<i64>;
+        fn tensor_dim(tensor: &TensorImpl) -> Result<i64>;
+        fn tensor_is_contiguous(tensor: &TensorImpl) -> Result<bool>;
+        fn tensor_dtype(tensor: &TensorImpl) -> Result<i8>;
+        fn tensor_device(tensor: &TensorImpl) -> Result<Device>;
+        fn tensor_layout(tensor: &TensorImpl) -> Result<i8>;
+        fn tensor_version(tensor: &TensorImpl) -> Result<u32>;
+        fn tensor_bump_version(tensor: &TensorImpl) -> Result<()>;
+        /// Borrowed, or null.
+        fn tensor_storage(tensor: &TensorImpl) -> Result<*mut StorageImpl>;
+        fn tensor_contiguous(tensor: &TensorImpl) -> Result<*mut TensorImpl>;
+        /// Borrowed, or null.
+        #[allow(dead_code, reason = "only the Python package asks")]
+        fn tensor_pyobject(tensor: &TensorImpl) -> *mut Void;
+    }
+}

@@ -1,0 +1,6 @@
+//! Other libraries' tensors and arrays, without a copy.
+
+#[cfg(feature = "ndarray")]
+mod ndarray;
+#[cfg(feature = "tch")]
+mod tch;

@@ -1,0 +1,56 @@
+//! Tensors as ndarray views.
+
+use ndarray::{ArrayViewD, ArrayViewMutD, IxDyn, ShapeBuilder, StrideShape};
+
+use crate::ptr::claim::Access;
+use crate::{Element, Geometry, Result, TensorImpl, UniqueTensor};
+
+impl TensorImpl {
+    /// The elements where they lie, with any strides.
+    ///
+    /// # Errors
+    /// Unless this is a dense tensor of `T` in host memory that fits its storage.
+    ///
+    /// # Safety
+    /// As for [`as_slice`](Self::as_slice).
+    pub unsafe fn as_array<T: Element>(&self) -> Result<ArrayViewD<'_, T>> {
+        let (first, geometry) = self.in_place(Access::Read, |_| Ok(()))?;
+        // SAFETY: the checks put every element in one allocation, and the caller promises the rest.
+        Ok(unsafe { ArrayViewD::from_shape_ptr(shape(&geometry), first) })
+    }
+
+    /// As [`as_array`](Self::as_array), for writing.
+    ///
+    /// # Errors
+    /// As for [`as_array`](Self::as_array), and if the tensor overlaps itself.
+    ///
+    /// # Safety
+    /// As for [`as_mut_slice`](Self::as_mut_slice).
+    pub unsafe fn as_array_mut<T: Element>(&self) -> Result<ArrayViewMutD<'_, T>> {
+        let (first, geometry) = self.in_place(Access::Write, |_| Ok(()))?;
+        // SAFETY: as in `as_array`, and the checks for writing rule out overlap.
+        Ok(unsafe { ArrayViewMutD::from_shape_ptr(shape(&geometry), first) })
+    }
+}
+
+/// ndarray wants even an empty view's strides to stay within its allocation.
+fn shape(geometry: &Geometry) -> StrideShape<IxDyn> {
+    let shape = IxDyn(geometry.shape());
+    match geometry.numel() {
+        0 => shape.into(),
+        _ => shape.strides(IxDyn(geometry.strides())),
+    }
+}
+
+impl<T: Element> UniqueTensor<T> {
+    /// The elements, with their shape.
+    pub fn as_array(&self) -> ArrayViewD<'_, T> {
+        ArrayViewD::from_shape(self.shape(), self).expect("the shape has this many elements")
+    }
+
+    /// As [`as_array`](Self::as_array), for writing.
+    pub fn as_array_mut(&mut self) -> ArrayViewMutD<'_, T> {
+        let shape = IxDyn(self.shape());
+        ArrayViewMutD::from_shape(shape, self).expect("the shape has this many elements")
+    }
+}

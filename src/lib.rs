@@ -1,0 +1,68 @@
+//! The ownership layer for PyTorch memory.
+//!
+//! Bytes pass between Rust, Python and libtorch without a copy. They live exactly as long as someone
+//! uses them, and no safe call can make them dangle.
+//!
+//! ```
+//! use rtorchptr::TensorPtr;
+//!
+//! // The tensor takes the vector over, and drops it after its last user.
+//! let tensor = TensorPtr::from_owner(vec![1f32, 2., 3., 4., 5., 6.], &[2, 3])?;
+//! assert_eq!(tensor.sizes()?, [2, 3]);
+//!
+//! // With no other user left, the memory is Rust's again.
+//! let mut values = tensor.try_into_unique::<f32>()?;
+//! values.reverse();
+//! assert_eq!(values.into_tensor().to_vec::<f32>()?, [6., 5., 4., 3., 2., 1.]);
+//! # Ok::<(), rtorchptr::Error>(())
+//! ```
+//!
+//! A reference to a tensor keeps the object alive. It does not keep the bytes in place, nor stop
+//! Python from writing to them. So access has four levels.
+//!
+//! | Level | Through | Safe |
+//! |---|---|---|
+//! | Lifetime, identity, metadata | [`TensorPtr`], [`StoragePtr`], [`WeakPtr`] | yes |
+//! | Exclusive memory | [`Buffer`], [`TensorPtr::try_into_unique`] | yes |
+//! | Shared memory, copied | [`TensorImpl::to_vec`], [`TensorImpl::copy_to`], [`TensorImpl::copy_from`] | yes |
+//! | Shared memory, in place | [`TensorImpl::as_slice`], [`TensorImpl::as_mut_slice`] | no |
+//!
+//! # Features
+//!
+//! - `tch` (default): `From` and `TryFrom` between [`TensorPtr`] and `tch::Tensor`.
+//! - `ndarray` (default): tensors as ndarray views.
+//! - `python`: `TensorRef`, and PyO3 conversions for the pointers and for [`Error`].
+
+mod error;
+mod ffi;
+mod interop;
+mod ptr;
+#[cfg(feature = "python")]
+pub mod python;
+mod tensor;
+
+pub use error::{Error, IntoUniqueError, Result};
+pub use ffi::data_ptr::Deleter;
+pub use ffi::device::Device;
+pub use ffi::storage::StorageImpl;
+pub use ffi::tensor::TensorImpl;
+pub use ptr::{
+    Counted, Counters, DataPtr, DataPtrInfo, IntrusivePtr, MaybeOwned, WeakPtr, counters, flush,
+    flush_timeout,
+};
+#[cfg(feature = "python")]
+pub use python::TensorRef;
+pub use tensor::{Buffer, DType, Dims, Element, Geometry, Layout, MAX_DIMS, Pool, UniqueTensor};
+pub use {half, num_complex};
+
+/// A strong reference to a tensor.
+pub type TensorPtr = IntrusivePtr<TensorImpl>;
+/// A strong reference to a storage.
+pub type StoragePtr = IntrusivePtr<StorageImpl>;
+/// A weak reference to a tensor.
+pub type WeakTensorPtr = WeakPtr<TensorImpl>;
+/// A weak reference to a storage.
+pub type WeakStoragePtr = WeakPtr<StorageImpl>;
+
+/// The version of torch that this build belongs to. libtorch has no stable C++ ABI.
+pub const TORCH_VERSION: &str = env!("RTORCHPTR_TORCH_VERSION");

@@ -1,0 +1,112 @@
+//! Read-only memory, which a storage copies before it is first written to.
+//!
+//! torch's own materializer is not thread-safe, crashes if it cannot allocate, and asserts after a
+//! `resize_`. From torch 2.13 ours runs instead. See also `cpp/cow.h`.
+
+use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::claim::{Access, Claim};
+use super::counters::totals;
+use super::{DataPtr, release};
+use crate::ffi::data_ptr::{RawDataPtr, allocate_on_cpu, copy_items};
+use crate::ffi::storage::{self as ffi, StorageImpl};
+use crate::{Error, Result};
+
+/// A storage over `source`, fresh from `new`.
+pub(crate) fn new_storage(source: DataPtr) -> *mut StorageImpl {
+    if let Some(warning) = take_warning() {
+        eprintln!("rtorchptr: {warning}");
+    }
+    let nbytes = source.nbytes();
+    let copy = |storage: &StorageImpl| make_writable(storage).is_ok();
+    // SAFETY: a guard calls this once, with its own reference.
+    let retire = |guard| unsafe { retire(guard) };
+    // SAFETY: by `DataPtr`'s invariant the bytes are readable until the storage releases them.
+    unsafe { ffi::storage_new_read_only(source.into_ffi(), nbytes, copy, count, retire) }
+}
+
+/// The first time only, what this torch cannot do safely with read-only memory.
+pub(crate) fn take_warning() -> Option<&'static str> {
+    static WARNED: AtomicBool = AtomicBool::new(false);
+    (!ffi::has_materializer() && !WARNED.swap(true, Relaxed)).then_some(
+        "before torch 2.13, the copy of read-only memory on first write is not thread-safe. Use \
+         such a tensor from one thread at a time, map the file privately instead, or upgrade torch",
+    )
+}
+
+fn count(nbytes: usize) {
+    totals().bytes_copied.fetch_add(nbytes as u64, Relaxed);
+}
+
+/// Gives `storage` bytes of its own, if it shares copy-on-write ones in host memory.
+pub(crate) fn make_writable(storage: &StorageImpl) -> Result<()> {
+    let seen = storage.data_ptr()?;
+    if !seen.read_only || !seen.device.is_cpu() {
+        return Ok(());
+    }
+    let nbytes = seen.nbytes;
+    // Before the claim, since an allocator may take the GIL. Whoever loses a race frees it untouched.
+    let fresh = allocate_on_cpu(nbytes).map_err(|_| Error::OutOfMemory { nbytes })?;
+    // SAFETY: the allocator has just handed these bytes over.
+    let fresh = unsafe { DataPtr::from_ffi(fresh, nbytes) };
+
+    let claim = Claim::object(storage, Access::Write);
+    let source = ffi::storage_peek(storage)?;
+    if !ffi::is_cow(source) {
+        return Ok(());
+    }
+    let guarded = !ffi::cow_guard(storage, source).is_null();
+    // SAFETY: both are `nbytes` long, and the claim keeps the source in the storage until we take it.
+    let source = unsafe {
+        copy_items(fresh.as_ffi().data, 1, source.data, 1, nbytes, 1);
+        let source = ffi::storage_exchange(storage, fresh.into_ffi());
+        ffi::cow_finish(storage);
+        source
+    };
+    drop(claim);
+    count(nbytes);
+    // SAFETY: the storage gave this reference up. Beside a guard it is not the last, so cannot wait.
+    unsafe { if guarded { release::now(source) } else { release::without_waiting(source) } };
+    Ok(())
+}
+
+/// The guards of sources that `Tensor._lazy_clone` still shares after their storage has died.
+/// Without its guard, the last clone would write to the source.
+struct Orphans(Vec<RawDataPtr>);
+
+// SAFETY: a copy-on-write context may be released on any thread.
+unsafe impl Send for Orphans {}
+
+static ORPHANS: Mutex<Orphans> = Mutex::new(Orphans(Vec::new()));
+
+fn with_orphans<R>(f: impl FnOnce(&mut Vec<RawDataPtr>) -> R) -> R {
+    f(&mut Claim::object(&ORPHANS, Access::Read).lock(&ORPHANS).0)
+}
+
+/// # Safety
+/// The caller gives up `guard`, a reference to a copy-on-write context.
+unsafe fn retire(guard: RawDataPtr) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if ffi::cow_is_last(guard) {
+            release::now(guard);
+        } else {
+            release_orphans();
+            with_orphans(|orphans| orphans.push(guard));
+        }
+    }
+}
+
+/// Releases the sources whose clones have all gone. Returns whether there were any.
+pub(super) fn release_orphans() -> bool {
+    // SAFETY: the list owns a reference to each context.
+    let is_last = |guard: &mut RawDataPtr| unsafe { ffi::cow_is_last(*guard) };
+    let free: Vec<_> = with_orphans(|orphans| orphans.extract_if(.., is_last).collect());
+    for &guard in &free {
+        // SAFETY: it has left the list.
+        unsafe { release::without_waiting(guard) };
+    }
+    !free.is_empty()
+}

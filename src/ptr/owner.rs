@@ -1,0 +1,90 @@
+//! Any Rust value as the context of a `DataPtr`.
+
+use std::ffi::c_void;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::counters::totals;
+use super::release;
+use crate::ffi::data_ptr::{Deleter, RawDataPtr};
+
+/// What the context says about itself, whatever the owner's type.
+#[derive(Clone, Copy)]
+pub(crate) struct Role {
+    /// The owner lent the bytes by `&mut`, so they are initialised and nobody else has them.
+    pub(crate) exclusive: bool,
+    /// It is a user's owner, not a wrapper of ours, so it shows in the counters.
+    pub(crate) counted: bool,
+}
+
+#[repr(C)]
+struct Boxed<O> {
+    drop: Deleter,
+    role: Role,
+    owner: O,
+}
+
+/// Boxes `owner`. Returns what releases it, with no bytes yet, and where the owner now lives.
+pub(crate) fn boxed<O: Send + 'static>(owner: O, role: Role) -> (RawDataPtr, *mut O) {
+    totals().owners_made.fetch_add(role.counted.into(), Relaxed);
+    let context = Box::into_raw(Box::new(Boxed { drop: drop_boxed::<O>, role, owner }));
+    // SAFETY: `context` is a live allocation.
+    (RawDataPtr::releasing(context.cast(), release_owner), unsafe { &raw mut (*context).owner })
+}
+
+pub(super) fn count_shared(nbytes: usize) {
+    totals().bytes_shared.fetch_add(nbytes as u64, Relaxed);
+}
+
+/// Whether `raw` holds an exclusive owner.
+///
+/// # Safety
+/// What `raw` owns has not been released.
+pub(crate) unsafe fn is_exclusive(raw: &RawDataPtr) -> bool {
+    // SAFETY: only `boxed` pairs a context with this deleter, and the head is the same for every `O`.
+    raw.owns()
+        && raw.has_deleter(release_owner)
+        && unsafe { (*raw.context.cast::<Boxed<()>>()).role }.exclusive
+}
+
+/// The one deleter of every owner. It is never inlined, so that its address identifies it.
+///
+/// # Safety
+/// `context` came from [`boxed`], and is not used again.
+#[inline(never)]
+unsafe extern "C" fn release_owner(context: *mut c_void) {
+    // SAFETY: the head is the same for every `O`, and `O` is `Send`.
+    unsafe {
+        let drop = (*context.cast::<Boxed<()>>()).drop;
+        release::with_gil(RawDataPtr::releasing(context, drop));
+    }
+}
+
+/// # Safety
+/// `context` came from [`boxed`] with this `O`, and is not used again.
+unsafe extern "C" fn drop_boxed<O>(context: *mut c_void) {
+    // SAFETY: the caller's promise.
+    let boxed = unsafe { Box::from_raw(context.cast::<Boxed<O>>()) };
+    let counted = boxed.role.counted;
+    contain_panic(|| drop_attached(boxed));
+    totals().owners_released.fetch_add(counted.into(), Relaxed);
+}
+
+/// We hold the GIL. Telling PyO3 so lets it release a `Py<T>` in the owner now, and not some day.
+#[cfg(feature = "python")]
+fn drop_attached<T>(owner: T) {
+    pyo3::Python::try_attach(|_| drop(owner));
+}
+
+#[cfg(not(feature = "python"))]
+use drop as drop_attached;
+
+/// Runs users' code under a C++ frame. The panic hook has reported a panic by the time it is caught.
+pub(crate) fn contain_panic<R>(f: impl FnOnce() -> R) -> Option<R> {
+    catch_unwind(AssertUnwindSafe(f))
+        .map_err(|payload| {
+            // Dropping the payload is users' code as well.
+            catch_unwind(AssertUnwindSafe(|| drop(payload))).map_err(std::mem::forget)
+        })
+        .ok()
+}

@@ -1,0 +1,159 @@
+//! Where a release runs: here and now, or later on the release thread.
+
+use std::cell::Cell;
+use std::io;
+use std::time::Duration;
+
+use super::queue::Ticket;
+use super::{cow, gil, runtime};
+use crate::ffi::data_ptr::{RawDataPtr, run_deleter};
+use crate::{Error, Result};
+
+/// Each owner may hold a tensor over another. Past this depth a chain of them goes on from the
+/// queue, so that its length cannot overflow the stack.
+const MAX_DEPTH: u32 = 32;
+
+/// How many releases this thread is inside. The pointer is valid on this thread only.
+pub(super) extern "C" fn depth() -> *const Cell<u32> {
+    thread_local!(static DEPTH: Cell<u32> = const { Cell::new(0) });
+    DEPTH.with(std::ptr::from_ref)
+}
+
+#[inline]
+fn with_depth<R>(f: impl FnOnce(&Cell<u32>) -> R) -> R {
+    // SAFETY: a thread-local with no destructor lives as long as its thread.
+    f(unsafe { &*(runtime::get().depth)() })
+}
+
+/// Releases now if that cannot wait for the GIL, and otherwise later. This is what `Drop` calls.
+///
+/// # Safety
+/// The caller gives up what `raw` owns, which may be released on any thread.
+#[inline(never)]
+pub(crate) unsafe fn without_waiting(raw: RawDataPtr) {
+    // SAFETY: the caller's promise.
+    unsafe { if gil::is_held() || gil::is_absent() { nested(raw) } else { later(raw) } }
+}
+
+/// Releases with the GIL held: now on one of Python's threads, and otherwise later. This is what
+/// the deleters that torch calls do.
+///
+/// torch lets go of the GIL to free a tensor, so even `del t` gets here without it. Taking it back
+/// keeps that release immediate. It also keeps PyO3 sound, which cannot tell that the GIL has gone
+/// and would drop a `Py<T>` inside an owner without it.
+///
+/// # Safety
+/// As for [`without_waiting`].
+pub(crate) unsafe fn with_gil(raw: RawDataPtr) {
+    // SAFETY: the caller's promise, and `gil::with` gives us the GIL.
+    unsafe {
+        if gil::is_python_thread() || gil::is_absent() {
+            gil::with(|| gil::with_error_set_aside(|| nested(raw)));
+        } else {
+            later(raw);
+        }
+    }
+}
+
+/// # Safety
+/// As for [`without_waiting`].
+unsafe fn later(raw: RawDataPtr) {
+    // SAFETY: the caller's promise.
+    unsafe { (runtime::get().push)(raw) }
+}
+
+/// Releases now, as one more level of nesting, unless there are too many.
+///
+/// # Safety
+/// As for [`without_waiting`] and [`now`].
+#[inline]
+pub(super) unsafe fn nested(raw: RawDataPtr) {
+    with_depth(|depth| {
+        let outer = depth.replace(depth.get() + 1);
+        // SAFETY: the caller's promise.
+        unsafe { if outer < MAX_DEPTH { now(raw) } else { later(raw) } };
+        depth.set(outer);
+    });
+}
+
+/// Calls the deleter, as dropping a `c10::DataPtr` would, but survives its throwing.
+///
+/// # Safety
+/// The caller gives up what `raw` owns, and holds none of our locks.
+#[inline]
+pub(crate) unsafe fn now(raw: RawDataPtr) {
+    // SAFETY: the caller's promise.
+    if raw.owns()
+        && let Err(exception) = unsafe { run_deleter(raw) }
+    {
+        eprintln!("rtorchptr: a deleter threw an exception: {}", Error::from(exception));
+    }
+}
+
+fn is_inside_deleter() -> bool {
+    with_depth(Cell::get) > 0
+}
+
+/// Waits until every release deferred so far has run. Counts are exact afterwards.
+///
+/// A release is deferred when Python is running, the dropping thread does not hold the GIL, and
+/// the release might need it. This lets go of the GIL while it waits. Once Python has begun to
+/// exit, what is deferred is leaked, and this returns at once.
+///
+/// # Errors
+/// Inside a deleter, which would be waiting for itself, and if no thread can be started.
+pub fn flush() -> Result<()> {
+    flush_timeout(Duration::MAX).map(drop)
+}
+
+/// As [`flush`], but gives up after `timeout`. Returns whether everything has run.
+///
+/// # Errors
+/// As for [`flush`].
+pub fn flush_timeout(timeout: Duration) -> Result<bool> {
+    Flush::start()?.wait(timeout)
+}
+
+/// The releases that were pending at one moment.
+pub(crate) struct Flush(Ticket);
+
+impl Flush {
+    pub(crate) fn start() -> Result<Self> {
+        if is_inside_deleter() {
+            return Err(Error::FlushInDeleter);
+        }
+        Ok(Self((runtime::get().next_ticket)()))
+    }
+
+    pub(crate) fn wait(&mut self, timeout: Duration) -> Result<bool> {
+        let nanoseconds = timeout.as_nanos().try_into().unwrap_or(u64::MAX);
+        match (runtime::get().wait_for)(self.0, nanoseconds) {
+            // Those releases may have been all that kept a read-only source.
+            0 if cow::release_orphans() => {
+                *self = Self::start()?;
+                self.wait(timeout)
+            }
+            0 => Ok(true),
+            libc::ETIMEDOUT => Ok(false),
+            code => Err(Error::Os {
+                what: "start a thread",
+                source: io::Error::from_raw_os_error(code),
+            }),
+        }
+    }
+}
+
+/// Works off some of the queue if it is getting long. Call it where Python code could run anyway.
+///
+/// torch lets go of the GIL for each tensor that it frees, and the release thread must then win it
+/// back. A busy Python thread can hand out tensors far faster than that, so it pays for them here.
+#[cfg(feature = "python")]
+#[inline]
+pub(crate) fn help(_: pyo3::Python<'_>) {
+    const BACKLOG: u64 = 64;
+    let runtime = runtime::get();
+    let pending = runtime.totals.pending.load(std::sync::atomic::Ordering::Relaxed);
+    if pending > BACKLOG && !is_inside_deleter() {
+        (runtime.run_batch)();
+    }
+}

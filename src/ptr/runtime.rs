@@ -1,0 +1,61 @@
+//! The state that must exist once in a process, however many extensions link this crate.
+//!
+//! Each copy of the crate starts on its own state. Under Python the first one publishes its table in
+//! a capsule and the others adopt it, so they have one release thread, one set of claims and one set
+//! of counters. Copies may come from different compilers, so the table is plain C.
+
+use std::cell::Cell;
+use std::ffi::c_int;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::Acquire;
+
+use super::claim::{self, Request};
+use super::counters::{TOTALS, Totals};
+use super::queue::{self, Ticket};
+use super::release;
+use crate::ffi::data_ptr::RawDataPtr;
+
+/// Any change to this or to a type in it needs a new capsule name, in `python/torch.rs`.
+#[repr(C)]
+pub(crate) struct Runtime {
+    pub(super) totals: &'static Totals,
+    pub(super) depth: extern "C" fn() -> *const Cell<u32>,
+    pub(super) push: unsafe extern "C" fn(RawDataPtr),
+    pub(super) next_ticket: extern "C" fn() -> Ticket,
+    pub(super) wait_for: extern "C" fn(Ticket, u64) -> c_int,
+    pub(super) run_batch: extern "C" fn(),
+    pub(super) claim: unsafe extern "C" fn(*const Request, usize) -> u64,
+    pub(super) unclaim: extern "C" fn(u64),
+}
+
+pub(crate) static OWN: Runtime = Runtime {
+    totals: &TOTALS,
+    depth: release::depth,
+    push: queue::push,
+    next_ticket: queue::next_ticket,
+    wait_for: queue::wait_for,
+    run_batch: queue::run_batch,
+    claim: claim::claim,
+    unclaim: claim::unclaim,
+};
+
+static CURRENT: AtomicPtr<Runtime> = AtomicPtr::new((&raw const OWN).cast_mut());
+
+#[inline]
+pub(super) fn get() -> &'static Runtime {
+    // SAFETY: only `&'static Runtime`s are stored there.
+    unsafe { &*CURRENT.load(Acquire) }
+}
+
+/// Switches to another copy's state, bringing our totals along.
+#[cfg(feature = "python")]
+pub(crate) fn adopt(shared: &'static Runtime) {
+    if std::ptr::eq(shared, get()) {
+        return;
+    }
+    // A later flush will not look at our own queue. This fails only inside a deleter.
+    release::flush().ok();
+    let _quiet = claim::Claim::everything();
+    CURRENT.store(std::ptr::from_ref(shared).cast_mut(), std::sync::atomic::Ordering::Release);
+    TOTALS.move_to(shared.totals);
+}

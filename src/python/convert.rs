@@ -1,0 +1,107 @@
+//! To and from torch's own Python objects.
+
+use pyo3::exceptions::PyTypeError;
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::types::{PyString, PyTuple};
+
+use super::error::expected;
+use super::{TensorRef, torch};
+use crate::ffi::python as ffi;
+use crate::{DType, Device, Dims, Error, Layout, StorageImpl, StoragePtr, TensorPtr};
+
+impl<'py> FromPyObject<'_, 'py> for TensorPtr {
+    type Error = PyErr;
+
+    #[inline]
+    fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        Ok(TensorRef::extract(object.as_borrowed())?.to_owned())
+    }
+}
+
+/// From a `torch.UntypedStorage`.
+impl<'py> FromPyObject<'_, 'py> for StoragePtr {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        let field = torch::get(object.py())?.storage.first_field::<*mut StorageImpl>(object);
+        // SAFETY: that field is a `c10::Storage`: null, or a reference that the object holds.
+        let storage = field.and_then(|field| unsafe { Self::from_borrowed(*field) });
+        storage.ok_or_else(|| expected("a torch.UntypedStorage", object))
+    }
+}
+
+impl<'py> FromPyObject<'_, 'py> for DType {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        let field = torch::get(object.py())?.dtype.first_field::<i8>(object);
+        // SAFETY: that field is a `c10::ScalarType`.
+        let dtype = field.and_then(|field| Self::from_code(unsafe { *field }));
+        dtype.ok_or_else(|| expected("a torch.dtype", object))
+    }
+}
+
+/// From a `torch.device` or its name.
+impl<'py> FromPyObject<'_, 'py> for Device {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        let class =
+            torch::get(object.py())?.module.getattr(object.py(), intern!(object.py(), "device"))?;
+        if !object.is_instance_of::<PyString>() && !object.get_type().is(class) {
+            return Err(expected("a torch.device or its name", object));
+        }
+        Ok(object.str()?.to_str()?.parse()?)
+    }
+}
+
+macro_rules! into_python {
+    ($($(#[$doc:meta])* |$value:ident: $type:ty, $py:ident| $body:expr;)*) => {$(
+        $(#[$doc])*
+        impl<'py> IntoPyObject<'py> for $type {
+            type Target = PyAny;
+            type Output = Bound<'py, PyAny>;
+            type Error = PyErr;
+
+            #[inline]
+            fn into_pyobject(self, $py: Python<'py>) -> PyResult<Self::Output> {
+                let $value = self;
+                $body
+            }
+        }
+    )*};
+}
+
+into_python! {
+    /// The tensor's one Python object, made if it has none yet.
+    |tensor: TensorPtr, py| {
+        torch::get(py)?;
+        // SAFETY: we are attached and torch is loaded. The bridge takes our reference.
+        let object = unsafe { ffi::tensor_into_python(tensor.into_raw()) }.map_err(Error::from)?;
+        // SAFETY: it gives a new reference, or null with an exception set.
+        unsafe { Bound::from_owned_ptr_or_err(py, object.cast()) }
+    };
+    |tensor: &TensorPtr, py| tensor.clone().into_pyobject(py);
+
+    /// The storage's one `torch.UntypedStorage`, made if it has none yet.
+    |storage: StoragePtr, py| {
+        torch::get(py)?;
+        // SAFETY: we are attached and torch is loaded. The bridge takes our reference.
+        let object = unsafe { ffi::storage_into_python(storage.into_raw()) }.map_err(Error::from)?;
+        // SAFETY: it gives a new reference, or null with an exception set.
+        unsafe { Bound::from_owned_ptr_or_err(py, object.cast()) }
+    };
+    |storage: &StoragePtr, py| storage.clone().into_pyobject(py);
+
+    |dtype: DType, py| match &torch::get(py)?.dtypes[dtype as usize] {
+        Some(object) => Ok(object.bind(py).clone()),
+        None => Err(PyTypeError::new_err(format!("this version of torch has no {dtype}"))),
+    };
+    |device: Device, py| {
+        torch::get(py)?.module.bind(py).call_method1(intern!(py, "device"), (device.to_string(),))
+    };
+    |layout: Layout, py| torch::get(py)?.module.bind(py).getattr(layout.name());
+    /// A tuple.
+    |dims: Dims, py| PyTuple::new(py, &*dims).map(Bound::into_any);
+}

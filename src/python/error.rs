@@ -1,0 +1,62 @@
+//! Our errors as Python's own kinds.
+
+use pyo3::exceptions::{PyBufferError, PyRuntimeError, PyTypeError, PyValueError};
+use pyo3::prelude::*;
+
+use crate::ptr::gil;
+use crate::{Error, IntoUniqueError};
+
+pyo3::import_exception!(torch, OutOfMemoryError);
+
+impl From<Error> for PyErr {
+    fn from(error: Error) -> Self {
+        use Error::*;
+        let new: fn(String) -> Self = match error {
+            Python(raised) => return raised,
+            Os { ref source, .. } => {
+                return std::io::Error::new(source.kind(), error.to_string()).into();
+            }
+            TooManyDims { .. }
+            | Overflow { .. }
+            | StrideCount { .. }
+            | DoesNotFit { .. }
+            | Leftover { .. }
+            | LengthMismatch { .. }
+            | Misaligned { .. }
+            | LazyBit { .. }
+            | NotContiguous { .. }
+            | Overlaps { .. }
+            | Undefined
+            | UnknownDevice { .. } => PyValueError::new_err,
+            WrongDType { .. }
+            | Quantized { .. }
+            | NotOnHost { .. }
+            | NoBytes { .. }
+            | NoSuchProperty { .. } => PyTypeError::new_err,
+            NotUnique { .. } | MaybeUninitialised => PyBufferError::new_err,
+            OutOfMemory { .. } => OutOfMemoryError::new_err,
+            FlushInDeleter | NoInterpreter | Torch(_) => PyRuntimeError::new_err,
+        };
+        new(error.to_string())
+    }
+}
+
+impl From<IntoUniqueError> for PyErr {
+    fn from(failure: IntoUniqueError) -> Self {
+        failure.error.into()
+    }
+}
+
+/// The exception that the bridge left set, if a C++ exception was carrying one of Python's.
+pub(crate) fn take_exception() -> Option<PyErr> {
+    gil::is_held().then(|| Python::try_attach(PyErr::take))??
+}
+
+/// "expected a torch.Tensor, not list"
+#[cold]
+pub(super) fn expected(what: &str, found: Borrowed<'_, '_, PyAny>) -> PyErr {
+    match found.get_type().fully_qualified_name() {
+        Ok(name) => PyTypeError::new_err(format!("expected {what}, not {name}")),
+        Err(error) => error,
+    }
+}

@@ -1,0 +1,30 @@
+//! PyO3 conversions, for extensions and for programs that embed Python.
+//!
+//! [`TensorRef`], [`TensorPtr`](crate::TensorPtr), [`StoragePtr`](crate::StoragePtr),
+//! [`DType`](crate::DType) and [`Device`](crate::Device) can be arguments of a `#[pyfunction]`. All
+//! but the first can be returned from one, as torch's own objects, and [`Error`](crate::Error)
+//! converts to `PyErr`.
+//!
+//! ```no_run
+//! use pyo3::prelude::*;
+//! use rtorchptr::{TensorPtr, TensorRef};
+//!
+//! #[pyfunction]
+//! fn reversed(values: TensorRef<'_>) -> PyResult<TensorPtr> {
+//!     let mut values = values.to_vec::<f32>()?;
+//!     values.reverse();
+//!     let len = values.len();
+//!     Ok(TensorPtr::from_owner(values, &[len])?)
+//! }
+//! ```
+
+mod convert;
+mod error;
+#[cfg(feature = "extension")]
+mod module;
+mod tensor_ref;
+mod torch;
+
+pub(crate) use error::take_exception;
+pub use tensor_ref::TensorRef;
+pub use torch::init;

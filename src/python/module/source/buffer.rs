@@ -1,0 +1,111 @@
+//! The buffer protocol.
+
+use std::ffi::CStr;
+use std::ops::Range;
+use std::slice;
+
+use pyo3::ffi;
+use pyo3::prelude::*;
+use pyo3::types::PyMemoryView;
+use smallvec::SmallVec;
+
+use super::{
+    Hold, Source, Strides, addresses, foreign_byte_order, lenders, not_numbers, number, row_major,
+};
+use crate::Dims;
+
+/// While this lives, the exporter may not close, resize or free its memory. Boxed because exporters
+/// point into the struct. It is made and dropped with the GIL held.
+pub(super) struct Export(Box<ffi::Py_buffer>);
+
+// SAFETY: the GIL guards it, on whichever thread.
+unsafe impl Send for Export {}
+
+impl Export {
+    pub(super) fn new(object: &Bound<'_, PyAny>, flags: std::ffi::c_int) -> PyResult<Self> {
+        let mut view = Box::new(ffi::Py_buffer::new());
+        // SAFETY: we are attached, and `view` is there to be filled.
+        match unsafe { ffi::PyObject_GetBuffer(object.as_ptr(), &raw mut *view, flags) } {
+            0 => Ok(Self(view)),
+            _ => Err(PyErr::fetch(object.py())),
+        }
+    }
+
+    fn dims(&self) -> (Dims, Strides) {
+        let (view, itemsize) = (&*self.0, self.0.itemsize as usize);
+        let read = |values: *mut isize| match view.ndim {
+            0 => Some(&[][..]),
+            // SAFETY: where they are not null, there are `ndim` of them.
+            ndim => {
+                (!values.is_null()).then(|| unsafe { slice::from_raw_parts(values, ndim as usize) })
+            }
+        };
+        let flat = [view.len / view.itemsize.max(1)];
+        let shape = Dims::from(bytemuck::must_cast_slice(read(view.shape).unwrap_or(&flat)));
+        // ctypes gives no strides, even when asked.
+        let strides =
+            read(view.strides).map_or_else(|| row_major(&shape, itemsize), Strides::from_slice);
+        (shape, strides)
+    }
+
+    pub(super) fn addresses(&self) -> Range<usize> {
+        let (shape, strides) = self.dims();
+        addresses(self.0.buf.addr(), shape.iter().copied().zip(strides), self.0.itemsize as usize)
+    }
+
+    fn format(&self) -> &CStr {
+        // SAFETY: where it is not null, it is a C string that lasts as long as the export.
+        if self.0.format.is_null() { c"B" } else { unsafe { CStr::from_ptr(self.0.format) } }
+    }
+}
+
+impl Drop for Export {
+    fn drop(&mut self) {
+        // SAFETY: we hold the GIL, and the view was filled by `PyObject_GetBuffer`.
+        unsafe { ffi::PyBuffer_Release(&raw mut *self.0) }
+    }
+}
+
+pub(super) fn is_exporter(object: &Bound<'_, PyAny>) -> bool {
+    // SAFETY: we are attached.
+    unsafe { ffi::PyObject_CheckBuffer(object.as_ptr()) != 0 }
+}
+
+pub(super) fn source(object: &Bound<'_, PyAny>) -> PyResult<Source> {
+    let export = Export::new(object, ffi::PyBUF_RECORDS_RO)?;
+    let (format, itemsize) = (export.format(), export.0.itemsize as usize);
+    let name = || format!("format {format:?}");
+    let dtype = number(kind(format.to_bytes(), itemsize, name)?, itemsize).ok_or_else(name);
+    let (shape, strides) = export.dims();
+    let (data, read_only) = (export.0.buf.cast(), export.0.readonly != 0);
+    let holds = SmallVec::from_buf([Hold::Export(export)]);
+    let mut source = Source { data, shape, strides, itemsize, dtype, read_only, holds };
+    if let Ok(view) = object.cast::<PyMemoryView>() {
+        lenders::hold(&mut source, view.getattr(pyo3::intern!(view.py(), "obj"))?)?;
+    }
+    Ok(source)
+}
+
+/// numpy's letter for a format of the `struct` module, or `V` for other plain bytes.
+fn kind(format: &[u8], itemsize: usize, name: impl Fn() -> String) -> PyResult<u8> {
+    let foreign: &[u8] = if cfg!(target_endian = "little") { b">!" } else { b"<" };
+    // A struct's field names stand between colons, and may have any letter.
+    let codes = || format.split(|&byte| byte == b':').step_by(2).flatten();
+    if itemsize > 1 && codes().any(|code| foreign.contains(code)) {
+        return Err(foreign_byte_order(name()));
+    }
+    Ok(match format.strip_prefix(b"@").or(format.strip_prefix(b"=")).unwrap_or(format) {
+        [b'<' | b'>' | b'!', code @ ..] | code => match code {
+            b"?" => b'b',
+            b"b" | b"h" | b"i" | b"l" | b"q" | b"n" => b'i',
+            b"B" | b"H" | b"I" | b"L" | b"Q" | b"N" | b"c" => b'u',
+            b"e" | b"f" | b"d" => b'f',
+            b"Zf" | b"Zd" | b"F" | b"D" => b'c',
+            [.., b's' | b'u' | b'w'] => return Err(not_numbers("strings", name())),
+            _ if codes().any(|&code| code == b'O') => {
+                return Err(not_numbers("Python objects", name()));
+            }
+            _ => b'V',
+        },
+    })
+}

@@ -1,0 +1,216 @@
+//! Memory that a Python object lends, by whichever protocol, together with what keeps it there.
+
+mod arrow;
+mod buffer;
+mod dlpack;
+mod lenders;
+mod ndarray;
+
+use std::ops::Range;
+
+use numpy::PyUntypedArray;
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use smallvec::SmallVec;
+
+use super::arguments::{AnyTensor, is_tensor};
+use crate::ptr::claim::Access;
+use crate::ptr::lease::Lease;
+use crate::python::error::expected;
+use crate::tensor::region::Dense;
+use crate::{DType, DataPtr, Device, Dims, Error, Geometry};
+
+/// In bytes.
+type Strides = SmallVec<[isize; 5]>;
+
+/// # Invariants
+/// There is a stride for each size. The items that they describe are valid host memory while `holds`
+/// lives, for writing too unless `read_only`.
+pub(super) struct Source {
+    /// The first item.
+    pub(super) data: *mut u8,
+    pub(super) shape: Dims,
+    strides: Strides,
+    pub(super) itemsize: usize,
+    /// Or what the source calls a type of plain bytes that torch has no dtype for.
+    dtype: Result<DType, String>,
+    pub(super) read_only: bool,
+    holds: SmallVec<[Hold; 1]>,
+}
+
+/// Something that keeps a source's memory in place. It is dropped with the GIL held.
+#[expect(dead_code, reason = "these are only ever dropped")]
+enum Hold {
+    Object(Py<PyAny>),
+    Export(buffer::Export),
+    Lease(Box<Lease>),
+    Managed(Box<DataPtr>),
+    Arrow(Box<arrow::Array>),
+}
+
+impl Source {
+    pub(super) fn of(object: &Bound<'_, PyAny>) -> PyResult<Self> {
+        if let Ok(array) = object.cast::<PyUntypedArray>() {
+            ndarray::source(array)
+        } else if buffer::is_exporter(object) {
+            buffer::source(object)
+        } else if is_tensor(object.as_borrowed())? {
+            Self::of_tensor(object.extract()?)
+        } else if let Some(source) = arrow::source(object)? {
+            // Before DLPack, which pyarrow also speaks, but not for every array.
+            Ok(source)
+        } else {
+            let kinds = "a buffer, a numpy array, an Arrow array or a DLPack producer";
+            dlpack::source(object)?.ok_or_else(|| expected(kinds, object.as_borrowed()))
+        }
+    }
+
+    fn of_tensor(AnyTensor(tensor): AnyTensor) -> PyResult<Self> {
+        let region = Dense::of(&tensor)?.lease(Access::Read)?;
+        let dtype = region.geometry.dtype();
+        Ok(Self {
+            data: region.first(),
+            shape: region.geometry.shape().into(),
+            strides: region.geometry.byte_strides().collect(),
+            itemsize: dtype.size(),
+            dtype: Ok(dtype),
+            read_only: region.lease.read_only,
+            holds: SmallVec::from_buf([Hold::Lease(Box::new(region.lease))]),
+        })
+    }
+
+    pub(super) fn dtype(&self) -> PyResult<DType> {
+        self.dtype.as_ref().copied().map_err(|name| {
+            PyTypeError::new_err(format!(
+                "torch has no dtype for {name}. Pass dtype= to reinterpret its bytes"
+            ))
+        })
+    }
+
+    fn is_empty(&self) -> bool {
+        self.shape.contains(&0)
+    }
+
+    /// The size and the stride of each dimension.
+    fn dims(&self) -> impl DoubleEndedIterator<Item = (usize, isize)> {
+        self.shape.iter().copied().zip(self.strides.iter().copied())
+    }
+
+    /// The source's own shape and strides, for a dtype of the size of its items.
+    pub(super) fn geometry(&self, dtype: DType) -> PyResult<Geometry> {
+        let strides = self.dims().map(|(size, stride)| match usize::try_from(stride) {
+            Ok(stride) if stride.is_multiple_of(dtype.size()) => Ok(stride / dtype.size()),
+            // No step is ever taken along this dimension.
+            _ if size == 1 || self.is_empty() => Ok(1),
+            Ok(_) => Err(self.bad_strides(&format!("are not multiples of the size of {dtype}"))),
+            Err(_) => Err(self.bad_strides("are negative, which a tensor's cannot be")),
+        });
+        Ok(Geometry::new(dtype, self.shape.clone(), strides.collect::<PyResult<_>>()?)?)
+    }
+
+    /// The number of bytes, if they are one row-major run.
+    pub(super) fn contiguous_len(&self) -> PyResult<usize> {
+        if self.is_empty() {
+            return Ok(0);
+        }
+        self.dims().rev().try_fold(self.itemsize, |inner, (size, stride)| {
+            if size > 1 && stride < 0 {
+                return Err(self.bad_strides("are negative, which a tensor's cannot be"));
+            }
+            if size > 1 && stride as usize != inner {
+                return Err(
+                    self.bad_strides("are not contiguous, so the bytes cannot be taken as one run")
+                );
+            }
+            let bytes = inner.checked_mul(size).filter(|&bytes| bytes <= isize::MAX as usize);
+            Ok(bytes.ok_or_else(|| Error::Overflow { shape: self.shape.clone() })?)
+        })
+    }
+
+    #[cold]
+    fn bad_strides(&self, fault: &str) -> PyErr {
+        PyValueError::new_err(format!(
+            "the source's strides, {:?} bytes, {fault}. Copy it first: numpy.ascontiguousarray(obj)",
+            self.strides
+        ))
+    }
+
+    /// Hands over `bytes`, which count from the first item.
+    ///
+    /// # Panics
+    /// If they reach beyond the items.
+    pub(super) fn into_data_ptr(self, bytes: Range<usize>) -> DataPtr {
+        assert!(bytes.is_empty() || self.data.addr() + bytes.end <= self.addresses().end);
+        let data = self.data.wrapping_add(bytes.start);
+        // SAFETY: by the invariant, and the assertion. Owners are dropped with the GIL held.
+        let owner = unsafe { DataPtr::from_foreign(data, bytes.len(), Device::CPU, self.holds) };
+        if self.read_only { owner.read_only() } else { owner }
+    }
+
+    fn addresses(&self) -> Range<usize> {
+        addresses(self.data.addr(), self.dims(), self.itemsize)
+    }
+}
+
+/// From the lowest item to the end of the highest.
+fn addresses(
+    first: usize,
+    dims: impl Iterator<Item = (usize, isize)>,
+    itemsize: usize,
+) -> Range<usize> {
+    let mut range = first..first.saturating_add(itemsize);
+    for (size, stride) in dims {
+        let Some(steps) = size.checked_sub(1) else { return first..first };
+        let reach = steps.saturating_mul(stride.unsigned_abs());
+        match stride {
+            ..0 => range.start = range.start.saturating_sub(reach),
+            0.. => range.end = range.end.saturating_add(reach),
+        }
+    }
+    range
+}
+
+fn row_major(shape: &[usize], itemsize: usize) -> Strides {
+    let mut strides = Strides::from_elem(0, shape.len());
+    strides.iter_mut().zip(shape).rev().fold(itemsize as isize, |inner, (stride, &size)| {
+        *stride = inner;
+        inner.saturating_mul(size.max(1) as isize)
+    });
+    strides
+}
+
+/// From numpy's letter for a kind of number.
+fn number(kind: u8, itemsize: usize) -> Option<DType> {
+    Some(match (kind, itemsize) {
+        (b'b', 1) => DType::Bool,
+        (b'i', 1) => DType::I8,
+        (b'i', 2) => DType::I16,
+        (b'i', 4) => DType::I32,
+        (b'i', 8) => DType::I64,
+        (b'u', 1) => DType::U8,
+        (b'u', 2) => DType::U16,
+        (b'u', 4) => DType::U32,
+        (b'u', 8) => DType::U64,
+        (b'f', 2) => DType::F16,
+        (b'f', 4) => DType::F32,
+        (b'f', 8) => DType::F64,
+        (b'c', 8) => DType::Complex64,
+        (b'c', 16) => DType::Complex128,
+        _ => return None,
+    })
+}
+
+#[cold]
+fn not_numbers(what: &str, name: impl std::fmt::Display) -> PyErr {
+    PyTypeError::new_err(format!(
+        "the source holds {what} ({name}), and a tensor can hold only numbers"
+    ))
+}
+
+#[cold]
+fn foreign_byte_order(name: impl std::fmt::Display) -> PyErr {
+    PyValueError::new_err(format!(
+        "the source's byte order ({name}) is not this machine's. Convert it first: \
+         array.astype(array.dtype.newbyteorder('='))"
+    ))
+}

@@ -1,0 +1,138 @@
+//! A Python tensor, borrowed.
+
+use std::fmt;
+
+use pyo3::prelude::*;
+
+use super::error::expected;
+use super::torch;
+use crate::ffi::tensor::{tensor_calls_python, tensor_undefined};
+use crate::ptr::release;
+use crate::{
+    DType, Device, Dims, Element, Error, Layout, Result, StoragePtr, TensorImpl, TensorPtr,
+};
+
+/// A `torch.Tensor` argument, borrowed: no count changes and nothing is allocated.
+///
+/// It reads the tensor out of the Python object afresh for each call, and never lends it, because
+/// `torch.utils.swap_tensors` in any callback can replace that tensor and free it. It needs the GIL,
+/// so it is not `Send`: [`to_owned`](Self::to_owned) gives a handle that is.
+///
+/// # Invariants
+/// `object` is a tensor that is not undefined, and this thread is attached for `'a`.
+#[derive(Clone, Copy)]
+pub struct TensorRef<'a> {
+    object: Borrowed<'a, 'a, PyAny>,
+}
+
+impl<'a, 'py: 'a> FromPyObject<'a, 'py> for TensorRef<'a> {
+    type Error = PyErr;
+
+    #[inline]
+    fn extract(object: Borrowed<'a, 'py, PyAny>) -> PyResult<Self> {
+        release::help(object.py());
+        if !torch::get(object.py())?.tensor.is_instance(object) {
+            return Err(expected("a torch.Tensor", object));
+        }
+        let new = Self { object };
+        if new.raw().is_null() || new.raw() == tensor_undefined() {
+            return Err(Error::Undefined.into());
+        }
+        Ok(new)
+    }
+}
+
+macro_rules! forward {
+    ($(fn $name:ident() -> $result:ty;)*) => {$(
+        #[doc = concat!("See [`TensorImpl::", stringify!($name), "`].")]
+        #[inline]
+        pub fn $name(&self) -> $result {
+            self.read(TensorImpl::$name)
+        }
+    )*};
+}
+
+impl<'a> TensorRef<'a> {
+    #[inline]
+    fn raw(&self) -> *mut TensorImpl {
+        // SAFETY: the first field of a Python tensor is an `at::Tensor`, which the GIL guards.
+        unsafe { *self.object.as_ptr().add(1).cast() }
+    }
+
+    /// Makes a query that runs no Python code on a plain tensor.
+    #[inline]
+    fn read<R>(&self, query: impl FnOnce(&TensorImpl) -> R) -> R {
+        // SAFETY: the object holds the tensor, and only Python code can change that.
+        let tensor = unsafe { &*self.raw() };
+        let _held = tensor_calls_python(tensor).then(|| self.to_owned());
+        query(tensor)
+    }
+
+    /// A handle to the tensor, which can go to any thread.
+    #[inline]
+    pub fn to_owned(&self) -> TensorPtr {
+        // SAFETY: the object holds the tensor, and we hold the GIL.
+        unsafe { TensorPtr::from_borrowed(self.raw()) }.expect("only a dead object is undefined")
+    }
+
+    /// The Python object.
+    pub fn as_any(&self) -> Borrowed<'a, 'a, PyAny> {
+        self.object
+    }
+
+    forward! {
+        fn sizes() -> Result<Dims>;
+        fn strides() -> Result<Dims>;
+        fn storage_offset() -> Result<usize>;
+        fn numel() -> Result<usize>;
+        fn dim() -> Result<usize>;
+        fn dtype() -> Result<DType>;
+        fn device() -> Result<Device>;
+        fn layout() -> Result<Layout>;
+        fn is_contiguous() -> Result<bool>;
+        fn version() -> Result<u32>;
+        fn requires_grad() -> bool;
+        fn is_nested() -> bool;
+        fn data_address() -> Result<usize>;
+        fn storage() -> Result<StoragePtr>;
+    }
+
+    /// See [`TensorImpl::to_vec`].
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        self.to_owned().to_vec()
+    }
+
+    /// See [`TensorImpl::copy_to`].
+    pub fn copy_to<T: Element>(&self, values: &mut [T]) -> Result<()> {
+        self.to_owned().copy_to(values)
+    }
+
+    /// See [`TensorImpl::copy_from`].
+    pub fn copy_from<T: Element>(&self, values: &[T]) -> Result<()> {
+        self.to_owned().copy_from(values)
+    }
+
+    /// See [`TensorImpl::as_slice`].
+    ///
+    /// # Safety
+    /// As there. Any Python code that runs meanwhile could write or move the elements.
+    pub unsafe fn as_slice<T: Element>(&self) -> Result<&'a [T]> {
+        // SAFETY: the Python object keeps the tensor for `'a`, since a swap would move the elements.
+        unsafe { Ok(&*std::ptr::from_ref(self.to_owned().as_slice()?)) }
+    }
+
+    /// See [`TensorImpl::as_mut_slice`].
+    ///
+    /// # Safety
+    /// As there. Any Python code that runs meanwhile could use or move the elements.
+    pub unsafe fn as_mut_slice<T: Element>(&self) -> Result<&'a mut [T]> {
+        // SAFETY: as in `as_slice`.
+        unsafe { Ok(&mut *std::ptr::from_mut(self.to_owned().as_mut_slice()?)) }
+    }
+}
+
+impl fmt::Debug for TensorRef<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.to_owned().fmt(f)
+    }
+}

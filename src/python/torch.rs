@@ -1,0 +1,104 @@
+//! The running torch: that it is the one we were built for, and the classes that we look inside.
+
+use std::ffi::CStr;
+use std::ptr::NonNull;
+
+use pyo3::exceptions::PyImportError;
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyCapsule, PyType};
+use pyo3::{ffi, intern};
+
+use crate::ptr::{gil, runtime};
+use crate::{DType, TORCH_VERSION};
+
+pub(super) struct Torch {
+    pub(super) module: Py<PyModule>,
+    pub(super) tensor: Class,
+    pub(super) storage: Class,
+    pub(super) dtype: Class,
+    /// By `DType as usize`. An older torch lacks some.
+    pub(super) dtypes: Vec<Option<Py<PyAny>>>,
+}
+
+/// A class of torch's, and the C base class that fixes the layout of its instances.
+pub(super) struct Class {
+    usual: Py<PyType>,
+    base: Py<PyType>,
+}
+
+impl Class {
+    fn new(usual: Bound<'_, PyAny>, base: Bound<'_, PyAny>) -> PyResult<Self> {
+        Ok(Self { usual: usual.cast_into()?.unbind(), base: base.cast_into()?.unbind() })
+    }
+
+    /// `isinstance` would not do: a mock passes it.
+    #[inline]
+    pub(super) fn is_instance(&self, object: Borrowed<'_, '_, PyAny>) -> bool {
+        let class = object.get_type_ptr();
+        class == self.usual.as_ptr().cast()
+            // SAFETY: both are live types, and we are attached.
+            || unsafe { ffi::PyType_IsSubtype(class, self.base.as_ptr().cast()) } != 0
+    }
+
+    /// The first field of `object` after its header, if it is an instance.
+    #[inline]
+    pub(super) fn first_field<T>(&self, object: Borrowed<'_, '_, PyAny>) -> Option<*const T> {
+        self.is_instance(object).then(|| object.as_ptr().wrapping_add(1).cast_const().cast())
+    }
+}
+
+#[inline]
+pub(super) fn get(py: Python<'_>) -> PyResult<&'static Torch> {
+    static TORCH: PyOnceLock<Torch> = PyOnceLock::new();
+    TORCH.get_or_try_init(py, || load(py))
+}
+
+/// Imports torch and checks that it is the version this crate was built for.
+///
+/// The first conversion does this anyway. Call it from a `#[pymodule]` to fail at import instead.
+///
+/// # Errors
+/// An `ImportError` that says how to rebuild.
+pub fn init(py: Python<'_>) -> PyResult<()> {
+    get(py).map(drop)
+}
+
+#[cold]
+fn load(py: Python<'_>) -> PyResult<Torch> {
+    let torch = py.import("torch")?;
+    let running = torch.getattr(intern!(py, "__version__"))?.str()?.to_string();
+    let rest = running.strip_prefix(TORCH_VERSION);
+    if rest.is_none_or(|rest| rest.starts_with(|next: char| next.is_ascii_digit())) {
+        return Err(PyImportError::new_err(format!(
+            "this module was built for torch {TORCH_VERSION}, but torch {running} is installed. \
+             Either install that torch, with `pip install torch=={TORCH_VERSION}`, or rebuild the \
+             module from its source folder, with `pip install --no-build-isolation --no-deps \
+             --force-reinstall .`"
+        )));
+    }
+    gil::watch_for_exit();
+    share_runtime(py)?;
+    let c = torch.getattr("_C")?;
+    let dtype = |dtype: &DType| Some(torch.getattr(dtype.name()).ok()?.unbind());
+    Ok(Torch {
+        tensor: Class::new(torch.getattr("Tensor")?, c.getattr("TensorBase")?)?,
+        storage: Class::new(torch.getattr("UntypedStorage")?, c.getattr("StorageBase")?)?,
+        dtype: Class::new(torch.getattr("dtype")?, torch.getattr("dtype")?)?,
+        dtypes: DType::ALL.iter().map(dtype).collect(),
+        module: torch.unbind(),
+    })
+}
+
+/// Publishes our [`runtime`] in `sys`, or adopts the one that another extension has put there.
+fn share_runtime(py: Python<'_>) -> PyResult<()> {
+    const NAME: &CStr = c"_rtorchptr_runtime_v1";
+    // SAFETY: the pointer is to a static, and Python never unloads an extension.
+    let ours =
+        unsafe { PyCapsule::new_with_pointer(py, NonNull::from(&runtime::OWN).cast(), NAME) }?;
+    let first = py.import("sys")?.dict().call_method1("setdefault", (NAME, ours))?;
+    let table = first.cast::<PyCapsule>()?.pointer_checked(Some(NAME))?;
+    // SAFETY: a capsule of this name holds a static `Runtime` with this layout.
+    runtime::adopt(unsafe { table.cast().as_ref() });
+    Ok(())
+}

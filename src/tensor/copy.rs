@@ -1,0 +1,99 @@
+//! Shared memory, copied.
+
+use smallvec::SmallVec;
+
+use super::region::{Dense, Region};
+use crate::ffi::data_ptr::copy_items;
+use crate::ffi::tensor::tensor_bump_version;
+use crate::ptr::claim::{Access, Claim, Request};
+use crate::{Element, Error, Result, TensorImpl};
+
+/// Copies, in row-major order whatever the strides. They are safe from any number of threads: each
+/// keeps the allocation alive, forms no reference to it, and excludes our other calls that conflict.
+///
+/// # Errors
+/// Unless this is a dense tensor of `T` in host memory that fits its storage.
+impl TensorImpl {
+    /// The elements, in a new vector.
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        let dense = Dense::typed::<T>(self, Access::Read)?;
+        let region = dense.lease(Access::Read)?;
+        let len = region.geometry.numel();
+        let mut values = Vec::<T>::new();
+        let out_of_memory = |_| Error::OutOfMemory { nbytes: len * size_of::<T>() };
+        values.try_reserve_exact(len).map_err(out_of_memory)?;
+        // SAFETY: there is room for `len` elements, the copy writes them all, and `T` is `Pod`.
+        unsafe {
+            transfer(&region, Access::Read, values.as_mut_ptr().cast());
+            values.set_len(len);
+        }
+        Ok(values)
+    }
+
+    /// Copies the elements to `values`, which must have as many.
+    pub fn copy_to<T: Element>(&self, values: &mut [T]) -> Result<()> {
+        let dense = Dense::typed::<T>(self, Access::Read)?;
+        check_len(&dense, values.len())?;
+        // SAFETY: `values` has as many elements, and `T` is `Pod`.
+        unsafe { transfer(&dense.lease(Access::Read)?, Access::Read, values.as_mut_ptr().cast()) };
+        Ok(())
+    }
+
+    /// Overwrites the elements with `values`, which must have as many. Autograd sees it as a change
+    /// in place. It refuses a tensor that overlaps itself, and first copies read-only memory.
+    pub fn copy_from<T: Element>(&self, values: &[T]) -> Result<()> {
+        let dense = Dense::typed::<T>(self, Access::Write)?;
+        check_len(&dense, values.len())?;
+        let values = values.as_ptr().cast_mut().cast();
+        // SAFETY: `values` has as many elements, and is only read.
+        unsafe { transfer(&dense.lease(Access::Write)?, Access::Write, values) };
+        Ok(tensor_bump_version(self)?)
+    }
+}
+
+fn check_len(dense: &Dense, found: usize) -> Result<()> {
+    let expected = dense.geometry.numel();
+    if expected == found { Ok(()) } else { Err(Error::LengthMismatch { expected, found }) }
+}
+
+/// Reads `region` into `flat`, or writes it from there.
+///
+/// # Safety
+/// `flat` is valid for that, for all the elements, and `region` was leased for `access`.
+unsafe fn transfer(region: &Region, access: Access, mut flat: *mut u8) {
+    if region.geometry.numel() == 0 {
+        return;
+    }
+    let width = region.geometry.dtype().size();
+    // Sizes and strides in bytes, innermost first, merged wherever one continues another.
+    let mut dims = SmallVec::<[(usize, usize); 5]>::new();
+    for (size, stride) in region.geometry.steps().rev() {
+        match dims.last_mut() {
+            Some((inner, step)) if *inner * *step == stride * width => *inner *= size,
+            _ => dims.push((size, stride * width)),
+        }
+    }
+    let (&(count, step), outer) = dims.split_first().unwrap_or((&(1, 0), &[]));
+    let mut index = SmallVec::<[usize; 5]>::from_elem(0, outer.len());
+    let mut row = region.first();
+
+    let _claim = Claim::new(&[Request::new(region.addresses(), access)]);
+    'rows: loop {
+        // SAFETY: by `Region`'s invariant each row is in the lease, and `flat` has room for them all.
+        unsafe {
+            match access {
+                Access::Read => copy_items(flat, width, row, step, count, width),
+                Access::Write => copy_items(row, step, flat, width, count, width),
+            }
+            flat = flat.add(count * width);
+        }
+        for (index, &(size, step)) in index.iter_mut().zip(outer) {
+            if *index + 1 < size {
+                (*index, row) = (*index + 1, row.wrapping_add(step));
+                continue 'rows;
+            }
+            (*index, row) = (0, row.wrapping_sub((size - 1) * step));
+        }
+        return;
+    }
+}

@@ -1,0 +1,225 @@
+//! What a tensor says about itself.
+
+use std::fmt;
+
+use super::geometry::unsigned;
+use crate::ffi::tensor as ffi;
+use crate::ptr::claim::{Access, Claim};
+use crate::ptr::gil;
+use crate::{DType, Device, Dims, Error, MaybeOwned, Result, StoragePtr, TensorImpl, TensorPtr};
+
+/// How a tensor stores its elements. It prints as torch names it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Layout {
+    /// Dense, in one storage.
+    Strided,
+    /// Sparse, as coordinates.
+    SparseCoo,
+    /// Sparse, as compressed rows.
+    SparseCsr,
+    /// In oneDNN's own format.
+    Mkldnn,
+    /// Sparse, as compressed columns.
+    SparseCsc,
+    /// Sparse, as compressed rows of blocks.
+    SparseBsr,
+    /// Sparse, as compressed columns of blocks.
+    SparseBsc,
+    /// Nested, with one ragged dimension.
+    Jagged,
+}
+
+impl Layout {
+    /// In the order of `c10::Layout`.
+    const ALL: [(Self, &str); 8] = [
+        (Self::Strided, "strided"),
+        (Self::SparseCoo, "sparse_coo"),
+        (Self::SparseCsr, "sparse_csr"),
+        (Self::Mkldnn, "_mkldnn"),
+        (Self::SparseCsc, "sparse_csc"),
+        (Self::SparseBsr, "sparse_bsr"),
+        (Self::SparseBsc, "sparse_bsc"),
+        (Self::Jagged, "jagged"),
+    ];
+
+    /// torch's name for it, without the `torch.`.
+    pub fn name(self) -> &'static str {
+        Self::ALL[self as usize].1
+    }
+
+    pub(crate) fn from_code(code: i8) -> Result<Self> {
+        let known = Self::ALL.get(code as usize).map(|&(layout, _)| layout);
+        known
+            .ok_or_else(|| Error::Torch(format!("the tensor has an unknown layout, number {code}")))
+    }
+}
+
+impl fmt::Display for Layout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// Metadata. A call fails where a kind of tensor has no such thing.
+///
+/// A Python subclass may answer these itself. For such a tensor alone, they take the GIL.
+impl TensorImpl {
+    /// Makes a query that a Python subclass may answer.
+    #[inline]
+    pub(crate) fn ask<R>(&self, query: impl FnOnce() -> Result<R>) -> Result<R> {
+        if ffi::tensor_calls_python(self) {
+            return gil::with(query).unwrap_or(Err(Error::NoInterpreter));
+        }
+        query()
+    }
+
+    /// The size of each dimension.
+    #[doc(alias = "shape")]
+    #[inline]
+    pub fn sizes(&self) -> Result<Dims> {
+        self.ask(|| Dims::from_signed(ffi::tensor_sizes(self).map_err(self.lacks("sizes"))?))
+    }
+
+    /// The step along each dimension, in elements.
+    pub fn strides(&self) -> Result<Dims> {
+        if self.layout()? == Layout::SparseCoo {
+            // c10 answers with zeros.
+            return Err(Error::NoSuchProperty { kind: "a sparse", property: "strides" });
+        }
+        self.ask(|| Dims::from_signed(ffi::tensor_strides(self).map_err(self.lacks("strides"))?))
+    }
+
+    /// For a nested tensor, c10's own message calls the question an internal error.
+    #[inline]
+    fn lacks(&self, property: &'static str) -> impl FnOnce(cxx::Exception) -> Error {
+        move |exception| match Error::from(exception) {
+            Error::Torch(_) if self.is_nested() => {
+                Error::NoSuchProperty { kind: "a nested", property }
+            }
+            other => other,
+        }
+    }
+
+    /// Where in its storage the first element is, in elements.
+    pub fn storage_offset(&self) -> Result<usize> {
+        self.ask(|| {
+            // `share_data` may be changing it, but not on a tensor that calls Python.
+            let plain = !ffi::tensor_calls_python(self);
+            let _claim = plain.then(|| Claim::object(self, Access::Read));
+            unsigned(ffi::tensor_offset(self)?)
+        })
+    }
+
+    /// The number of elements.
+    #[inline]
+    pub fn numel(&self) -> Result<usize> {
+        self.ask(|| unsigned(ffi::tensor_numel(self)?))
+    }
+
+    /// The number of dimensions.
+    #[inline]
+    pub fn dim(&self) -> Result<usize> {
+        self.ask(|| unsigned(ffi::tensor_dim(self)?))
+    }
+
+    /// The type of the elements.
+    #[inline]
+    pub fn dtype(&self) -> Result<DType> {
+        let code = ffi::tensor_dtype(self)?;
+        let unknown = || Error::Torch(format!("the tensor has an unknown dtype, number {code}"));
+        DType::from_code(code).ok_or_else(unknown)
+    }
+
+    /// Where the tensor is.
+    #[inline]
+    pub fn device(&self) -> Result<Device> {
+        self.ask(|| Ok(ffi::tensor_device(self)?))
+    }
+
+    /// How the elements are stored.
+    pub fn layout(&self) -> Result<Layout> {
+        self.ask(|| Layout::from_code(ffi::tensor_layout(self)?))
+    }
+
+    /// Whether the elements are row-major, with no gaps.
+    pub fn is_contiguous(&self) -> Result<bool> {
+        self.ask(|| Ok(ffi::tensor_is_contiguous(self)?))
+    }
+
+    /// How many times the tensor or a view of it has been changed in place.
+    pub fn version(&self) -> Result<u32> {
+        if ffi::tensor_is_inference(self) {
+            return Err(Error::NoSuchProperty { kind: "an inference", property: "version" });
+        }
+        Ok(ffi::tensor_version(self)?)
+    }
+
+    /// Whether autograd records operations on it.
+    pub fn requires_grad(&self) -> bool {
+        let _claim = Claim::object(self, Access::Read);
+        ffi::tensor_requires_grad(self)
+    }
+
+    /// Whether it is a nested tensor, of either layout.
+    pub fn is_nested(&self) -> bool {
+        ffi::tensor_is_nested(self)
+    }
+
+    /// The address of the first element, or 0 if there is none. Unlike torch's `data_ptr()`, this
+    /// never copies read-only memory.
+    pub fn data_address(&self) -> Result<usize> {
+        let (storage, offset) = self.placement()?;
+        match storage.device() {
+            device if device.is_meta() => return Err(Error::NotOnHost { device }),
+            _ if self.numel()? == 0 => return Ok(0),
+            _ => {}
+        }
+        match (storage.data_ptr()?.address, offset) {
+            (address @ 1.., Some(offset)) => {
+                Ok(address.wrapping_add(unsigned(offset)?.wrapping_mul(self.dtype()?.size())))
+            }
+            _ => Err(Error::NO_DATA),
+        }
+    }
+
+    /// The storage that it has now.
+    pub fn storage(&self) -> Result<StoragePtr> {
+        self.placement().map(|(storage, _)| storage)
+    }
+
+    /// The storage, and the stored offset into it unless that is symbolic.
+    pub(super) fn placement(&self) -> Result<(StoragePtr, Option<i64>)> {
+        let claim = Claim::object(self, Access::Read);
+        let (storage, offset) = (ffi::tensor_storage(self), ffi::tensor_stored_offset(self).ok());
+        // SAFETY: the tensor holds a reference, which is not a Python object's, so this cannot wait.
+        let storage = storage.map(|raw| unsafe { StoragePtr::from_borrowed(raw) });
+        drop(claim);
+        let kind = "a sparse, oneDNN or functorch";
+        Ok((storage?.ok_or(Error::NoSuchProperty { kind, property: "storage" })?, offset))
+    }
+
+    /// The tensor itself if it is contiguous, and otherwise a copy made by torch's `contiguous`.
+    pub fn expect_contiguous(&self) -> Result<MaybeOwned<'_>> {
+        if self.is_contiguous()? {
+            return Ok(MaybeOwned::Borrowed(self));
+        }
+        let raw = self.ask(|| Ok(ffi::tensor_contiguous(self)?))?;
+        // SAFETY: the bridge handed this reference over.
+        unsafe { TensorPtr::from_raw(raw) }.map(MaybeOwned::Owned).ok_or(Error::Undefined)
+    }
+}
+
+impl fmt::Debug for TensorImpl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Tensor");
+        fields.field("address", &std::ptr::from_ref(self));
+        if let Ok(dtype) = self.dtype() {
+            fields.field("dtype", &dtype);
+        }
+        if let Some(sizes) = ffi::tensor_stored_sizes(self).ok().filter(|_| !self.is_nested()) {
+            fields.field("sizes", &sizes);
+        }
+        fields.finish_non_exhaustive()
+    }
+}
