@@ -1,0 +1,78 @@
+# Every target sets up what it needs, in .venv.
+
+PYTHON ?= python3
+VENV := $(CURDIR)/.venv
+
+export VIRTUAL_ENV := $(VENV)
+export PATH := $(VENV)/bin:$(PATH)
+export PYO3_PYTHON := $(VENV)/bin/python
+export LIBTORCH_USE_PYTORCH := 1
+
+# One set of packages and features throughout, so that torch-sys is compiled once.
+EVERYTHING := --locked --workspace --all-features
+# Rust tests that embed Python need its library and the packages in .venv.
+sysconfig = $$(python -c "import sysconfig; print(sysconfig.$(1))")
+EMBEDDING = LD_LIBRARY_PATH=$(call sysconfig,get_config_var('LIBDIR')) \
+	PYTHONPATH=$(call sysconfig,get_path('purelib'))
+# Builds an extension against the torch in .venv and installs it.
+DEVELOP := uv pip install --no-build-isolation --no-deps --reinstall --editable
+
+.PHONY: setup demo test test-rust test-python check format memcheck bench lock extensions
+.NOTPARALLEL:
+
+setup: .venv/.synced
+	$(DEVELOP) .
+
+.venv/bin/uv:
+	$(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --quiet uv
+
+.venv/.synced: requirements.lock | .venv/bin/uv
+	uv pip install --compile-bytecode --requirement requirements.lock
+	touch $@
+
+extensions: setup
+	$(DEVELOP) examples/semantic-search
+	$(DEVELOP) tests/harness
+
+demo: setup
+	$(DEVELOP) examples/semantic-search
+	python -m semantic_search $(ARGS)
+
+test: test-rust test-python
+
+test-rust: .venv/.synced
+	$(EMBEDDING) cargo test $(EVERYTHING)
+	cargo run --locked --example without_python --no-default-features
+
+test-python: extensions
+	pytest
+
+check: setup
+	cargo fmt --all --check
+	cargo clippy $(EVERYTHING) --all-targets -- -D warnings
+	cargo clippy --locked --no-default-features -- -D warnings
+	RUSTDOCFLAGS="-D warnings" cargo doc $(EVERYTHING) --no-deps
+	clang-format --dry-run --Werror $$(git ls-files '*.h' '*.cc')
+	ruff format --check
+	ruff check
+	mypy
+	python -m mypy.stubtest --mypy-config-file pyproject.toml rtorchptr._native
+
+format: .venv/.synced
+	cargo fmt --all
+	clang-format -i $$(git ls-files '*.h' '*.cc')
+	ruff check --fix-only
+	ruff format
+
+memcheck: extensions
+	$(EMBEDDING) tests/memcheck/run $(EVERYTHING)
+
+bench: setup
+	$(DEVELOP) benches/probe
+	$(EMBEDDING) cargo bench --locked --package probe
+	pytest benches
+
+lock: .venv/bin/uv
+	uv pip compile --quiet --group development --universal --python-version 3.11 \
+		--no-header --no-annotate --output-file requirements.lock

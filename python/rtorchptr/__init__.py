@@ -1,0 +1,63 @@
+"""The ownership layer for PyTorch memory.
+
+Bytes pass between Python, Rust and libtorch without a copy. They live exactly as long as someone
+uses them, and nothing outside `rtorchptr.unsafe` can make them dangle.
+
+>>> import mmap
+>>> pages = mmap.mmap(-1, 16)
+>>> t = rp.wrap(pages, dtype=torch.float32)
+>>> pages.close()
+Traceback (most recent call last):
+BufferError: cannot close exported pointers exist
+>>> del t
+>>> pages.close()
+"""
+
+# This loads libtorch, which is how the native module finds it.
+import torch as _torch
+
+try:
+    from ._native import (
+        Counters,
+        DataPtr,
+        DataPtrInfo,
+        MaybeOwned,
+        StoragePtr,
+        TensorPtr,
+        WeakStoragePtr,
+        WeakTensorPtr,
+        __version__,
+        counters,
+        flush,
+        to_memoryview,
+        to_numpy,
+        wrap,
+    )
+except ImportError as _error:
+    # Under another torch, loading fails on a missing symbol or the module's own check refuses.
+    raise ImportError(
+        f"rtorchptr is not built for the installed torch, {_torch.__version__}. Rebuild it from "
+        "its source folder:\n\n"
+        "    pip install maturin && pip install --no-build-isolation --no-deps --force-reinstall .",
+        name=__name__,
+    ) from _error
+
+from . import unsafe
+
+__all__ = [
+    "Counters",
+    "DataPtr",
+    "DataPtrInfo",
+    "MaybeOwned",
+    "StoragePtr",
+    "TensorPtr",
+    "WeakStoragePtr",
+    "WeakTensorPtr",
+    "__version__",
+    "counters",
+    "flush",
+    "to_memoryview",
+    "to_numpy",
+    "unsafe",
+    "wrap",
+]
