@@ -1,0 +1,5 @@
+fn read(tensor: rtorchptr::TensorPtr) {
+    let _ = tensor.to_vec::<bool>();
+}
+
+fn main() {}

@@ -1,0 +1,82 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+import rtorchptr as rp
+import torch
+from support import data_address
+
+
+@pytest.mark.parametrize(
+    "dtype", ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"]
+)
+def test_a_slice_of_numbers_is_shared(dtype):
+    source = pa.array(np.arange(6).astype(dtype))
+    tensor = rp.wrap(source[2:5])
+    assert data_address(tensor) == source.buffers()[1].address + 2 * tensor.itemsize
+    assert tensor.tolist() == [2, 3, 4] and rp.to_numpy(tensor).dtype == dtype
+
+
+def test_arrow_memory_never_changes_and_is_given_back():
+    before = pa.total_allocated_bytes()
+    source = pa.array([1, 2, 3])
+    tensor = rp.wrap(source)
+    assert tensor.neg_().tolist() == [-1, -2, -3] and source.to_pylist() == [1, 2, 3]
+    del source
+    assert pa.total_allocated_bytes() > before
+    del tensor
+    assert pa.total_allocated_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        (pa.array([None, 1, 2, None])[1:3], [1, 2]),
+        (pa.array([], pa.int8()), []),
+        (pa.chunked_array([[], [1, 2], []], pa.int8()), [1, 2]),
+        (pa.chunked_array([], pa.int8()), []),
+        (pa.chunked_array([], pa.list_(pa.int8(), 2)), []),
+        (pa.array([[None, 1], [2, 3], [4, 5]], pa.list_(pa.int8(), 2))[1:], [[2, 3], [4, 5]]),
+        (pa.FixedSizeListArray.from_arrays(pa.array(range(5))[1:], 2)[1:], [[3, 4]]),
+        (pa.array([[[1], [2]]], pa.list_(pa.list_(pa.int8(), 1), 2)), [[[1], [2]]]),
+    ],
+)
+def test_the_shape_comes_from_the_array(source, expected):
+    assert rp.wrap(source).tolist() == expected
+
+
+@pytest.mark.parametrize("permutation", [None, [2, 0, 1]])
+def test_a_fixed_shape_tensor_array_keeps_its_shape(permutation):
+    kind = pa.fixed_shape_tensor(pa.int64(), [2, 3, 4], permutation=permutation)
+    rows = pa.FixedSizeListArray.from_arrays(pa.array(range(48)), 24)
+    physical = torch.arange(48).reshape(2, 2, 3, 4)
+    expected = physical.permute(0, 3, 1, 2) if permutation else physical
+    assert torch.equal(rp.wrap(pa.ExtensionArray.from_storage(kind, rows)), expected)
+
+
+def test_times_need_a_dtype():
+    source = pa.array([5], pa.timestamp("s"))
+    with pytest.raises(TypeError, match="Pass dtype="):
+        rp.wrap(source)
+    assert rp.wrap(source, dtype=torch.int64).tolist() == [5]
+
+
+@pytest.mark.parametrize(
+    ("make", "error", "cause"),
+    [
+        (lambda: pa.array([1, None]), ValueError, "has nulls"),
+        (lambda: pa.nulls(2), ValueError, "nulls"),
+        (lambda: pa.array([[1], None], pa.list_(pa.int8(), 1)), ValueError, "has nulls"),
+        (lambda: pa.array([[1], [None]], pa.list_(pa.int8(), 1)), ValueError, "has nulls"),
+        (lambda: pa.chunked_array([[1], [2]]), ValueError, "several chunks"),
+        (lambda: pa.array([True]), TypeError, "booleans"),
+        (lambda: pa.array(["a"]), TypeError, "strings"),
+        (lambda: pa.array([7]).dictionary_encode(), TypeError, "dictionary"),
+        (lambda: pa.array([[1], [2, 3]]), TypeError, "fixed-size list"),
+        (lambda: pa.table({"a": [1]}), TypeError, "neither a number"),
+    ],
+)
+def test_bad_arrays_name_their_cause_and_leak_nothing(make, error, cause):
+    before = pa.total_allocated_bytes()
+    with pytest.raises(error, match=cause):
+        rp.wrap(make())
+    assert pa.total_allocated_bytes() == before

@@ -1,0 +1,54 @@
+import doctest
+import re
+import sys
+from pathlib import Path
+
+import pytest
+import rtorchptr as rp
+import torch
+from support import run_python
+
+ROOT = Path(__file__).parents[2]
+pytestmark = pytest.mark.not_under_memcheck
+
+
+def test_it_imports_first_with_no_library_path_and_starts_no_thread(monkeypatch):
+    monkeypatch.delenv("LD_LIBRARY_PATH", raising=False)
+    done = run_python("""
+        import pathlib, rtorchptr
+        names = [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")]
+        print(rtorchptr.wrap(bytearray(b"ab")).tolist(), any("rtorchptr" in name for name in names))
+    """)
+    assert done.stdout == "[97, 98] False\n"
+
+
+@pytest.mark.parametrize("module", ["rtorchptr", "harness"])
+def test_another_torch_is_an_import_error_that_gives_the_fix(module):
+    other = torch.__version__.split("+")[0] + "1"
+    done = run_python(f"import torch; torch.__version__ = {other!r}; import {module}", check=False)
+    last = done.stderr[done.stderr.rindex("ImportError") :]
+    assert done.returncode == 1 and other in last and "--no-build-isolation" in last
+
+
+def test_the_docstrings_run():
+    runner = doctest.DocTestRunner()
+    modules = [module for name, module in sys.modules.items() if name.startswith("rtorchptr")]
+    members = {getattr(module, name) for module in modules for name in module.__all__}
+    for documented in [*modules, *filter(callable, members)]:
+        if ">>>" in (documented.__doc__ or ""):
+            tests = doctest.DocTestFinder(recurse=False).find(
+                documented, globs={"rp": rp, "torch": torch}
+            )
+            runner.run(*tests)
+    assert runner.failures == 0 and runner.tries > 15
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", ROOT / "docs/python.md"], ids=["README", "guide"]
+)
+def test_the_python_examples_in_the_docs_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    blocks = re.findall(r"```pycon\n(.*?)```", page.read_text(), re.DOTALL)
+    test = doctest.DocTestParser().get_doctest("\n".join(blocks), {}, page.name, str(page), 0)
+    failed, tried = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(test)
+    assert failed == 0 and tried > 0

@@ -1,0 +1,175 @@
+"""Releasing from other threads, at exit and across a fork."""
+
+import os
+import signal
+import threading
+import warnings
+
+import harness
+import numpy as np
+import pytest
+import rtorchptr as rp
+import torch
+from support import Owner, isolated, run_python, tensor_of_kind
+
+
+def with_callback(callback):
+    storage = rp.StoragePtr.from_data_ptr(rp.DataPtr(bytearray(4), on_free=callback))
+    return rp.TensorPtr.from_storage(storage, torch.float32, 1).tensor()
+
+
+@isolated
+def test_a_rust_thread_drops_while_python_holds_the_gil():
+    owner, source = Owner(), bytearray(8)
+    kept = torch.ones(2)
+    kept.untyped_storage()
+    tensors = [owner.tensor(), torch.from_numpy(np.frombuffer(source)), kept]
+    tensors += [tensor_of_kind(kind) for kind in ("symbolic", "non-leaf", "sparse")]
+    assert harness.drop_while_holding_the_gil(tensors) >= 6
+    rp.flush()
+    assert (owner.frees, kept._use_count(), rp.counters().pending_releases) == (1, 1, 0)
+    source.clear()
+
+
+def test_every_extension_shares_the_one_release_thread():
+    threads = set()
+    tensors = [with_callback(lambda: threads.add(threading.get_native_id())) for _ in range(3)]
+    harness.drop_while_holding_the_gil(tensors)
+    rp.flush()
+    assert len(threads) == 1 and threading.get_native_id() not in threads
+
+
+def test_upgrading_on_a_rust_thread_keeps_the_python_object():
+    tensor = torch.ones(2)
+    assert harness.upgrade_on_thread(tensor) is tensor and tensor._use_count() == 1
+
+
+def test_flush_times_out_while_a_deleter_is_stuck():
+    proceed = threading.Event()
+    harness.drop_while_holding_the_gil([with_callback(proceed.wait)])
+    with pytest.raises(TimeoutError, match="pending: 1"):
+        rp.flush(timeout=0.01)
+    proceed.set()
+    rp.flush()
+
+
+@isolated
+def test_flush_answers_ctrl_c():
+    proceed = threading.Event()
+    harness.drop_while_holding_the_gil([with_callback(proceed.wait)])
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        signal.setitimer(signal.ITIMER_REAL, 0.01)
+        rp.flush()
+    proceed.set()
+
+
+@pytest.mark.parametrize("drop", [list.clear, harness.drop_while_holding_the_gil])
+def test_flush_inside_a_deleter_is_an_error(drop):
+    errors = []
+
+    def flush():
+        errors.append(str(pytest.raises(RuntimeError, rp.flush).value))
+
+    drop([with_callback(flush)])
+    rp.flush()
+    assert len(errors) == 1 and "inside a deleter" in errors[0]
+
+
+@pytest.mark.parametrize("timeout", [-1, float("nan")])
+def test_a_bad_timeout_is_refused(timeout):
+    with pytest.raises(ValueError, match="timeout"):
+        rp.flush(timeout)
+
+
+def test_a_python_thread_that_floods_the_queue_helps_to_empty_it():
+    # The release thread is held up, so only the sender can have done the rest.
+    started, proceed, owner = threading.Event(), threading.Event(), Owner()
+    harness.drop_while_holding_the_gil([with_callback(lambda: (started.set(), proceed.wait()))])
+    started.wait()
+    pending = [harness.drop_while_holding_the_gil([owner.tensor()]) for _ in range(500)]
+    proceed.set()
+    rp.flush()
+    assert max(pending) < 100 and owner.frees == 500
+
+
+def test_many_threads_release_every_owner_once():
+    frees, sinks = [], [harness.Sink() for _ in range(3)]
+    done = threading.Semaphore(0)
+
+    def produce(start):
+        for index in range(start, start + 500):
+            tensor = with_callback(lambda index=index: (frees.append(index), done.release()))
+            for sink in sinks:
+                sink.send(tensor[:] if index % 2 else tensor)
+
+    producers = [threading.Thread(target=produce, args=(start,)) for start in (0, 500, 1000)]
+    for producer in producers:
+        producer.start()
+    for _ in range(1500):
+        done.acquire()
+    assert sorted(frees) == list(range(1500))
+
+
+@isolated
+def test_views_and_rust_copies_start_on_a_storage_at_the_same_time():
+    for _ in range(300):
+        tensor = torch.ones(64)
+        churns = [harness.Churn(tensor), harness.Churn(tensor[1:])]
+        assert rp.to_numpy(tensor).sum() == 64
+        assert churns[0].stop() > 0
+        churns[1].stop()
+
+
+@pytest.mark.not_under_memcheck
+@pytest.mark.parametrize("attempt", range(3))
+def test_exit_is_clean_with_live_handles_and_busy_threads(attempt):
+    done = run_python("""
+        import atexit
+        atexit.register(lambda: print(rp.flush(), rp.wrap(bytearray(2)).sum().item()))
+
+        import threading, torch, harness, numpy, rtorchptr as rp
+        tensors = [torch.ones(9), rp.wrap(bytes(8), dtype=torch.float32), harness.owned([1.0])]
+        handles = [rp.StoragePtr(tensors[0]), rp.to_numpy(tensors[1]), rp.DataPtr(on_free=int)]
+        churns = [harness.Churn(tensor) for tensor in tensors]
+        harness.drop_while_holding_the_gil([torch.from_numpy(numpy.ones(3)) for _ in range(5000)])
+
+        def flush_for_ever():
+            while True:
+                rp.flush()
+                rp.DataPtr(bytearray(1), on_free=int).close()
+
+        threading.Thread(target=flush_for_ever, daemon=True).start()
+    """)
+    assert done.stdout == "None 0\n"
+    assert [line for line in done.stderr.splitlines() if "torch 2.13" not in line] == []
+
+
+@isolated
+def test_exit_does_not_wait_for_ever_for_a_stuck_deleter():
+    started = threading.Event()
+    harness.drop_while_holding_the_gil(
+        [with_callback(lambda: (started.set(), threading.Event().wait()))]
+    )
+    assert started.wait(60)
+
+
+@isolated
+def test_a_forked_child_releases_and_copies_while_the_parent_is_busy():
+    warnings.simplefilter("ignore", DeprecationWarning)
+    torch.set_num_threads(1)
+    tensor = torch.ones(1 << 16)
+    handle, churns = rp.TensorPtr(tensor), [harness.Churn(tensor) for _ in range(2)]
+    for _ in range(30):
+        inherited, fresh = Owner(), Owner()
+        harness.drop_while_holding_the_gil([inherited.tensor()])
+        if (child := os.fork()) == 0:
+            signal.alarm(60)
+            harness.drop_while_holding_the_gil([fresh.tensor()])
+            rp.flush()
+            whole = sum(harness.to_list(tensor)) == rp.to_numpy(handle).size
+            os._exit(0 if whole and fresh.frees == 1 and inherited.frees <= 1 else 1)
+        assert os.waitpid(child, 0)[1] == 0
+        rp.flush()
+        assert (inherited.frees, fresh.frees) == (1, 0)
+    assert all(churn.stop() > 0 for churn in churns)

@@ -1,0 +1,12 @@
+//! The crate in a program where no Python is running.
+
+mod access;
+mod buffer;
+mod counts;
+mod data_ptr;
+#[cfg(all(feature = "tch", feature = "ndarray"))]
+mod interop;
+mod make;
+mod pointers;
+mod support;
+mod threads;
