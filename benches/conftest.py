@@ -1,0 +1,53 @@
+"""Prints each comparison as a ratio. The contenders take turns, so noise falls on all alike."""
+
+import statistics
+import timeit
+from collections import defaultdict
+
+import pytest
+
+TURNS = 9
+CALLS = 20_000
+# Nanoseconds a call: by comparison, by contender, by turn.
+TIMES = defaultdict(lambda: defaultdict(list))
+NOTES = []
+
+
+def pytest_generate_tests(metafunc):
+    if marker := metafunc.definition.get_closest_marker("contenders"):
+        turns = [(turn, name) for turn in range(TURNS) for name in marker.args]
+        metafunc.parametrize("contender", [name for _, name in turns])
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "contenders(ours, *peers): statements to time by turns")
+    config.option.benchmark_quiet = True
+
+
+@pytest.fixture
+def race(benchmark, request):
+    def race(statement, **names):
+        timer = timeit.Timer(statement, globals=names)
+        benchmark.pedantic(timer.timeit, (CALLS,), rounds=5, warmup_rounds=1)
+        comparison = request.node.originalname.removeprefix("test_").replace("_", " ")
+        TIMES[comparison][statement].append(benchmark.stats["median"] / CALLS * 1e9)
+
+    return race
+
+
+@pytest.fixture
+def note():
+    return NOTES.append
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_terminal_summary(terminalreporter):
+    write = terminalreporter.write_line
+    for comparison, contenders in TIMES.items():
+        write(f"\n{comparison:<60}{'ns':>8}{'first / this':>14}")
+        ours = next(iter(contenders.values()))
+        for statement, times in contenders.items():
+            ratio = statistics.median(a / b for a, b in zip(ours, times, strict=True))
+            write(f"  {statement:<58}{statistics.median(times):>8.0f}{ratio:>14.3f}")
+    for line in NOTES:
+        write(f"\n{line}")

@@ -1,0 +1,77 @@
+"""Each statement includes freeing its result. The first of each group is ours."""
+
+import mmap
+from pathlib import Path
+
+import numpy as np
+import pytest
+import rtorchptr as rp
+import torch
+
+TVM_SOURCE = """
+int64_t numel(tvm::ffi::TensorView a, tvm::ffi::TensorView b, tvm::ffi::TensorView c) {
+  return a.numel() + b.numel() + c.numel();
+}
+"""
+
+
+@pytest.fixture(scope="module")
+def functions():
+    import probe
+    from tvm_ffi.cpp import load_inline
+
+    tvm = load_inline("peer", cpp_sources=TVM_SOURCE, functions="numel")
+    yield {**vars(probe), "tvm_ffi": tvm.numel}
+
+
+@pytest.mark.contenders(
+    "ours(a, b, c)", "empty(a, b, c)", "tvm_ffi(a, b, c)", "tch(a, b, c)", "ours_sizes(a, b, c)"
+)
+def test_a_function_of_three_tensors(race, contender, functions):
+    names = {**functions, "a": torch.ones(2), "b": torch.ones(3), "c": torch.ones(4)}
+    assert eval(contender, names) == (0 if contender.startswith("empty") else 9)
+    race(contender, **names)
+
+
+@pytest.mark.contenders("rp.wrap(array)", "torch.from_numpy(array)")
+def test_from_numpy(race, contender):
+    race(contender, rp=rp, torch=torch, array=np.zeros(256, np.float32))
+
+
+@pytest.mark.contenders("rp.wrap(data, dtype=f32)", "torch.frombuffer(data, dtype=f32)")
+def test_from_a_bytearray(race, contender):
+    race(contender, rp=rp, torch=torch, data=bytearray(1024), f32=torch.float32)
+
+
+@pytest.mark.contenders("rp.to_numpy(t)", "t.numpy()")
+def test_to_numpy(race, contender):
+    race(contender, rp=rp, t=torch.zeros(256))
+
+
+@pytest.mark.contenders("rp.to_numpy(torch.empty(256))", "torch.empty(256).numpy()")
+def test_to_numpy_of_a_new_tensor(race, contender):
+    race(contender, rp=rp, torch=torch)
+
+
+@pytest.mark.contenders("rp.to_numpy(rp.wrap(gib))", "rp.to_numpy(rp.wrap(kib))")
+def test_there_and_back_by_size(race, contender):
+    race(contender, rp=rp, gib=mmap.mmap(-1, 1 << 30), kib=mmap.mmap(-1, 1 << 10))
+
+
+def resident():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+
+
+def test_resident_memory(note):
+    def cycle(times):
+        for _ in range(times):
+            rp.to_numpy(rp.wrap(np.empty(256)))
+            rp.TensorPtr(rp.wrap(bytes(1024), dtype=torch.float32)).weak()
+
+    cycle(10_000)
+    before, made = resident(), rp.counters().owners_made
+    cycle(500_000)
+    counters = rp.counters()
+    assert counters.owners_made == counters.owners_released
+    wraps = counters.owners_made - made
+    note(f"{wraps:,} wraps and releases: resident memory {(resident() - before) / 1024:+.0f} KiB")
