@@ -8,7 +8,8 @@ fn tch_shares_the_tensor_and_can_be_its_last_user() {
     let drops = Drops::default();
     let ours = drops.tensor();
     let mut theirs = Tensor::from(&ours);
-    assert_eq!((TensorPtr::try_from(&theirs).unwrap(), ours.use_count()), (ours.clone(), 2));
+    assert_eq!(TensorPtr::try_from(&theirs).unwrap(), ours);
+    assert_eq!(ours.use_count(), 2);
     theirs *= 2;
     assert_eq!((ours.to_vec::<f32>().unwrap()[5], ours.version().unwrap()), (10., 1));
     let row = theirs.get(1);
