@@ -91,7 +91,18 @@ fn version(include: &Path) -> Result<String> {
 }
 
 fn compile(include: &Path) -> Result<()> {
-    let mut bridges = vec!["counted", "data_ptr", "device", "storage", "tensor"];
+    let mut bridges = vec![
+        "interpreter",
+        "variable",
+        "ivalue",
+        "generator",
+        "tensor",
+        "storage",
+        "allocator",
+        "data_ptr",
+        "counted",
+        "device",
+    ];
     if cfg!(feature = "python") {
         bridges.push("python");
     }

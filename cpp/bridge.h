@@ -3,7 +3,6 @@
 
 #include <c10/util/ArrayRef.h>
 #include <c10/util/Exception.h>
-#include <dlfcn.h>
 
 #include <exception>
 #include <string>
@@ -16,17 +15,8 @@ namespace torch {
 void translate_exception_to_python(const std::exception_ptr&);
 }
 
-namespace rtorchptr {
-
-// See `src/ffi/cpython.rs`.
-inline bool gil_is_held() {
-  const auto call = [](const char* name) {
-    return reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, name))();
-  };
-  return call("Py_IsInitialized") && call("PyGILState_Check");
-}
-
-}  // namespace rtorchptr
+// In `src/ffi/cpython.rs`.
+extern "C" bool rtorchptr_gil_is_held();
 #endif
 
 namespace rust::behavior {
@@ -40,7 +30,7 @@ static void trycatch(Try&& call, Fail&& fail) noexcept try {
   const std::string message = error.what();
 #ifdef RTORCHPTR_PYTHON
   // This may be a Python exception in transit. Set it again, for `Error::from` to pick up.
-  if (rtorchptr::gil_is_held()) {
+  if (rtorchptr_gil_is_held()) {
     torch::translate_exception_to_python(std::current_exception());
   }
 #endif

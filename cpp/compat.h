@@ -3,9 +3,12 @@
 
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/StorageImpl.h>
+#include <c10/core/TensorImpl.h>
 #include <torch/headeronly/version.h>
 
-#include <atomic>
+#if TORCH_VERSION_MINOR < 13
+#include <ATen/NamedTensorUtils.h>
+#endif
 
 #include "rtorchptr/cpp/bridge.h"
 
@@ -24,6 +27,18 @@ inline void watch_writes(c10::StorageImpl& storage, Materializer materialize,
 
 inline void stop_watching_writes(c10::StorageImpl& storage) {
   storage.clear_materializer();
+}
+
+inline bool has_named_tensors() noexcept {
+  return false;
+}
+
+inline rust::Vec<rust::String> tensor_names(const c10::TensorImpl&) {
+  TORCH_CHECK(false, "this torch has no named tensors");
+}
+
+inline void tensor_propagate_names(const c10::TensorImpl&, rust::Slice<const rust::Str>, bool) {
+  TORCH_CHECK(false, "this torch has no named tensors");
 }
 
 #else
@@ -46,6 +61,27 @@ inline void watch_writes(c10::StorageImpl& storage, Materializer, rust::Fn<void(
 }
 
 inline void stop_watching_writes(c10::StorageImpl&) {}
+
+inline bool has_named_tensors() noexcept {
+  return true;
+}
+
+inline rust::Vec<rust::String> tensor_names(const c10::TensorImpl& tensor) {
+  rust::Vec<rust::String> names;
+  for (const at::Dimname& name : at::impl::get_names(&tensor)) {
+    names.push_back(name.symbol().toUnqualString());
+  }
+  return names;
+}
+
+inline void tensor_propagate_names(const c10::TensorImpl& tensor,
+                                   rust::Slice<const rust::Str> names, bool validate) {
+  std::vector<at::Dimname> parsed;
+  for (const rust::Str name : names) {
+    parsed.push_back(at::Dimname::fromSymbol(c10::Symbol::dimname(std::string(name))));
+  }
+  at::namedinference::propagate_names(&cell(tensor), parsed, validate);
+}
 
 #endif
 

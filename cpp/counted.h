@@ -26,10 +26,6 @@ inline void release_weak(Target* target) noexcept {
   c10::raw::weak_intrusive_ptr::decref(target);
 }
 
-inline bool lock(Target* target) noexcept {
-  return c10::raw::weak_intrusive_ptr::lock(target) != nullptr;
-}
-
 inline void steal_from_new(Target* target) noexcept {
   c10::intrusive_ptr<Target>::unsafe_steal_from_new(target).release();
 }

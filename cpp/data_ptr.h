@@ -46,6 +46,14 @@ inline bool is_from_cpu_allocator(RawDataPtr bytes) noexcept {
   return bytes.deleter && bytes.deleter == c10::GetCPUAllocator()->raw_deleter();
 }
 
+inline void fill_bytes(uint8_t* to, uint8_t value, size_t count) noexcept {
+  std::memset(to, value, count);
+}
+
+inline int32_t compare_bytes(const uint8_t* a, const uint8_t* b, size_t count) noexcept {
+  return std::memcmp(a, b, count);
+}
+
 template <size_t kWidth>
 void copy_fixed(uint8_t* to, size_t to_step, const uint8_t* from, size_t from_step, size_t count) {
   for (size_t i = 0; i < count; ++i) {

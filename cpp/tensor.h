@@ -47,6 +47,21 @@ inline bool tensor_calls_python(const TensorImpl& tensor) noexcept {
   return tensor.is_python_dispatch() || tensor.has_symbolic_sizes_strides();
 }
 
+// The sizes of a tensor that has them at hand, and otherwise null. With `numel` they need one call
+// and no `Result`, which is most of the cost of a `TensorRef`.
+inline const int64_t* tensor_plain_sizes(const TensorImpl& tensor, size_t& dim,
+                                         size_t& numel) noexcept try {
+  if (tensor_calls_python(tensor)) {
+    return nullptr;
+  }
+  const c10::IntArrayRef sizes = tensor.sizes();
+  dim = sizes.size();
+  numel = tensor.numel();
+  return sizes.data();
+} catch (...) {
+  return nullptr;
+}
+
 inline bool tensor_is_nested(const TensorImpl& tensor) noexcept {
   return tensor.is_nested();
 }

@@ -75,6 +75,26 @@ pub enum Error {
     )]
     MaybeUninitialised,
 
+    #[error("bytes {start} to {end} are not within the {nbytes} of the storage")]
+    OutOfBounds { start: usize, end: usize, nbytes: usize },
+
+    #[error("{call} needs a tensor subclass with __torch_dispatch__, and was given none")]
+    NoPythonDispatch { call: &'static str },
+
+    #[error("there is no operator {name:?}. Name it with its overload, as in \"aten::add.Tensor\"")]
+    UnknownOperator { name: String },
+
+    #[error("the stack does not fit {schema}: {reason}")]
+    BadStack { schema: String, reason: String },
+
+    /// An argument, or the result of a callback, broke the rule that the message gives.
+    #[error("{0}")]
+    Invalid(String),
+
+    /// This version of torch cannot do it.
+    #[error("{0}")]
+    Unsupported(String),
+
     #[error("the tensor is undefined")]
     Undefined,
 
@@ -87,7 +107,7 @@ pub enum Error {
     #[error("flush was called inside a deleter, where it would wait for itself")]
     FlushInDeleter,
 
-    #[error("this needs a running Python with torch imported")]
+    #[error("this needs a Python that is running, has imported torch, and is not exiting")]
     NoInterpreter,
 
     #[error("could not {what}: {source}")]

@@ -36,6 +36,7 @@
 mod error;
 mod ffi;
 mod interop;
+pub mod interpreter;
 mod ptr;
 #[cfg(feature = "python")]
 pub mod python;
@@ -44,6 +45,7 @@ mod tensor;
 pub use error::{Error, IntoUniqueError, Result};
 pub use ffi::data_ptr::Deleter;
 pub use ffi::device::Device;
+pub use ffi::generator::GeneratorImpl;
 pub use ffi::storage::StorageImpl;
 pub use ffi::tensor::TensorImpl;
 pub use ptr::{
@@ -52,13 +54,18 @@ pub use ptr::{
 };
 #[cfg(feature = "python")]
 pub use python::TensorRef;
-pub use tensor::{Buffer, DType, Dims, Element, Geometry, Layout, MAX_DIMS, Pool, UniqueTensor};
+pub use tensor::{
+    Allocator, AllocatorRef, Buffer, DType, Dims, Element, Geometry, IValue, Layout, MAX_DIMS,
+    Nested, Pool, StorageCreate, StorageRequest, UniqueTensor,
+};
 pub use {half, num_complex};
 
 /// A strong reference to a tensor.
 pub type TensorPtr = IntrusivePtr<TensorImpl>;
 /// A strong reference to a storage.
 pub type StoragePtr = IntrusivePtr<StorageImpl>;
+/// A strong reference to a random number generator.
+pub type GeneratorPtr = IntrusivePtr<GeneratorImpl>;
 /// A weak reference to a tensor.
 pub type WeakTensorPtr = WeakPtr<TensorImpl>;
 /// A weak reference to a storage.

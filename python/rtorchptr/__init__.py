@@ -18,11 +18,17 @@ import torch as _torch
 
 try:
     from ._native import (
+        Allocator,
         Counters,
         DataPtr,
         DataPtrInfo,
+        GeneratorPtr,
+        IValue,
         MaybeOwned,
+        Nested,
+        StorageCreate,
         StoragePtr,
+        StorageRequest,
         TensorPtr,
         WeakStoragePtr,
         WeakTensorPtr,
@@ -42,20 +48,27 @@ except ImportError as _error:
         name=__name__,
     ) from _error
 
-from . import unsafe
+from . import interpreter, unsafe
 
 __all__ = [
+    "Allocator",
     "Counters",
     "DataPtr",
     "DataPtrInfo",
+    "GeneratorPtr",
+    "IValue",
     "MaybeOwned",
+    "Nested",
+    "StorageCreate",
     "StoragePtr",
+    "StorageRequest",
     "TensorPtr",
     "WeakStoragePtr",
     "WeakTensorPtr",
     "__version__",
     "counters",
     "flush",
+    "interpreter",
     "to_memoryview",
     "to_numpy",
     "unsafe",

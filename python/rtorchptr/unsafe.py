@@ -13,6 +13,7 @@ tensor([1., 1.])
 from ._native import (
     compare_exchange_deleter,
     data_ptr,
+    decref,
     delete_uncounted,
     from_arena,
     from_borrowed,
@@ -25,11 +26,13 @@ from ._native import (
     new_uncounted,
     release_context,
     set_device,
+    undefined_tensor,
 )
 
 __all__ = [
     "compare_exchange_deleter",
     "data_ptr",
+    "decref",
     "delete_uncounted",
     "from_arena",
     "from_borrowed",
@@ -42,4 +45,5 @@ __all__ = [
     "new_uncounted",
     "release_context",
     "set_device",
+    "undefined_tensor",
 ]

@@ -29,8 +29,6 @@ mod bridge {
         /// May take the GIL, and may run any destructor.
         unsafe fn release(target: *mut Target);
         unsafe fn release_weak(target: *mut Target);
-        /// Adds a strong reference unless the object has expired. Takes the GIL as `retain` does.
-        unsafe fn lock(target: *mut Target) -> bool;
         unsafe fn steal_from_new(target: *mut Target);
         unsafe fn adapt_non_heap_allocated(target: *mut Target, expected_decrefs: u32);
     }

@@ -3,8 +3,8 @@
 //! They are looked up at run time, because a build without the `python` feature can still find
 //! itself in a Python process and must not wait for the GIL there either.
 //!
-//! All are in the stable ABI but `PyGILState_Check`, which every CPython exports. c10's
-//! `check_python_gil` cannot replace it: in torch 2.15's wheel that always says no.
+//! A few are outside the stable ABI, but every CPython from 3.11 exports them. c10's
+//! `check_python_gil` cannot replace them: in torch 2.15's wheel it always says no.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::LazyLock;
@@ -26,7 +26,7 @@ unsafe impl Sync for MethodDef {}
 pub(crate) const METH_NOARGS: c_int = 4;
 
 macro_rules! api {
-    ($($field:ident = $symbol:literal: $type:ty,)*) => {
+    ($($field:ident = $($symbol:literal)or+: $type:ty,)*) => {
         pub(crate) struct Api {
             $(pub(crate) $field: $type,)*
         }
@@ -34,20 +34,23 @@ macro_rules! api {
         fn load() -> Option<Api> {
             Some(Api {
                 // SAFETY: CPython gives this name this signature.
-                $($field: unsafe { std::mem::transmute::<*mut c_void, $type>(find($symbol)?) },)*
+                $($field: unsafe { std::mem::transmute::<*mut c_void, $type>([$($symbol),+].into_iter().find_map(find)?) },)*
             })
         }
     };
 }
 
-// `C-unwind` marks the calls that take the GIL: up to 3.13 they end the thread, by unwinding it, if
+// `C-unwind` marks the call that takes the GIL: up to 3.13 it ends the thread, by unwinding it, if
 // Python is being finalised.
 api! {
     is_initialized = c"Py_IsInitialized": extern "C" fn() -> c_int,
-    check_gil = c"PyGILState_Check": extern "C" fn() -> c_int,
+    current_thread = c"PyThreadState_GetUnchecked" or c"_PyThreadState_UncheckedGet":
+        extern "C" fn() -> *mut c_void,
+    main_interpreter = c"PyInterpreterState_Main": extern "C" fn() -> *mut c_void,
+    new_thread = c"PyThreadState_New": unsafe extern "C" fn(*mut c_void) -> *mut c_void,
+    clear_thread = c"PyThreadState_Clear": unsafe extern "C" fn(*mut c_void),
+    delete_thread = c"PyThreadState_DeleteCurrent": unsafe extern "C" fn(),
     this_thread = c"PyGILState_GetThisThreadState": extern "C" fn() -> *mut c_void,
-    ensure_gil = c"PyGILState_Ensure": unsafe extern "C-unwind" fn() -> c_int,
-    release_gil = c"PyGILState_Release": unsafe extern "C" fn(c_int),
     save_thread = c"PyEval_SaveThread": unsafe extern "C" fn() -> *mut c_void,
     restore_thread = c"PyEval_RestoreThread": unsafe extern "C-unwind" fn(*mut c_void),
     fetch_error = c"PyErr_Fetch": unsafe extern "C" fn(&mut Object, &mut Object, &mut Object),
@@ -57,7 +60,11 @@ api! {
         unsafe extern "C" fn(&'static MethodDef, Object, Object) -> Object,
     call_method = c"PyObject_CallMethod":
         unsafe extern "C" fn(Object, *const c_char, *const c_char, ...) -> Object,
+    modules = c"PyImport_GetModuleDict": unsafe extern "C" fn() -> Object,
+    dict_item = c"PyDict_GetItemString": unsafe extern "C" fn(Object, *const c_char) -> Object,
     new_bool = c"PyBool_FromLong": unsafe extern "C" fn(std::ffi::c_long) -> Object,
+    is_tracked = c"PyObject_GC_IsTracked": unsafe extern "C" fn(Object) -> c_int,
+    incref = c"Py_IncRef": unsafe extern "C" fn(Object),
     decref = c"Py_DecRef": unsafe extern "C" fn(Object),
 }
 
@@ -67,9 +74,52 @@ fn find(symbol: &CStr) -> Option<*mut c_void> {
     (!address.is_null()).then_some(address)
 }
 
+static API: LazyLock<Option<Api>> = LazyLock::new(load);
+
+/// CPython's functions, if this thread holds the GIL of a running interpreter.
+///
+/// `PyGILState_Check` would not do: once a subinterpreter has existed, it always says yes.
+#[inline]
+pub(crate) fn held() -> Option<&'static Api> {
+    running().filter(|api| {
+        let current = (api.current_thread)();
+        !current.is_null() && current == (api.this_thread)()
+    })
+}
+
+/// For `cpp/bridge.h`.
+#[cfg(feature = "python")]
+#[unsafe(no_mangle)]
+extern "C" fn rtorchptr_gil_is_held() -> bool {
+    held().is_some()
+}
+
+/// # Safety
+/// This thread holds the GIL, and `object` has not been freed.
+#[inline]
+pub(crate) unsafe fn references(object: Object) -> u32 {
+    // SAFETY: the count is the first field. From Python 3.14 only its lower half is.
+    unsafe { object.cast::<usize>().read() as u32 }
+}
+
+/// Whether `object` is being deallocated, or is garbage that the collector is working on.
+///
+/// # Safety
+/// As for [`references`].
+#[inline]
+pub(crate) unsafe fn is_dying(api: &Api, object: Object) -> bool {
+    /// `_PyGC_PREV_MASK_COLLECTING`, for which there is no function.
+    const COLLECTING: usize = 2;
+    // SAFETY: a tracked object comes right after its `PyGC_Head`, whose last word has the flag.
+    unsafe {
+        references(object) == 0
+            || (api.is_tracked)(object) != 0
+                && object.cast::<usize>().sub(1).read() & COLLECTING != 0
+    }
+}
+
 /// CPython's functions, if an interpreter is running.
 #[inline]
 pub(crate) fn running() -> Option<&'static Api> {
-    static API: LazyLock<Option<Api>> = LazyLock::new(load);
     API.as_ref().filter(|api| (api.is_initialized)() != 0)
 }

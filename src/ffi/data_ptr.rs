@@ -64,6 +64,8 @@ mod bridge {
         fn allocate_on_cpu(nbytes: usize) -> Result<RawDataPtr>;
         fn is_from_cpu_allocator(bytes: RawDataPtr) -> bool;
 
+        unsafe fn fill_bytes(to: *mut u8, value: u8, count: usize);
+        unsafe fn compare_bytes(a: *const u8, b: *const u8, count: usize) -> i32;
         /// Copies `count` items of `width` bytes, which is 1, 2, 4, 8 or 16. Steps are in bytes.
         unsafe fn copy_items(
             to: *mut u8,

@@ -40,6 +40,11 @@ impl Device {
         self.kind == 14
     }
 
+    /// Whether this is PrivateUse1, the device that torch leaves to extensions.
+    pub fn is_private_use(self) -> bool {
+        self.kind == 20
+    }
+
     /// Which device of its kind this is, where that was stated.
     pub fn index(self) -> Option<usize> {
         self.index.try_into().ok()

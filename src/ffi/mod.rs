@@ -6,16 +6,21 @@
 // cxx drops the `# Safety` sections of what it generates, and spells out lifetimes for C++.
 #![allow(clippy::missing_safety_doc, clippy::needless_lifetimes)]
 
+pub(crate) mod allocator;
 pub(crate) mod counted;
 pub(crate) mod cpython;
 pub(crate) mod data_ptr;
 pub(crate) mod device;
 #[cfg(feature = "extension")]
 pub(crate) mod dlpack;
+pub(crate) mod generator;
+pub(crate) mod interpreter;
+pub(crate) mod ivalue;
 #[cfg(feature = "python")]
 pub(crate) mod python;
 pub(crate) mod storage;
 pub(crate) mod tensor;
+pub(crate) mod variable;
 
 /// Declares a C++ class that Rust sees only behind a pointer, and that may change behind `&`.
 macro_rules! opaque {
@@ -38,5 +43,6 @@ pub(crate) use opaque;
 
 opaque!(
     /// C's `void`, which cxx has no name for.
+    #[derive(Debug)]
     pub struct Void = "rtorchptr::Void"
 );

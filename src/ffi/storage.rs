@@ -33,7 +33,6 @@ mod bridge {
         fn storage_peek(storage: &StorageImpl) -> Result<RawDataPtr>;
         unsafe fn storage_exchange(storage: &StorageImpl, bytes: RawDataPtr) -> RawDataPtr;
         /// Borrowed, or null.
-        #[allow(dead_code, reason = "only the Python package asks")]
         fn storage_pyobject(storage: &StorageImpl) -> *mut Void;
 
         type CowGuard;

@@ -39,6 +39,12 @@ mod bridge {
         fn tensor_is_inference(tensor: &TensorImpl) -> bool;
         fn tensor_requires_grad(tensor: &TensorImpl) -> bool;
 
+        /// Null if they are not at hand. Copy them at once.
+        fn tensor_plain_sizes(
+            tensor: &TensorImpl,
+            dim: &mut usize,
+            numel: &mut usize,
+        ) -> *const i64;
         // Copy the slices at once: the next operator on the tensor may move them.
         fn tensor_sizes(tensor: &TensorImpl) -> Result<&[i64]>;
         fn tensor_strides(tensor: &TensorImpl) -> Result<&[i64]>;
@@ -59,7 +65,6 @@ mod bridge {
         fn tensor_storage(tensor: &TensorImpl) -> Result<*mut StorageImpl>;
         fn tensor_contiguous(tensor: &TensorImpl) -> Result<*mut TensorImpl>;
         /// Borrowed, or null.
-        #[allow(dead_code, reason = "only the Python package asks")]
         fn tensor_pyobject(tensor: &TensorImpl) -> *mut Void;
     }
 }

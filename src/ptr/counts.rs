@@ -16,7 +16,7 @@ const TOO_MANY: u32 = 1 << 30;
 
 /// The counts at one moment.
 #[derive(Clone, Copy)]
-pub(crate) struct Counts(u64);
+pub(crate) struct Counts(pub(super) u64);
 
 impl Counts {
     #[inline]

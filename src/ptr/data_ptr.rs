@@ -126,16 +126,10 @@ impl DataPtr {
     /// Adds `callback`, to be called once, just after the bytes have been freed.
     #[doc(alias = "compare_exchange_deleter")]
     #[must_use]
-    pub fn on_free(self, callback: impl FnOnce() + Send + 'static) -> Self {
-        let Self { raw: RawDataPtr { data, device, .. }, nbytes, read_only } = self;
-        // SAFETY: by the invariant it has not been released.
-        let role = Role { exclusive: unsafe { owner::is_exclusive(&self.raw) }, counted: false };
-        let free_then_call = |bytes: Self| {
-            drop(bytes);
-            callback();
-        };
-        let (raw, _) = owner::boxed(HandBack(Some((self, free_then_call))), role);
-        Self { raw: RawDataPtr { data, device, ..raw }, nbytes, read_only }
+    pub fn on_free(mut self, callback: impl FnOnce() + Send + 'static) -> Self {
+        // SAFETY: by the invariant we own it, and we take the result in its place.
+        self.raw = unsafe { owner::then_call(self.raw, Box::new(callback)) };
+        self
     }
 
     /// Releases the bytes and leaves this empty, on the same device.

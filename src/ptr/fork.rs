@@ -30,6 +30,7 @@ static REGISTER: extern "C" fn() = {
 };
 
 extern "C" fn before() {
+    gil::before_fork();
     let everything = Claim::everything();
     let frozen = Frozen { claims: claim::lock(), queue: queue::lock(), _everything: everything };
     FROZEN.try_with(|slot| slot.set(Some(frozen))).ok();
@@ -37,6 +38,7 @@ extern "C" fn before() {
 
 extern "C" fn in_parent() {
     FROZEN.try_with(Cell::take).ok();
+    gil::after_fork_in_parent();
 }
 
 extern "C" fn in_child() {
@@ -44,5 +46,5 @@ extern "C" fn in_child() {
         frozen.claims.after_fork();
         frozen.queue.after_fork();
     }
-    gil::after_fork();
+    gil::after_fork_in_child();
 }

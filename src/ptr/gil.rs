@@ -2,9 +2,11 @@
 //!
 //! A thread that waits for the GIL while Python is finalised is unwound, and that aborts the
 //! process if a libtorch frame is on its stack. So every thread that takes the GIL here passes a
-//! gate. An `atexit` function closes the gate, and waits for those who are inside.
+//! gate. An `atexit` function closes the gate, and waits for those who are inside. After that only
+//! the exiting thread gets through.
 
 use std::cell::Cell;
+use std::ffi::c_void;
 use std::ptr::{self, null_mut};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -12,6 +14,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::ffi::cpython::{self, Api, METH_NOARGS, MethodDef, Object};
+use crate::{Error, Result};
 
 /// How long exit waits for a deleter that is stuck.
 const EXIT_PATIENCE: Duration = Duration::from_secs(5);
@@ -21,13 +24,17 @@ static INSIDE: AtomicUsize = AtomicUsize::new(0);
 thread_local! {
     /// This thread's part of `INSIDE`.
     static INSIDE_HERE: Cell<usize> = const { Cell::new(0) };
+    static CLOSED_HERE: Cell<bool> = const { Cell::new(false) };
 }
+
+/// How many threads are forking, and how many are making a thread state.
+static FORKING: AtomicUsize = AtomicUsize::new(0);
+static MAKING: AtomicUsize = AtomicUsize::new(0);
 
 /// Whether this thread holds the GIL.
 #[inline]
 pub(crate) fn is_held() -> bool {
-    // Once a subinterpreter has existed, CPython's own check says yes on every thread.
-    cpython::running().is_some_and(|api| (api.check_gil)() != 0 && !(api.this_thread)().is_null())
+    cpython::held().is_some()
 }
 
 /// Whether Python has ever run on this thread and may return to it.
@@ -48,21 +55,26 @@ pub(crate) fn is_closed() -> bool {
 }
 
 /// Runs `f` with the GIL, or just runs it if there is no Python. Gives `None`, and does not run it,
-/// if that would mean taking the GIL of a Python that is exiting.
+/// if Python is exiting.
 #[inline]
 pub(crate) fn with<R>(f: impl FnOnce() -> R) -> Option<R> {
-    if is_held() {
-        return Some(f());
-    }
     let Some(api) = cpython::running() else { return (!is_closed()).then(f) };
-    let _gil = Acquired::new(api, Pass::new()?);
-    watch_for_exit();
+    // Even with the GIL held, since `f` may let go of it.
+    let _pass = Pass::new()?;
+    let _gil = Acquired::new(api);
+    watch_for_exit(api);
     Some(f())
+}
+
+/// As [`with`], for a call that may run Python code and fail.
+pub(crate) fn call<R>(f: impl FnOnce() -> Result<R>) -> Result<R> {
+    // SAFETY: `with` gives us the GIL.
+    with(|| unsafe { with_error_set_aside(f) }).unwrap_or(Err(Error::NoInterpreter))
 }
 
 /// Runs `f` without the GIL.
 pub(crate) fn without<R>(f: impl FnOnce() -> R) -> R {
-    let Some(api) = cpython::running().filter(|_| is_held()) else { return f() };
+    let Some(api) = cpython::held() else { return f() };
     // SAFETY: we hold the GIL.
     let _released = Released(api, unsafe { (api.save_thread)() });
     f()
@@ -73,18 +85,20 @@ pub(crate) fn without<R>(f: impl FnOnce() -> R) -> R {
 ///
 /// # Safety
 /// This thread holds the GIL, if there is a Python.
-pub(crate) unsafe fn with_error_set_aside(f: impl FnOnce()) {
+pub(crate) unsafe fn with_error_set_aside<R>(f: impl FnOnce() -> R) -> R {
     let Some(api) = cpython::running() else { return f() };
     let [mut kind, mut value, mut traceback] = [null_mut(); 3];
     // SAFETY: we hold the GIL.
     unsafe { (api.fetch_error)(&mut kind, &mut value, &mut traceback) };
-    f();
+    let result = f();
     // SAFETY: we hold the GIL, and give back the references that we took.
     unsafe { (api.restore_error)(kind, value, traceback) };
+    result
 }
 
-/// Registers the `atexit` function, once.
-pub(crate) fn watch_for_exit() {
+/// Registers the `atexit` function, once. The caller holds the GIL.
+#[inline]
+fn watch_for_exit(api: &Api) {
     static REGISTERED: AtomicBool = AtomicBool::new(false);
     static CLOSE: MethodDef = MethodDef {
         name: c"rtorchptr_at_exit".as_ptr(),
@@ -92,8 +106,9 @@ pub(crate) fn watch_for_exit() {
         flags: METH_NOARGS,
         doc: ptr::null(),
     };
-    let Some(api) = cpython::running().filter(|_| !REGISTERED.load(Relaxed)) else { return };
-    let Some(_gil) = Pass::new().map(|pass| Acquired::new(api, pass)) else { return };
+    if REGISTERED.load(Relaxed) {
+        return;
+    }
     // SAFETY: we hold the GIL. `N` takes over the function and fails on null; `Py_DecRef` takes null.
     unsafe {
         with_error_set_aside(|| {
@@ -109,19 +124,37 @@ pub(crate) fn watch_for_exit() {
 
 extern "C" fn close(_: Object, _: Object) -> Object {
     without(|| {
+        CLOSED_HERE.set(true);
         CLOSED.store(true, SeqCst);
         super::queue::wake_waiters();
-        let deadline = Instant::now() + EXIT_PATIENCE;
-        while INSIDE.load(SeqCst) > INSIDE_HERE.get() && Instant::now() < deadline {
-            thread::sleep(Duration::from_micros(200));
-        }
+        wait_until(EXIT_PATIENCE, || INSIDE.load(SeqCst) <= INSIDE_HERE.get());
     });
     // SAFETY: Python calls this function with the GIL.
     cpython::running().map_or(null_mut(), |api| unsafe { (api.new_bool)(1) })
 }
 
-/// Forgets the threads that a forked child does not have.
-pub(super) fn after_fork() {
+fn wait_until(patience: Duration, done: impl Fn() -> bool) {
+    let start = Instant::now();
+    while !done() && start.elapsed() < patience {
+        thread::sleep(Duration::from_micros(100));
+    }
+}
+
+/// Making a thread state takes a lock of CPython's without the GIL, and a child that inherits that
+/// lock taken hangs. The wait has a limit because under tracemalloc the maker needs our GIL.
+pub(super) fn before_fork() {
+    FORKING.fetch_add(1, SeqCst);
+    wait_until(Duration::from_millis(500), || MAKING.load(SeqCst) == 0);
+}
+
+pub(super) fn after_fork_in_parent() {
+    FORKING.fetch_sub(1, SeqCst);
+}
+
+/// Forgets the threads that the child does not have.
+pub(super) fn after_fork_in_child() {
+    FORKING.store(0, SeqCst);
+    MAKING.store(0, SeqCst);
     INSIDE.store(INSIDE_HERE.get(), SeqCst);
 }
 
@@ -132,7 +165,7 @@ impl Pass {
     fn new() -> Option<Self> {
         INSIDE_HERE.set(INSIDE_HERE.get() + 1);
         INSIDE.fetch_add(1, SeqCst);
-        Some(Self(())).filter(|_| !is_closed())
+        Some(Self(())).filter(|_| !is_closed() || CLOSED_HERE.get())
     }
 }
 
@@ -143,27 +176,61 @@ impl Drop for Pass {
     }
 }
 
-struct Acquired {
-    api: &'static Api,
-    state: std::ffi::c_int,
-    _pass: Pass,
+/// The GIL, as `PyGILState_Ensure` would take it. That cannot keep clear of a fork, and before 3.12.4
+/// deletes a thread state twice if clearing it frees a tensor.
+enum Acquired {
+    Already,
+    Resumed(&'static Api),
+    New(&'static Api, *mut c_void),
 }
 
 impl Acquired {
-    fn new(api: &'static Api, pass: Pass) -> Self {
-        // SAFETY: Python is running, and its exit waits for the pass.
-        Self { api, state: park_if_ended(|| unsafe { (api.ensure_gil)() }), _pass: pass }
+    /// The caller has a pass, for which Python's exit waits.
+    #[inline]
+    fn new(api: &'static Api) -> Self {
+        let own = (api.this_thread)();
+        if !own.is_null() && own == (api.current_thread)() {
+            return Self::Already;
+        }
+        let state = if own.is_null() { new_thread_state(api) } else { own };
+        // SAFETY: it is this thread's state, and is not current.
+        park_if_ended(|| unsafe { (api.restore_thread)(state) });
+        if own.is_null() { Self::New(api, state) } else { Self::Resumed(api) }
+    }
+}
+
+fn new_thread_state(api: &Api) -> *mut c_void {
+    loop {
+        MAKING.fetch_add(1, SeqCst);
+        // SAFETY: Python is running. The new state becomes this thread's own.
+        let state = (FORKING.load(SeqCst) == 0)
+            .then(|| unsafe { (api.new_thread)((api.main_interpreter)()) });
+        MAKING.fetch_sub(1, SeqCst);
+        match state {
+            Some(state) => return state,
+            None => wait_until(Duration::MAX, || FORKING.load(SeqCst) == 0),
+        }
     }
 }
 
 impl Drop for Acquired {
+    #[inline]
     fn drop(&mut self) {
-        // SAFETY: this pairs with the call in `new`, on the same thread.
-        unsafe { (self.api.release_gil)(self.state) }
+        // SAFETY: this undoes what `new` did, on the same thread.
+        unsafe {
+            match *self {
+                Self::Already => {}
+                Self::Resumed(api) => _ = (api.save_thread)(),
+                Self::New(api, state) => {
+                    (api.clear_thread)(state);
+                    (api.delete_thread)();
+                }
+            }
+        }
     }
 }
 
-struct Released(&'static Api, *mut std::ffi::c_void);
+struct Released(&'static Api, *mut c_void);
 
 impl Drop for Released {
     fn drop(&mut self) {

@@ -6,13 +6,16 @@ use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::ptr::{self, NonNull};
 
-use super::{WeakPtr, counts, release};
+use super::{WeakPtr, counts, pyobject, release};
+use crate::ffi::Void;
 use crate::ffi::counted::{self as ffi, Target};
 use crate::ffi::data_ptr::RawDataPtr;
+use crate::ffi::generator::{self, GeneratorImpl};
 use crate::ffi::storage::{self, StorageImpl};
 use crate::ffi::tensor::{self, TensorImpl};
 
-/// A libtorch class that counts its references in the object: [`TensorImpl`] or [`StorageImpl`].
+/// A libtorch class that counts its references in the object: [`TensorImpl`], [`StorageImpl`] or
+/// [`GeneratorImpl`].
 ///
 /// # Safety
 /// The class starts with a `c10::intrusive_ptr_target`, and may be released on any thread. A `&Self`
@@ -20,9 +23,16 @@ use crate::ffi::tensor::{self, TensorImpl};
 pub unsafe trait Counted: Sync + Sized + sealed::Class {}
 
 mod sealed {
-    pub trait Class {
+    use crate::ffi::Void;
+
+    pub trait Class: Sized {
         /// What c10 uses in place of null.
-        fn sentinel() -> *mut Self;
+        fn sentinel() -> *mut Self {
+            std::ptr::null_mut()
+        }
+
+        /// Its Python object, borrowed, or null. It may be asked of an object that has expired.
+        fn pyobject(&self) -> *mut Void;
 
         /// # Safety
         /// `raw` came from C++'s `new`, and nothing uses it any more.
@@ -30,39 +40,36 @@ mod sealed {
     }
 }
 
-// SAFETY: our safe calls change a tensor only through atomics or under a claim.
-unsafe impl Sync for TensorImpl {}
-// SAFETY: it derives from `intrusive_ptr_target` alone. Only `IntrusivePtr` lends it to users.
-unsafe impl Counted for TensorImpl {}
+macro_rules! counted {
+    ($class:ty, $pyobject:expr, $delete:path $(, $sentinel:path)?) => {
+        // SAFETY: our safe calls change it only through atomics, under a claim or under its own lock.
+        unsafe impl Sync for $class {}
+        // SAFETY: it derives from `intrusive_ptr_target` alone, and is lent only from a reference.
+        unsafe impl Counted for $class {}
 
-impl sealed::Class for TensorImpl {
-    #[inline]
-    fn sentinel() -> *mut Self {
-        tensor::tensor_undefined()
-    }
+        impl sealed::Class for $class {
+            $(#[inline]
+            fn sentinel() -> *mut Self {
+                $sentinel()
+            })?
 
-    unsafe fn delete(raw: *mut Self) {
-        // SAFETY: the caller's promise.
-        unsafe { tensor::tensor_delete(raw) }
-    }
+            #[inline]
+            fn pyobject(&self) -> *mut Void {
+                $pyobject(self)
+            }
+
+            unsafe fn delete(raw: *mut Self) {
+                // SAFETY: the caller's promise.
+                unsafe { $delete(raw) }
+            }
+        }
+    };
 }
 
-// SAFETY: our safe calls read and change a storage only under a claim.
-unsafe impl Sync for StorageImpl {}
-// SAFETY: as for `TensorImpl`.
-unsafe impl Counted for StorageImpl {}
-
-impl sealed::Class for StorageImpl {
-    #[inline]
-    fn sentinel() -> *mut Self {
-        ptr::null_mut()
-    }
-
-    unsafe fn delete(raw: *mut Self) {
-        // SAFETY: the caller's promise.
-        unsafe { storage::storage_delete(raw) }
-    }
-}
+counted!(TensorImpl, tensor::tensor_pyobject, tensor::tensor_delete, tensor::tensor_undefined);
+counted!(StorageImpl, storage::storage_pyobject, storage::storage_delete);
+// c10 does not tie a generator's counts to its Python object.
+counted!(GeneratorImpl, |_| ptr::null_mut(), generator::generator_delete);
 
 /// A strong reference to an object that libtorch counts.
 ///
@@ -269,8 +276,22 @@ impl<T: Counted> Drop for IntrusivePtr<T> {
         // SAFETY: by the invariant we own a reference, and exactly one of these calls takes it.
         unsafe {
             if !counts::try_remove_strong(raw.cast()) {
-                release::without_waiting(RawDataPtr::releasing(raw.cast(), release_strong));
+                release_last(raw);
             }
+        }
+    }
+}
+
+/// Gives up the last reference to an object, or the last beside its Python object's.
+///
+/// # Safety
+/// The caller gives up a strong reference to `raw`.
+#[inline(never)]
+unsafe fn release_last<T: Counted>(raw: *mut T) {
+    // SAFETY: the caller's promise. Exactly one of these calls takes the reference.
+    unsafe {
+        if !pyobject::try_release(raw) {
+            release::without_waiting(RawDataPtr::releasing(raw.cast(), release_strong));
         }
     }
 }

@@ -11,6 +11,7 @@ mod intrusive;
 pub(crate) mod lease;
 mod maybe_owned;
 pub(crate) mod owner;
+mod pyobject;
 mod queue;
 pub(crate) mod release;
 pub(crate) mod runtime;

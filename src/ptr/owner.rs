@@ -13,7 +13,7 @@ use crate::ffi::data_ptr::{Deleter, RawDataPtr};
 pub(crate) struct Role {
     /// The owner lent the bytes by `&mut`, so they are initialised and nobody else has them.
     pub(crate) exclusive: bool,
-    /// It is a user's owner, not a wrapper of ours, so it shows in the counters.
+    /// It is a user's owner, and not a `WithCallbacks`, so it shows in the counters.
     pub(crate) counted: bool,
 }
 
@@ -36,15 +36,58 @@ pub(super) fn count_shared(nbytes: usize) {
     totals().bytes_shared.fetch_add(nbytes as u64, Relaxed);
 }
 
+/// # Safety
+/// What `raw` owns has not been released.
+unsafe fn head(raw: &RawDataPtr) -> Option<&Boxed<()>> {
+    // SAFETY: only `boxed` pairs a context with this deleter, and the head is the same for every `O`.
+    (raw.owns() && raw.has_deleter(release_owner)).then(|| unsafe { &*raw.context.cast() })
+}
+
 /// Whether `raw` holds an exclusive owner.
 ///
 /// # Safety
 /// What `raw` owns has not been released.
 pub(crate) unsafe fn is_exclusive(raw: &RawDataPtr) -> bool {
-    // SAFETY: only `boxed` pairs a context with this deleter, and the head is the same for every `O`.
-    raw.owns()
-        && raw.has_deleter(release_owner)
-        && unsafe { (*raw.context.cast::<Boxed<()>>()).role }.exclusive
+    // SAFETY: the caller's promise.
+    unsafe { head(raw) }.is_some_and(|head| head.role.exclusive)
+}
+
+type Callback = Box<dyn FnOnce() + Send>;
+
+/// Some bytes, and what to call after them. They are one release, so no part can be deferred alone.
+struct WithCallbacks(RawDataPtr, Vec<Callback>);
+
+// SAFETY: the bytes come from a `DataPtr`, which may be released on any thread.
+unsafe impl Send for WithCallbacks {}
+
+impl Drop for WithCallbacks {
+    fn drop(&mut self) {
+        // SAFETY: we own the bytes. As an owner we are dropped with the GIL, as theirs must be.
+        unsafe {
+            let deleter = head(&self.0).map(|head| head.drop).or(self.0.deleter);
+            release::now(RawDataPtr { deleter, ..self.0 });
+        }
+        for callback in self.1.drain(..) {
+            contain_panic(callback);
+        }
+    }
+}
+
+/// `raw`, with `callback` to be called after its release.
+///
+/// # Safety
+/// The caller gives up what `raw` owns.
+pub(super) unsafe fn then_call(raw: RawDataPtr, callback: Callback) -> RawDataPtr {
+    // SAFETY: the caller's promise.
+    let role = unsafe { head(&raw) }.map(|head| head.role);
+    if role.is_some_and(|role| !role.counted) {
+        // SAFETY: nothing else is boxed uncounted.
+        unsafe { (*raw.context.cast::<Boxed<WithCallbacks>>()).owner.1.push(callback) };
+        return raw;
+    }
+    let role = Role { exclusive: role.is_some_and(|role| role.exclusive), counted: false };
+    let (RawDataPtr { context, deleter, .. }, _) = boxed(WithCallbacks(raw, vec![callback]), role);
+    RawDataPtr { context, deleter, ..raw }
 }
 
 /// The one deleter of every owner. It is never inlined, so that its address identifies it.

@@ -32,7 +32,7 @@ fn with_depth<R>(f: impl FnOnce(&Cell<u32>) -> R) -> R {
 #[inline(never)]
 pub(crate) unsafe fn without_waiting(raw: RawDataPtr) {
     // SAFETY: the caller's promise.
-    unsafe { if gil::is_held() || gil::is_absent() { nested(raw) } else { later(raw) } }
+    unsafe { if gil::is_held() || gil::is_absent() { with_gil(raw) } else { later(raw) } }
 }
 
 /// Releases with the GIL held: now on one of Python's threads, and otherwise later. This is what
@@ -82,10 +82,11 @@ pub(super) unsafe fn nested(raw: RawDataPtr) {
 /// The caller gives up what `raw` owns, and holds none of our locks.
 #[inline]
 pub(crate) unsafe fn now(raw: RawDataPtr) {
+    if !raw.owns() {
+        return;
+    }
     // SAFETY: the caller's promise.
-    if raw.owns()
-        && let Err(exception) = unsafe { run_deleter(raw) }
-    {
+    if let Err(exception) = unsafe { run_deleter(raw) } {
         eprintln!("rtorchptr: a deleter threw an exception: {}", Error::from(exception));
     }
 }
@@ -154,6 +155,6 @@ pub(crate) fn help(_: pyo3::Python<'_>) {
     let runtime = runtime::get();
     let pending = runtime.totals.pending.load(std::sync::atomic::Ordering::Relaxed);
     if pending > BACKLOG && !is_inside_deleter() {
-        (runtime.run_batch)();
+        gil::with(|| (runtime.run_batch)());
     }
 }

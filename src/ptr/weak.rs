@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::fmt;
 use std::ptr::NonNull;
 
-use super::{Counted, IntrusivePtr, counts, gil, release};
+use super::{Counted, IntrusivePtr, counts, pyobject, release};
 use crate::ffi::counted::{self as ffi, Target};
 use crate::ffi::data_ptr::RawDataPtr;
 
@@ -34,22 +34,18 @@ impl<T: Counted> WeakPtr<T> {
 
     /// A strong reference, or `None` once the last one has gone.
     ///
-    /// If only its Python object holds the object, this waits for the GIL, and gives `None` once
-    /// Python has begun to exit.
+    /// If only its Python object holds the object, this waits for the GIL, and gives `None` if
+    /// that is garbage being collected, or Python has begun to exit.
     #[doc(alias = "lock")]
     #[inline]
     pub fn upgrade(&self) -> Option<IntrusivePtr<T>> {
         let locked = match self.target().try_add_strong() {
             Ok(()) => true,
-            Err(counts) => counts.strong() > 0 && self.lock_in_python(),
+            // SAFETY: by the invariant we own a weak reference.
+            Err(counts) => counts.strong() > 0 && unsafe { pyobject::lock(self.raw.as_ptr()) },
         };
         // SAFETY: a strong reference was just added.
         locked.then(|| unsafe { IntrusivePtr::new(self.raw) })
-    }
-
-    fn lock_in_python(&self) -> bool {
-        // SAFETY: by the invariant we own a weak reference.
-        gil::with(|| unsafe { ffi::lock(self.raw.as_ptr().cast()) }).unwrap_or(false)
     }
 
     /// Whether the last strong reference has gone.

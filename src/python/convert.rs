@@ -7,8 +7,13 @@ use pyo3::types::{PyString, PyTuple};
 
 use super::error::expected;
 use super::{TensorRef, torch};
+use crate::ffi::interpreter::ivalue_into_python;
 use crate::ffi::python as ffi;
-use crate::{DType, Device, Dims, Error, Layout, StorageImpl, StoragePtr, TensorPtr};
+use crate::interpreter::SymInt;
+use crate::{
+    DType, Device, Dims, Error, GeneratorImpl, GeneratorPtr, IValue, Layout, StorageImpl,
+    StoragePtr, TensorPtr,
+};
 
 impl<'py> FromPyObject<'_, 'py> for TensorPtr {
     type Error = PyErr;
@@ -28,6 +33,18 @@ impl<'py> FromPyObject<'_, 'py> for StoragePtr {
         // SAFETY: that field is a `c10::Storage`: null, or a reference that the object holds.
         let storage = field.and_then(|field| unsafe { Self::from_borrowed(*field) });
         storage.ok_or_else(|| expected("a torch.UntypedStorage", object))
+    }
+}
+
+/// From a `torch.Generator`.
+impl<'py> FromPyObject<'_, 'py> for GeneratorPtr {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        let field = torch::get(object.py())?.generator.first_field::<*mut GeneratorImpl>(object);
+        // SAFETY: that field is an `at::Generator`: null, or a reference that the object holds.
+        let generator = field.and_then(|field| unsafe { Self::from_borrowed(*field) });
+        generator.ok_or_else(|| expected("a torch.Generator", object))
     }
 }
 
@@ -102,6 +119,16 @@ into_python! {
         torch::get(py)?.module.bind(py).call_method1(intern!(py, "device"), (device.to_string(),))
     };
     |layout: Layout, py| torch::get(py)?.module.bind(py).getattr(layout.name());
+    /// What `torch.ops` would give for it.
+    |value: IValue, py| {
+        torch::get(py)?;
+        // SAFETY: we are attached and torch is loaded.
+        let object = unsafe { ivalue_into_python(value.as_ffi()) }.map_err(Error::from)?;
+        // SAFETY: it gives a new reference, or null with an exception set.
+        unsafe { Bound::from_owned_ptr_or_err(py, object.cast()) }
+    };
+    /// An `int`, or a `torch.SymInt`.
+    |value: SymInt, py| IValue::from(value).into_pyobject(py);
     /// A tuple.
     |dims: Dims, py| PyTuple::new(py, &*dims).map(Bound::into_any);
 }

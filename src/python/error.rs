@@ -1,6 +1,8 @@
 //! Our errors as Python's own kinds.
 
-use pyo3::exceptions::{PyBufferError, PyRuntimeError, PyTypeError, PyValueError};
+use pyo3::exceptions::{
+    PyBufferError, PyNotImplementedError, PyRuntimeError, PyTypeError, PyValueError,
+};
 use pyo3::prelude::*;
 
 use crate::ptr::gil;
@@ -26,14 +28,20 @@ impl From<Error> for PyErr {
             | LazyBit { .. }
             | NotContiguous { .. }
             | Overlaps { .. }
+            | OutOfBounds { .. }
+            | UnknownOperator { .. }
+            | Invalid(_)
             | Undefined
             | UnknownDevice { .. } => PyValueError::new_err,
             WrongDType { .. }
             | Quantized { .. }
             | NotOnHost { .. }
             | NoBytes { .. }
-            | NoSuchProperty { .. } => PyTypeError::new_err,
+            | NoSuchProperty { .. }
+            | NoPythonDispatch { .. }
+            | BadStack { .. } => PyTypeError::new_err,
             NotUnique { .. } | MaybeUninitialised => PyBufferError::new_err,
+            Unsupported(_) => PyNotImplementedError::new_err,
             OutOfMemory { .. } => OutOfMemoryError::new_err,
             FlushInDeleter | NoInterpreter | Torch(_) => PyRuntimeError::new_err,
         };

@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 
 use super::error::expected;
 use super::torch;
-use crate::ffi::tensor::{tensor_calls_python, tensor_undefined};
+use crate::ffi::tensor::tensor_calls_python;
 use crate::ptr::release;
 use crate::{
     DType, Device, Dims, Element, Error, Layout, Result, StoragePtr, TensorImpl, TensorPtr,
@@ -31,11 +31,12 @@ impl<'a, 'py: 'a> FromPyObject<'a, 'py> for TensorRef<'a> {
     #[inline]
     fn extract(object: Borrowed<'a, 'py, PyAny>) -> PyResult<Self> {
         release::help(object.py());
-        if !torch::get(object.py())?.tensor.is_instance(object) {
+        let torch = torch::get(object.py())?;
+        if !torch.tensor.is_instance(object) {
             return Err(expected("a torch.Tensor", object));
         }
         let new = Self { object };
-        if new.raw().is_null() || new.raw() == tensor_undefined() {
+        if new.raw().is_null() || new.raw().addr() == torch.undefined {
             return Err(Error::Undefined.into());
         }
         Ok(new)
@@ -80,12 +81,41 @@ impl<'a> TensorRef<'a> {
         self.object
     }
 
+    /// See [`TensorImpl::sizes`].
+    #[inline]
+    pub fn sizes(&self) -> Result<Dims> {
+        self.shape(|sizes, _| sizes.into(), TensorImpl::sizes)
+    }
+
+    /// See [`TensorImpl::numel`].
+    #[inline]
+    pub fn numel(&self) -> Result<usize> {
+        self.shape(|_, numel| numel, TensorImpl::numel)
+    }
+
+    /// See [`TensorImpl::dim`].
+    #[inline]
+    pub fn dim(&self) -> Result<usize> {
+        self.shape(|sizes, _| sizes.len(), TensorImpl::dim)
+    }
+
+    #[inline]
+    fn shape<R>(
+        &self,
+        plain: impl FnOnce(&[usize], usize) -> R,
+        other: fn(&TensorImpl) -> Result<R>,
+    ) -> Result<R> {
+        #[cold]
+        fn slowly<R>(tensor: &TensorRef<'_>, query: fn(&TensorImpl) -> Result<R>) -> Result<R> {
+            tensor.read(query)
+        }
+        // SAFETY: the object holds the tensor, and this runs no Python code that could change that.
+        unsafe { &*self.raw() }.plain(plain).map_or_else(|| slowly(self, other), Ok)
+    }
+
     forward! {
-        fn sizes() -> Result<Dims>;
         fn strides() -> Result<Dims>;
         fn storage_offset() -> Result<usize>;
-        fn numel() -> Result<usize>;
-        fn dim() -> Result<usize>;
         fn dtype() -> Result<DType>;
         fn device() -> Result<Device>;
         fn layout() -> Result<Layout>;

@@ -17,6 +17,9 @@ pub(super) struct Torch {
     pub(super) tensor: Class,
     pub(super) storage: Class,
     pub(super) dtype: Class,
+    pub(super) generator: Class,
+    /// The address of c10's undefined tensor.
+    pub(super) undefined: usize,
     /// By `DType as usize`. An older torch lacks some.
     pub(super) dtypes: Vec<Option<Py<PyAny>>>,
 }
@@ -77,7 +80,8 @@ fn load(py: Python<'_>) -> PyResult<Torch> {
              --force-reinstall .`"
         )));
     }
-    gil::watch_for_exit();
+    // This registers the function that closes the gate at exit.
+    gil::with(|| ());
     share_runtime(py)?;
     let c = torch.getattr("_C")?;
     let dtype = |dtype: &DType| Some(torch.getattr(dtype.name()).ok()?.unbind());
@@ -85,6 +89,8 @@ fn load(py: Python<'_>) -> PyResult<Torch> {
         tensor: Class::new(torch.getattr("Tensor")?, c.getattr("TensorBase")?)?,
         storage: Class::new(torch.getattr("UntypedStorage")?, c.getattr("StorageBase")?)?,
         dtype: Class::new(torch.getattr("dtype")?, torch.getattr("dtype")?)?,
+        generator: Class::new(c.getattr("Generator")?, c.getattr("Generator")?)?,
+        undefined: crate::ffi::tensor::tensor_undefined().addr(),
         dtypes: DType::ALL.iter().map(dtype).collect(),
         module: torch.unbind(),
     })

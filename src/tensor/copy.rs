@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::region::{Dense, Region};
 use crate::ffi::data_ptr::copy_items;
 use crate::ffi::tensor::tensor_bump_version;
-use crate::ptr::claim::{Access, Claim, Request};
+use crate::ptr::claim::{Access, Claim};
 use crate::{Element, Error, Result, TensorImpl};
 
 /// Copies, in row-major order whatever the strides. They are safe from any number of threads: each
@@ -16,51 +16,65 @@ use crate::{Element, Error, Result, TensorImpl};
 impl TensorImpl {
     /// The elements, in a new vector.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
-        let dense = Dense::typed::<T>(self, Access::Read)?;
-        let region = dense.lease(Access::Read)?;
-        let len = region.geometry.numel();
-        let mut values = Vec::<T>::new();
-        let out_of_memory = |_| Error::OutOfMemory { nbytes: len * size_of::<T>() };
-        values.try_reserve_exact(len).map_err(out_of_memory)?;
-        // SAFETY: there is room for `len` elements, the copy writes them all, and `T` is `Pod`.
-        unsafe {
-            transfer(&region, Access::Read, values.as_mut_ptr().cast());
-            values.set_len(len);
-        }
-        Ok(values)
+        read_to_vec(&Dense::typed::<T>(self, Access::Read)?)
     }
 
     /// Copies the elements to `values`, which must have as many.
     pub fn copy_to<T: Element>(&self, values: &mut [T]) -> Result<()> {
-        let dense = Dense::typed::<T>(self, Access::Read)?;
-        check_len(&dense, values.len())?;
-        // SAFETY: `values` has as many elements, and `T` is `Pod`.
-        unsafe { transfer(&dense.lease(Access::Read)?, Access::Read, values.as_mut_ptr().cast()) };
-        Ok(())
+        read_into(&Dense::typed::<T>(self, Access::Read)?, values)
     }
 
     /// Overwrites the elements with `values`, which must have as many. Autograd sees it as a change
     /// in place. It refuses a tensor that overlaps itself, and first copies read-only memory.
     pub fn copy_from<T: Element>(&self, values: &[T]) -> Result<()> {
-        let dense = Dense::typed::<T>(self, Access::Write)?;
-        check_len(&dense, values.len())?;
-        let values = values.as_ptr().cast_mut().cast();
-        // SAFETY: `values` has as many elements, and is only read.
-        unsafe { transfer(&dense.lease(Access::Write)?, Access::Write, values) };
+        write_from(&Dense::typed::<T>(self, Access::Write)?, values)?;
         Ok(tensor_bump_version(self)?)
     }
 }
 
-fn check_len(dense: &Dense, found: usize) -> Result<()> {
-    let expected = dense.geometry.numel();
-    if expected == found { Ok(()) } else { Err(Error::LengthMismatch { expected, found }) }
+pub(super) fn read_to_vec<T: Element>(dense: &Dense) -> Result<Vec<T>> {
+    let len = dense.geometry.numel();
+    let region = lease::<T>(dense, len, Access::Read)?;
+    let mut values = Vec::<T>::new();
+    values
+        .try_reserve_exact(len)
+        .map_err(|_| Error::OutOfMemory { nbytes: len * size_of::<T>() })?;
+    // SAFETY: there is room for `len` elements, the copy writes them all, and `T` is `Pod`.
+    unsafe {
+        transfer(&region, Access::Read, values.as_mut_ptr().cast());
+        values.set_len(len);
+    }
+    Ok(values)
+}
+
+pub(super) fn read_into<T: Element>(dense: &Dense, values: &mut [T]) -> Result<()> {
+    let region = lease::<T>(dense, values.len(), Access::Read)?;
+    // SAFETY: `values` has as many elements, and `T` is `Pod`.
+    unsafe { transfer(&region, Access::Read, values.as_mut_ptr().cast()) };
+    Ok(())
+}
+
+pub(super) fn write_from<T: Element>(dense: &Dense, values: &[T]) -> Result<()> {
+    let region = lease::<T>(dense, values.len(), Access::Write)?;
+    // SAFETY: `values` has as many elements, and is only read.
+    unsafe { transfer(&region, Access::Write, values.as_ptr().cast_mut().cast()) };
+    Ok(())
+}
+
+/// Leases `dense`, if it takes as many bytes as `found` values of `T`.
+fn lease<T>(dense: &Dense, found: usize, access: Access) -> Result<Region> {
+    assert_eq!(size_of::<T>(), dense.geometry.dtype().size());
+    match dense.geometry.numel() {
+        expected if expected == found => dense.lease(access),
+        expected => Err(Error::LengthMismatch { expected, found }),
+    }
 }
 
 /// Reads `region` into `flat`, or writes it from there.
 ///
 /// # Safety
 /// `flat` is valid for that, for all the elements, and `region` was leased for `access`.
-unsafe fn transfer(region: &Region, access: Access, mut flat: *mut u8) {
+pub(super) unsafe fn transfer(region: &Region, access: Access, mut flat: *mut u8) {
     if region.geometry.numel() == 0 {
         return;
     }
@@ -77,7 +91,7 @@ unsafe fn transfer(region: &Region, access: Access, mut flat: *mut u8) {
     let mut index = SmallVec::<[usize; 5]>::from_elem(0, outer.len());
     let mut row = region.first();
 
-    let _claim = Claim::new(&[Request::new(region.addresses(), access)]);
+    let _claim = Claim::new(&[region.request(access)]);
     'rows: loop {
         // SAFETY: by `Region`'s invariant each row is in the lease, and `flat` has room for them all.
         unsafe {

@@ -92,6 +92,10 @@ dtypes! {
 }
 
 impl DType {
+    pub(crate) fn has_gradients(self) -> bool {
+        self.name().contains("float") || self.name().contains("complex")
+    }
+
     pub(crate) const fn is_quantized(self) -> bool {
         matches!(self, Self::QI8 | Self::QU8 | Self::QI32 | Self::QU4x2 | Self::QU2x4)
     }

@@ -26,7 +26,7 @@ impl Dims {
 }
 
 #[inline]
-pub(super) fn unsigned(value: i64) -> Result<usize> {
+pub(crate) fn unsigned(value: i64) -> Result<usize> {
     value.try_into().map_err(|_| negative_error(value))
 }
 
@@ -47,7 +47,14 @@ impl Deref for Dims {
 impl From<&[usize]> for Dims {
     #[inline]
     fn from(values: &[usize]) -> Self {
-        Self(SmallVec::from_slice(values))
+        // For a handful of values, a copy of fixed size beats a call to `memcpy`.
+        match values.len() {
+            len @ ..=5 => Self(SmallVec::from_buf_and_len(
+                std::array::from_fn(|dim| values.get(dim).copied().unwrap_or(0)),
+                len,
+            )),
+            _ => Self(SmallVec::from_slice(values)),
+        }
     }
 }
 

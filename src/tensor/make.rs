@@ -1,5 +1,6 @@
 //! Making tensors over memory that someone owns.
 
+use super::region::check_backed;
 use crate::ffi::tensor as ffi;
 use crate::{DType, DataPtr, Element, Error, Geometry, Result, StoragePtr, TensorImpl, TensorPtr};
 
@@ -56,7 +57,7 @@ impl TensorPtr {
     /// # Errors
     /// As for [`from_storage`](Self::from_storage).
     pub fn from_data_ptr(bytes: DataPtr, geometry: &Geometry) -> Result<Self> {
-        check(geometry, bytes.address(), bytes.nbytes())?;
+        geometry.check_fits(bytes.address(), bytes.nbytes())?;
         // SAFETY: it fits, as just checked, and is fresh from `new`.
         unsafe { Ok(Self::from_new(new(StoragePtr::from_data_ptr(bytes), geometry)?)) }
     }
@@ -68,6 +69,16 @@ impl TensorPtr {
     pub fn from_storage(storage: StoragePtr, geometry: &Geometry) -> Result<Self> {
         // SAFETY: it is fresh from `new`.
         unsafe { Ok(Self::from_new(Self::new_uncounted(storage, geometry)?)) }
+    }
+
+    /// c10's null tensor, which is never counted and never freed. [`from_raw`](Self::from_raw) gives
+    /// `None` for it.
+    ///
+    /// # Safety
+    /// It must not be deleted, nor used as a tensor.
+    #[doc(alias = "UndefinedTensorImpl", alias = "singleton")]
+    pub unsafe fn undefined() -> *mut TensorImpl {
+        ffi::tensor_undefined()
     }
 
     /// As [`from_storage`](Self::from_storage), but as C++'s `new` leaves it: with no reference.
@@ -82,27 +93,18 @@ impl TensorPtr {
         storage: StoragePtr,
         geometry: &Geometry,
     ) -> Result<*mut TensorImpl> {
-        let bytes = storage.data_ptr()?;
-        if bytes.address == 0 && geometry.numel() > 0 && bytes.nbytes > 0 && !bytes.device.is_meta()
-        {
-            return Err(Error::NO_DATA);
-        }
-        check(geometry, bytes.address, bytes.nbytes)?;
+        check_backed(&storage, geometry)?;
         // SAFETY: it fits, as just checked.
         unsafe { new(storage, geometry) }
     }
 }
 
-fn check(geometry: &Geometry, address: usize, nbytes: usize) -> Result<()> {
+/// # Safety
+/// `geometry` fits the bytes of `storage`.
+unsafe fn new(storage: StoragePtr, geometry: &Geometry) -> Result<*mut TensorImpl> {
     if geometry.dtype().is_quantized() {
         return Err(Error::Quantized { dtype: geometry.dtype() });
     }
-    geometry.check_fits(address, nbytes)
-}
-
-/// # Safety
-/// `geometry` has passed [`check`] against the bytes of `storage`.
-unsafe fn new(storage: StoragePtr, geometry: &Geometry) -> Result<*mut TensorImpl> {
     let (dtype, shape, strides) = (geometry.dtype() as i8, geometry.shape(), geometry.strides());
     // SAFETY: the bridge adds its own reference, and by `Geometry`'s invariant each value fits.
     Ok(unsafe { ffi::tensor_new(&storage, dtype, shape, strides, geometry.offset()) }?)

@@ -6,7 +6,7 @@ use super::geometry::unsigned;
 use crate::ffi::tensor as ffi;
 use crate::ptr::claim::{Access, Claim};
 use crate::ptr::gil;
-use crate::{DType, Device, Dims, Error, MaybeOwned, Result, StoragePtr, TensorImpl, TensorPtr};
+use crate::{DType, Device, Dims, Error, Result, StoragePtr, TensorImpl};
 
 /// How a tensor stores its elements. It prints as torch names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -69,15 +69,28 @@ impl TensorImpl {
     #[inline]
     pub(crate) fn ask<R>(&self, query: impl FnOnce() -> Result<R>) -> Result<R> {
         if ffi::tensor_calls_python(self) {
-            return gil::with(query).unwrap_or(Err(Error::NoInterpreter));
+            return gil::call(query);
         }
         query()
+    }
+
+    /// Gives `read` the sizes and the number of elements, unless finding them could call Python or fail.
+    #[inline]
+    pub(crate) fn plain<R>(&self, read: impl FnOnce(&[usize], usize) -> R) -> Option<R> {
+        let (mut dim, mut numel) = (0, 0);
+        let sizes =
+            std::ptr::NonNull::new(ffi::tensor_plain_sizes(self, &mut dim, &mut numel).cast_mut())?;
+        // SAFETY: there are `dim` of them, none negative, and they last until the next operator.
+        Some(read(unsafe { std::slice::from_raw_parts(sizes.as_ptr().cast(), dim) }, numel))
     }
 
     /// The size of each dimension.
     #[doc(alias = "shape")]
     #[inline]
     pub fn sizes(&self) -> Result<Dims> {
+        if let Some(sizes) = self.plain(|sizes, _| sizes.into()) {
+            return Ok(sizes);
+        }
         self.ask(|| Dims::from_signed(ffi::tensor_sizes(self).map_err(self.lacks("sizes"))?))
     }
 
@@ -197,16 +210,6 @@ impl TensorImpl {
         drop(claim);
         let kind = "a sparse, oneDNN or functorch";
         Ok((storage?.ok_or(Error::NoSuchProperty { kind, property: "storage" })?, offset))
-    }
-
-    /// The tensor itself if it is contiguous, and otherwise a copy made by torch's `contiguous`.
-    pub fn expect_contiguous(&self) -> Result<MaybeOwned<'_>> {
-        if self.is_contiguous()? {
-            return Ok(MaybeOwned::Borrowed(self));
-        }
-        let raw = self.ask(|| Ok(ffi::tensor_contiguous(self)?))?;
-        // SAFETY: the bridge handed this reference over.
-        unsafe { TensorPtr::from_raw(raw) }.map(MaybeOwned::Owned).ok_or(Error::Undefined)
     }
 }
 

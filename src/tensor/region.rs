@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::geometry::unsigned;
 use crate::ffi::tensor as ffi;
-use crate::ptr::claim::{Access, Claim};
+use crate::ptr::claim::{Access, Claim, Request};
 use crate::ptr::cow;
 use crate::ptr::lease::{Lease, host_bytes};
 use crate::{Dims, Element, Error, Geometry, Layout, Result, StoragePtr, TensorImpl};
@@ -17,21 +17,29 @@ pub(crate) struct Dense {
 
 impl Dense {
     pub(crate) fn of(tensor: &TensorImpl) -> Result<Self> {
-        let no_bytes = |kind| Err(Error::NoBytes { kind });
-        let dtype = tensor.dtype()?;
-        match tensor.layout()? {
-            _ if tensor.is_nested() => return no_bytes("nested"),
-            _ if dtype.is_quantized() => return no_bytes("quantized"),
-            Layout::Strided => {}
-            Layout::Jagged => return no_bytes("nested"),
-            Layout::Mkldnn => return no_bytes("oneDNN"),
-            _ => return no_bytes("sparse"),
+        let dense = Self::stored(tensor)?;
+        if dense.geometry.dtype().is_quantized() {
+            return Err(Error::NoBytes { kind: "quantized" });
         }
         if ffi::tensor_is_conj(tensor) {
             return Err(Error::LazyBit { bit: "conjugate", way_out: "resolve_conj()" });
         }
         if ffi::tensor_is_neg(tensor) {
             return Err(Error::LazyBit { bit: "negative", way_out: "resolve_neg()" });
+        }
+        Ok(dense)
+    }
+
+    /// As [`of`](Self::of), even if the bytes are not the values.
+    pub(super) fn stored(tensor: &TensorImpl) -> Result<Self> {
+        let no_bytes = |kind| Err(Error::NoBytes { kind });
+        let dtype = tensor.dtype()?;
+        match tensor.layout()? {
+            _ if tensor.is_nested() => return no_bytes("nested"),
+            Layout::Strided => {}
+            Layout::Jagged => return no_bytes("nested"),
+            Layout::Mkldnn => return no_bytes("oneDNN"),
+            _ => return no_bytes("sparse"),
         }
         let (storage, Some(offset)) = tensor.placement()? else { return no_bytes("symbolic fake") };
         let shape = Dims::from_signed(ffi::tensor_stored_sizes(tensor)?)?;
@@ -65,6 +73,11 @@ impl Dense {
         Ok(first(&self.geometry, bytes.data).cast())
     }
 
+    /// Checks that the elements are in the storage as it is now, on whichever device.
+    pub(super) fn check_backed(&self) -> Result<()> {
+        check_backed(&self.storage, &self.geometry)
+    }
+
     /// Keeps the elements where they are now.
     pub(crate) fn lease(&self, access: Access) -> Result<Region> {
         let lease = Lease::new(&self.storage, access)?;
@@ -88,9 +101,9 @@ impl Region {
         first(&self.geometry, self.lease.data)
     }
 
-    pub(crate) fn addresses(&self) -> Range<usize> {
+    pub(crate) fn request(&self, access: Access) -> Request {
         let Range { start, end } = self.geometry.byte_range();
-        self.lease.address + start..self.lease.address + end
+        Request::new(self.lease.address + start..self.lease.address + end, access)
     }
 }
 
@@ -99,4 +112,12 @@ fn first(geometry: &Geometry, data: *mut u8) -> *mut u8 {
         0 => std::ptr::dangling_mut::<u128>().cast(),
         _ => data.wrapping_add(geometry.byte_range().start),
     }
+}
+
+pub(super) fn check_backed(storage: &StoragePtr, geometry: &Geometry) -> Result<()> {
+    let bytes = storage.data_ptr()?;
+    if bytes.address == 0 && bytes.nbytes > 0 && !bytes.device.is_meta() {
+        return Err(Error::NO_DATA);
+    }
+    geometry.check_fits(bytes.address, bytes.nbytes)
 }

@@ -3,7 +3,7 @@ import pyarrow as pa
 import pytest
 import rtorchptr as rp
 import torch
-from support import data_address
+from support import data_address, isolated
 
 
 @pytest.mark.parametrize(
@@ -80,3 +80,13 @@ def test_bad_arrays_name_their_cause_and_leak_nothing(make, error, cause):
     with pytest.raises(error, match=cause):
         rp.wrap(make())
     assert pa.total_allocated_bytes() == before
+
+
+@isolated
+def test_a_stream_whose_producer_needs_the_gil_does_not_hang():
+    from pyarrow import dataset
+
+    batch = pa.record_batch({"x": [1, 2]})
+    reader = dataset.Scanner.from_batches(iter([batch]), schema=batch.schema).to_reader()
+    with pytest.raises(TypeError, match="neither a number"):
+        rp.wrap(reader)

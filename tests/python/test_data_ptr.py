@@ -1,3 +1,5 @@
+import functools
+import gc
 import sys
 
 import numpy as np
@@ -80,3 +82,19 @@ def test_a_deleter_leaves_an_exception_in_flight_alone():
     with pytest.raises(ZeroDivisionError):
         torch.add(owner.tensor(), 1 / 0)
     assert owner.frees == 1
+
+
+def test_any_number_of_callbacks_run_after_the_source_is_let_go():
+    source, calls = bytearray(4), []
+    with rp.DataPtr(source, on_free=source.clear) as data:
+        for index in range(10_000):
+            data.on_free(functools.partial(calls.append, index))
+    assert calls == list(range(10_000)) and not source
+
+
+def test_a_data_ptr_in_a_cycle_with_its_callback_is_collected():
+    owner = Owner()
+    owner.data, source = owner.data_ptr(), owner.bytes
+    del owner
+    gc.collect()
+    source.clear()

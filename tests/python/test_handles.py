@@ -249,3 +249,31 @@ def test_expect_contiguous_copies_only_when_it_must():
     copied = rp.TensorPtr(tensor.T).expect_contiguous()
     assert not copied.is_borrowed and copied.tensor().is_contiguous()
     assert torch.equal(copied.tensor(), tensor.T)
+
+
+def test_expect_contiguous_keeps_gradients_and_lazy_bits():
+    leaf = torch.ones(2, 3, requires_grad=True)
+    rp.TensorPtr(leaf.T).expect_contiguous().tensor().sum().backward()
+    assert leaf.grad.sum() == 6
+    conjugate = torch.full((2, 3), 1j).T.conj()
+    assert torch.equal(rp.TensorPtr(conjugate).expect_contiguous().tensor(), conjugate)
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_expect_contiguous_refuses_a_tensor_larger_than_its_storage(requires_grad):
+    tensor = torch.ones(600, 600, requires_grad=requires_grad).T
+    tensor.untyped_storage().resize_(8)
+    with pytest.raises(ValueError, match="does not fit"):
+        rp.TensorPtr(tensor).expect_contiguous()
+
+
+def test_garbage_that_is_being_collected_cannot_be_locked():
+    tensor, locked = torch.ones(3), []
+    weak = rp.WeakTensorPtr(tensor)
+    tensor.cycle = tensor
+    # A storage's deleter runs only once the collector has begun to clear things.
+    data = rp.DataPtr(on_free=lambda: locked.append(weak.lock()))
+    tensor.late = rp.StoragePtr.from_data_ptr(data).untyped_storage()
+    del tensor
+    gc.collect()
+    assert locked == [None] and weak.expired

@@ -173,3 +173,48 @@ def test_a_forked_child_releases_and_copies_while_the_parent_is_busy():
         rp.flush()
         assert (inherited.frees, fresh.frees) == (1, 0)
     assert all(churn.stop() > 0 for churn in churns)
+
+
+@isolated
+def test_a_fork_never_inherits_cpythons_thread_list_locked():
+    warnings.simplefilter("ignore", DeprecationWarning)
+    # Only Python holds it, so the thread makes a thread state for each upgrade.
+    tensor = torch.ones(1)
+    churn = harness.Churn(tensor)
+    for _ in range(150):
+        if (child := os.fork()) == 0:
+            os._exit(0)
+        assert os.waitpid(child, 0)[1] == 0
+    assert churn.stop() > 0
+
+
+@isolated
+def test_a_deleter_may_leave_a_tensor_in_the_release_threads_locals():
+    local, done = threading.local(), threading.Event()
+    keep = lambda: setattr(local, "tensor", with_callback(done.set))  # noqa: E731
+    harness.drop_while_holding_the_gil([with_callback(keep)])
+    assert done.wait(60)
+
+
+@isolated
+def test_release_works_once_a_subinterpreter_has_existed():
+    import _testcapi
+
+    _testcapi.run_in_subinterp("pass")
+    owner = Owner()
+    owner.tensor()
+    assert harness.drop_while_holding_the_gil([owner.tensor()]) == 1
+    rp.flush()
+    assert owner.frees == 2
+
+
+@isolated
+def test_exit_is_clean_while_a_daemon_thread_is_in_a_deleter():
+    inside = threading.Event()
+
+    def close_for_ever():
+        while True:
+            rp.DataPtr(on_free=lambda: (inside.set(), threading.Event().wait(0.001))).close()
+
+    threading.Thread(target=close_for_ever, daemon=True).start()
+    assert inside.wait(60)

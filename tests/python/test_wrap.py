@@ -215,6 +215,8 @@ def over(pages):
         over,
         lambda pages: over(pages)[2:].reshape(2, 7),
         lambda pages: memoryview(over(pages)),
+        lambda pages: pickle.PickleBuffer(over(pages)),
+        lambda pages: over(pages).view([("row", "u1", 8)])[0]["row"],
         lambda pages: np.frombuffer(memoryview(over(pages)), np.uint8),
         lambda pages: np.lib.stride_tricks.sliding_window_view(over(pages), 2),
     ],

@@ -22,7 +22,7 @@ fn tch_shares_the_tensor_and_can_be_its_last_user() {
 #[test]
 fn an_operator_does_not_write_to_a_read_only_source() {
     static SOURCE: [u8; 3] = [1, 2, 3];
-    let mut tensor = Tensor::from(TensorPtr::from_shared(&SOURCE, DType::U8, &[3]).unwrap());
+    let mut tensor = Tensor::from(TensorPtr::from_shared(&SOURCE[..], DType::U8, &[3]).unwrap());
     tensor += 1;
     assert_eq!((Vec::<u8>::try_from(tensor).unwrap(), SOURCE), (vec![2, 3, 4], [1, 2, 3]));
 }

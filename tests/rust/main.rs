@@ -8,5 +8,9 @@ mod data_ptr;
 mod interop;
 mod make;
 mod pointers;
+mod storage;
 mod support;
 mod threads;
+mod values;
+#[cfg(feature = "tch")]
+mod variable;

@@ -3,7 +3,7 @@
 
 use rtorchptr::{TensorPtr, WeakTensorPtr};
 
-#[expect(improper_ctypes, reason = "each pointer has the layout of its c10 twin")]
+// Each pointer has the layout of its c10 twin.
 unsafe extern "C" {
     /// Copies and destroys a `c10::intrusive_ptr`, `times` times.
     pub safe fn peer_clone(tensor: &TensorPtr, times: u64);

@@ -108,3 +108,10 @@ impl Ints {
         self.0.iter().map(|&value| Int(value).unsigned(what)).collect()
     }
 }
+
+pub(super) fn callable(object: Bound<'_, PyAny>) -> PyResult<Py<PyAny>> {
+    match object.is_callable() {
+        true => Ok(object.unbind()),
+        false => Err(expected("a callable", object.as_borrowed())),
+    }
+}

@@ -1,10 +1,13 @@
 //! `DataPtr`, and the snapshot of a storage's.
 
-use pyo3::prelude::*;
+use std::sync::{Arc, Weak};
 
+use pyo3::prelude::*;
+use pyo3::{PyTraverseError, PyVisit};
+
+use super::arguments::callable;
 use super::handle::Slot;
 use super::source::Source;
-use crate::python::error::expected;
 use crate::{DataPtr, DataPtrInfo, Device};
 
 /// The sole owner of a hold on some contiguous bytes: anything that `wrap` takes, or nothing.
@@ -18,11 +21,13 @@ use crate::{DataPtr, DataPtrInfo, Device};
 #[pyclass(name = "DataPtr", module = "rtorchptr", frozen, weakref)]
 pub(super) struct PyDataPtr {
     pub(super) slot: Slot<DataPtr>,
+    /// For the collector. While the bytes are in `slot`, these references are ours alone.
+    pub(super) callbacks: Slot<Vec<Weak<Py<PyAny>>>>,
 }
 
 impl From<DataPtr> for PyDataPtr {
     fn from(bytes: DataPtr) -> Self {
-        Self { slot: Slot::new(bytes) }
+        Self { slot: Slot::new(bytes), callbacks: Slot::new(Vec::new()) }
     }
 }
 
@@ -31,25 +36,17 @@ impl PyDataPtr {
     #[new]
     #[pyo3(signature = (obj=None, *, on_free=None))]
     fn new(obj: Option<&Bound<'_, PyAny>>, on_free: Option<Bound<'_, PyAny>>) -> PyResult<Self> {
-        let callback = on_free.map(callback).transpose()?;
-        let bytes = match obj.map(Source::of).transpose()? {
-            None => DataPtr::default(),
-            Some(source) => {
-                let nbytes = source.contiguous_len()?;
-                source.into_data_ptr(0..nbytes)
-            }
-        };
-        Ok(match callback {
-            None => bytes.into(),
-            Some(callback) => bytes.on_free(callback).into(),
-        })
+        let bytes = obj.map(|obj| Source::of(obj)?.into_contiguous()).transpose()?;
+        let new = Self::from(bytes.unwrap_or_default());
+        on_free.map(|callback| new.on_free(callback)).transpose()?;
+        Ok(new)
     }
 
     /// Adds a callback, to be called after those that it has already.
     fn on_free(&self, callback: Bound<'_, PyAny>) -> PyResult<()> {
-        let callback = self::callback(callback)?;
-        self.slot.with(|_| ())?;
-        self.slot.with(|bytes| *bytes = std::mem::take(bytes).on_free(callback))
+        let callable = Arc::new(callable(callback)?);
+        self.callbacks.with(|callbacks| callbacks.push(Arc::downgrade(&callable)))?;
+        self.slot.with(|bytes| *bytes = bytes.take().on_free(deleter(callable)))
     }
 
     /// Lets go of the bytes and leaves this empty, but not closed.
@@ -89,6 +86,20 @@ impl PyDataPtr {
         self.slot.with(|bytes| bytes.is_read_only())
     }
 
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        let visit_all = |callbacks: &mut Vec<Weak<_>>| {
+            callbacks
+                .iter()
+                .filter_map(Weak::upgrade)
+                .try_for_each(|callback| visit.call(&*callback))
+        };
+        if self.slot.is_closed() {
+            Ok(())
+        } else {
+            self.callbacks.if_open(visit_all).unwrap_or(Ok(()))
+        }
+    }
+
     fn __bool__(&self) -> bool {
         self.slot.if_open(|bytes| !bytes.is_null()).unwrap_or(false)
     }
@@ -111,18 +122,14 @@ impl PyDataPtr {
 }
 
 /// An exception in a deleter has no caller to go to, so it goes to `sys.unraisablehook`.
-fn callback(callable: Bound<'_, PyAny>) -> PyResult<impl FnOnce() + Send + use<>> {
-    if !callable.is_callable() {
-        return Err(expected("a callable for on_free", callable.as_borrowed()));
-    }
-    let callable = callable.unbind();
-    Ok(move || {
+pub(super) fn deleter(callable: Arc<Py<PyAny>>) -> impl FnOnce() + Send {
+    move || {
         Python::try_attach(|py| {
             if let Err(error) = callable.call0(py) {
                 error.write_unraisable(py, Some(callable.bind(py)));
             }
         });
-    })
+    }
 }
 
 /// A storage's `DataPtr` as it was at one moment. It owns nothing.

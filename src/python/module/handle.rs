@@ -8,7 +8,6 @@ use pyo3::prelude::*;
 use pyo3::types::PyType;
 use pyo3::{PyTraverseError, PyVisit};
 
-use crate::ffi::Void;
 use crate::ptr::unpoisoned;
 use crate::{Counted, IntrusivePtr};
 
@@ -61,13 +60,12 @@ fn closed() -> PyErr {
 /// and no weak one could become another, then `t.handle = TensorPtr(t)` is a cycle like any other.
 pub(super) fn traverse<T: Counted>(
     slot: &Slot<IntrusivePtr<T>>,
-    pyobject: fn(&T) -> *mut Void,
     visit: PyVisit<'_>,
 ) -> Result<(), PyTraverseError> {
     let object = slot.if_open(|pointer| {
         let counts = pointer.target().counts();
         let ours = counts.has_pyobject() && counts.strong() == 2 && counts.weak() == 1;
-        NonNull::new(pyobject(pointer)).filter(|_| ours)
+        NonNull::new(pointer.pyobject()).filter(|_| ours)
     });
     // SAFETY: `Py` is a transparent `NonNull`, and this one is a live object that is only borrowed.
     visit.call(
@@ -79,7 +77,8 @@ pub(super) fn traverse<T: Counted>(
 }
 
 /// Makes `close` the finalizer, which the collector calls before it clears anything. torch does not
-/// survive the clearing of a Python object whose tensor still has another reference.
+/// survive the clearing of a Python object whose tensor still has another reference, nor a callback
+/// the clearing of its function.
 pub(super) fn close_when_collected(class: &Bound<'_, PyType>) -> PyResult<()> {
     class.setattr("__del__", class.getattr("close")?)
 }

@@ -1,8 +1,12 @@
 //! `rtorchptr._native`, the module behind the Python package.
 
+mod allocator;
 mod arguments;
 mod data_ptr;
+mod generator;
 mod handle;
+mod interpreter;
+mod ivalue;
 mod maybe_owned;
 mod raw;
 mod release;
@@ -18,16 +22,29 @@ mod _native {
 
     #[pymodule_export]
     use super::{
+        allocator::{PyAllocator, PyStorageCreate, PyStorageRequest},
         data_ptr::{PyDataPtr, PyDataPtrInfo},
+        generator::PyGeneratorPtr,
+        interpreter::{
+            detach, device, dim, dispatch, is_contiguous, is_non_overlapping_and_dense,
+            is_strides_like, layout, name, python_dispatcher, python_op_registration_trampoline,
+            report_error_callback, reset_backward_hooks, sizes, strides, sym_numel, sym_sizes,
+            sym_storage_offset, sym_strides, trace_gpu_device_synchronization,
+            trace_gpu_event_creation, trace_gpu_event_deletion, trace_gpu_event_record,
+            trace_gpu_event_synchronization, trace_gpu_event_wait, trace_gpu_memory_allocation,
+            trace_gpu_memory_deallocation, trace_gpu_stream_creation,
+            trace_gpu_stream_synchronization,
+        },
+        ivalue::PyIValue,
         maybe_owned::PyMaybeOwned,
         raw::{
-            compare_exchange_deleter, data_ptr, delete_uncounted, from_arena, from_borrowed,
-            from_new, from_raw, get_context, get_deleter, into_raw, mutable_get, new_uncounted,
-            release_context, set_device,
+            compare_exchange_deleter, data_ptr, decref, delete_uncounted, from_arena,
+            from_borrowed, from_new, from_raw, get_context, get_deleter, into_raw, mutable_get,
+            new_uncounted, release_context, set_device, undefined_tensor,
         },
         release::{PyCounters, counters, flush},
         storage::{PyStoragePtr, PyWeakStoragePtr},
-        tensor::{PyTensorPtr, PyWeakTensorPtr},
+        tensor::{PyNested, PyTensorPtr, PyWeakTensorPtr},
         view::{to_memoryview, to_numpy},
         wrap::wrap,
     };
@@ -38,6 +55,7 @@ mod _native {
         crate::python::init(py)?;
         super::handle::close_when_collected(&py.get_type::<PyTensorPtr>())?;
         super::handle::close_when_collected(&py.get_type::<PyStoragePtr>())?;
+        super::handle::close_when_collected(&py.get_type::<PyDataPtr>())?;
         module.add("__version__", env!("CARGO_PKG_VERSION"))
     }
 }

@@ -164,6 +164,7 @@ pub(super) fn get_context(data_ptr: &PyDataPtr) -> PyResult<usize> {
 /// Takes the context out, so that the deleter does not run. The caller now frees it.
 #[pyfunction]
 pub(super) fn release_context(data_ptr: &PyDataPtr) -> PyResult<usize> {
+    data_ptr.callbacks.with(Vec::clear)?;
     // SAFETY: the caller's promise.
     data_ptr.slot.with(|bytes| unsafe { bytes.release_context() }.expose_provenance())
 }
@@ -192,4 +193,18 @@ pub(super) fn compare_exchange_deleter(
 pub(super) fn set_device(data_ptr: &PyDataPtr, device: Device) -> PyResult<()> {
     // SAFETY: the caller's promise.
     data_ptr.slot.with(|bytes| unsafe { bytes.set_device(device) })
+}
+
+/// The address of c10's undefined tensor, which is never counted and never freed.
+#[pyfunction]
+pub(super) fn undefined_tensor() -> usize {
+    // SAFETY: the caller's promise.
+    unsafe { TensorPtr::undefined() }.expose_provenance()
+}
+
+/// Gives up, through the interpreter's table, a reference to the Python object at `address`.
+#[pyfunction]
+pub(super) fn decref(address: usize) -> PyResult<()> {
+    // SAFETY: the caller's promise.
+    Ok(unsafe { crate::interpreter::decref(non_null(address)?) }?)
 }

@@ -1,14 +1,22 @@
 //! `StoragePtr` and `WeakStoragePtr`.
 
+use std::ops::Bound::{self as End, Excluded, Included, Unbounded};
+use std::os::fd::IntoRawFd;
+
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use pyo3::types::PyMemoryView;
 use pyo3::{PyTraverseError, PyVisit};
 
-use super::arguments::AnyStorage;
+use super::allocator::PyAllocator;
+use super::arguments::{AnyStorage, Int};
 use super::data_ptr::{PyDataPtr, PyDataPtrInfo};
 use super::handle::{handle, traverse, weak_handle};
+use super::source::Source;
+use super::view::memoryview;
 use super::wrap::warn_if_unguarded;
-use crate::ffi::storage::storage_pyobject;
-use crate::{Device, StoragePtr, WeakStoragePtr};
+use crate::python::torch;
+use crate::{AllocatorRef, DataPtr, Device, StoragePtr, WeakStoragePtr};
 
 handle! {
     /// A strong reference to a storage, or to the one that a tensor has now.
@@ -30,6 +38,67 @@ handle! {
                 warn_if_unguarded(py)?;
             }
             Ok(StoragePtr::from_data_ptr(data_ptr.slot.take()?).into())
+        }
+
+        /// A new storage from `allocator`, by default the CPU's. Its bytes may be uninitialised.
+        #[staticmethod]
+        #[pyo3(signature = (nbytes, allocator=None, *, resizable=true))]
+        fn allocate(nbytes: Int, allocator: Option<&PyAllocator>, resizable: bool) -> PyResult<Self> {
+            let allocator = allocator.map_or_else(|| AllocatorRef::of(Device::CPU), |it| Ok(it.0))?;
+            Ok(StoragePtr::allocate(nbytes.unsigned("nbytes")?, allocator, resizable)?.into())
+        }
+
+        /// `nbytes` zeros in memory that `torch.multiprocessing` sends by descriptor.
+        #[staticmethod]
+        fn new_shared(nbytes: Int) -> PyResult<Self> {
+            Ok(StoragePtr::new_shared(nbytes.unsigned("nbytes")?)?.into())
+        }
+
+        /// A new descriptor for the memory of a shared storage. The caller closes it.
+        fn dup_fd(&self) -> PyResult<i32> {
+            Ok(self.slot.get()?.dup_fd()?.into_raw_fd())
+        }
+
+        /// Sets `nbytes` bytes from `offset`, or all that follow it, to `value`.
+        #[pyo3(
+            signature = (value, offset=Int(0), nbytes=None),
+            text_signature = "($self, value, offset=0, nbytes=None)"
+        )]
+        fn fill(&self, py: Python<'_>, value: Int, offset: Int, nbytes: Option<Int>) -> PyResult<()> {
+            let not_a_byte = |_| PyValueError::new_err(format!("{} is not a byte", value.0));
+            let value = value.0.try_into().map_err(not_a_byte)?;
+            let (storage, range) = (self.slot.get()?, range(offset, nbytes)?);
+            Ok(py.detach(|| storage.fill(range, value))?)
+        }
+
+        /// As `fill`, with 0.
+        #[pyo3(signature = (offset=Int(0), nbytes=None), text_signature = "($self, offset=0, nbytes=None)")]
+        fn zero(&self, py: Python<'_>, offset: Int, nbytes: Option<Int>) -> PyResult<()> {
+            self.fill(py, Int(0), offset, nbytes)
+        }
+
+        /// Copies all of `source`, a storage or any contiguous bytes, to `offset`. They may overlap.
+        #[pyo3(signature = (source, offset=Int(0)), text_signature = "($self, source, offset=0)")]
+        fn copy_from(&self, py: Python<'_>, source: &Bound<'_, PyAny>, offset: Int) -> PyResult<()> {
+            let (storage, source, offset) = (self.slot.get()?, bytes_of(source)?, offset.unsigned("offset")?);
+            Ok(py.detach(|| storage.copy_from(offset, &source, ..))?)
+        }
+
+        /// -1, 0 or 1, as these bytes sort before, with or after those of `other`.
+        fn compare(&self, py: Python<'_>, other: &Bound<'_, PyAny>) -> PyResult<i8> {
+            let (storage, other) = (self.slot.get()?, bytes_of(other)?);
+            Ok(py.detach(|| storage.compare(&other))? as i8)
+        }
+
+        /// A view of the bytes that the storage has now. See `to_memoryview`.
+        #[pyo3(signature = (offset=Int(0), nbytes=None), text_signature = "($self, offset=0, nbytes=None)")]
+        fn memoryview<'py>(
+            &self,
+            py: Python<'py>,
+            offset: Int,
+            nbytes: Option<Int>,
+        ) -> PyResult<Bound<'py, PyMemoryView>> {
+            memoryview(py, self.slot.get()?.part(range(offset, nbytes)?)?)
         }
 
         /// The storage's one `torch.UntypedStorage`.
@@ -76,7 +145,7 @@ handle! {
         }
 
         fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
-            traverse(&self.slot, storage_pyobject, visit)
+            traverse(&self.slot, visit)
         }
     }
 }
@@ -84,4 +153,22 @@ handle! {
 weak_handle! {
     /// A reference that keeps a storage's identity but not its memory.
     PyWeakStoragePtr(WeakStoragePtr) as "WeakStoragePtr", PyStoragePtr, AnyStorage
+}
+
+fn range(offset: Int, nbytes: Option<Int>) -> PyResult<(End<usize>, End<usize>)> {
+    let start = offset.unsigned("offset")?;
+    let nbytes = nbytes.map(|nbytes| nbytes.unsigned("nbytes")).transpose()?;
+    Ok((Included(start), nbytes.map_or(Unbounded, |nbytes| Excluded(start + nbytes))))
+}
+
+/// A storage, or one over the contiguous bytes of anything that `wrap` takes. It is only to be read.
+pub(super) fn bytes_of(object: &Bound<'_, PyAny>) -> PyResult<StoragePtr> {
+    let is_storage = torch::get(object.py())?.storage.is_instance(object.as_borrowed());
+    if is_storage || object.is_instance_of::<PyStoragePtr>() {
+        return Ok(object.extract::<AnyStorage>()?.0);
+    }
+    let bytes = Source::of(object)?.into_contiguous()?;
+    let nbytes = bytes.nbytes();
+    // SAFETY: nothing will write to them, so read-only bytes need no copy-on-write.
+    Ok(StoragePtr::from_data_ptr(unsafe { DataPtr::from_ffi(bytes.into_ffi(), nbytes) }))
 }

@@ -7,7 +7,6 @@ use super::arguments::{AnyStorage, AnyTensor, Int, Ints};
 use super::handle::{handle, traverse, weak_handle};
 use super::maybe_owned::PyMaybeOwned;
 use super::storage::PyStoragePtr;
-use crate::ffi::tensor::tensor_pyobject;
 use crate::{DType, Device, Dims, Geometry, Layout, MaybeOwned, TensorPtr, WeakTensorPtr};
 
 handle! {
@@ -67,6 +66,54 @@ handle! {
                 MaybeOwned::Borrowed(_) => PyMaybeOwned::borrowed(this.into_any()),
                 MaybeOwned::Owned(copy) => PyMaybeOwned::owned(this.py(), AnyTensor(copy)),
             }
+        }
+
+        /// Makes this tensor lie over the elements of `source`, keeping its own shape. Both must be
+        /// contiguous, with the same dtype, device and number of elements.
+        fn share_data(&self, source: AnyTensor) -> PyResult<()> {
+            Ok(self.slot.get()?.share_data(&source.0)?)
+        }
+
+        /// Sets whether autograd records operations on this leaf.
+        fn set_requires_grad(&self, requires_grad: bool) -> PyResult<()> {
+            Ok(self.slot.get()?.set_requires_grad(requires_grad)?)
+        }
+
+        /// A new tensor over the same elements, whose gradient goes wherever `target`'s would.
+        fn with_gradient_edge(&self, target: AnyTensor) -> PyResult<Self> {
+            Ok(self.slot.get()?.with_gradient_edge(&target.0)?.into())
+        }
+
+        /// The parts of a nested tensor of the strided layout.
+        fn nested(&self) -> PyResult<PyNested> {
+            let tensor = self.slot.get()?;
+            let nested = tensor.as_nested()?;
+            let (sizes, strides, offsets) = (nested.sizes()?, nested.strides()?, nested.offsets()?);
+            Ok(PyNested { buffer: nested.buffer()?, sizes, strides, offsets })
+        }
+
+        /// The name of each dimension. Raises `NotImplementedError` from torch 2.13.
+        fn names(&self) -> PyResult<Vec<Option<String>>> {
+            Ok(self.slot.get()?.names()?)
+        }
+
+        /// Names the dimensions, or checks the names that they have. `validate_names` also refuses
+        /// duplicates. Raises `NotImplementedError` from torch 2.13.
+        #[pyo3(signature = (names, validate_names=false))]
+        fn propagate_names(&self, names: Vec<Option<String>>, validate_names: bool) -> PyResult<()> {
+            let names: Vec<_> = names.iter().map(Option::as_deref).collect();
+            Ok(self.slot.get()?.propagate_names(&names, validate_names)?)
+        }
+
+        /// As `propagate_names`, but does nothing if there are no `names`.
+        #[pyo3(signature = (names, validate_names=false))]
+        fn propagate_names_if_nonempty(
+            &self,
+            names: Vec<Option<String>>,
+            validate_names: bool,
+        ) -> PyResult<()> {
+            let names: Vec<_> = names.iter().map(Option::as_deref).collect();
+            Ok(self.slot.get()?.propagate_names_if_nonempty(&names, validate_names)?)
         }
 
         /// Whether this is the only strong reference.
@@ -140,7 +187,7 @@ handle! {
         }
 
         fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
-            traverse(&self.slot, tensor_pyobject, visit)
+            traverse(&self.slot, visit)
         }
     }
 }
@@ -152,4 +199,13 @@ weak_handle! {
     /// >>> weak.expired, weak.lock()
     /// (True, None)
     PyWeakTensorPtr(WeakTensorPtr) as "WeakTensorPtr", PyTensorPtr, AnyTensor
+}
+
+/// The parts of a nested tensor. `buffer` shares its storage; the others are copies.
+#[pyclass(name = "Nested", module = "rtorchptr", frozen, get_all)]
+pub(super) struct PyNested {
+    buffer: TensorPtr,
+    sizes: TensorPtr,
+    strides: TensorPtr,
+    offsets: TensorPtr,
 }

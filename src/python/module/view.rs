@@ -53,8 +53,7 @@ fn spelling(dtype: DType) -> PyResult<(NPY_TYPES, &'static CStr)> {
 }
 
 impl View {
-    fn of<'py>(py: Python<'py>, AnyTensor(tensor): AnyTensor) -> PyResult<Bound<'py, Self>> {
-        let dense = Dense::of(&tensor)?;
+    fn of<'py>(py: Python<'py>, dense: Dense) -> PyResult<Bound<'py, Self>> {
         let dtype = dense.geometry.dtype();
         let (numpy_type, format) = spelling(dtype)?;
         let region = dense.lease(Access::Read)?;
@@ -129,7 +128,7 @@ impl View {
 #[pyfunction]
 #[pyo3(signature = (tensor, /))]
 pub(super) fn to_numpy<'py>(py: Python<'py>, tensor: AnyTensor) -> PyResult<Bound<'py, PyAny>> {
-    let view = View::of(py, tensor)?;
+    let view = View::of(py, Dense::of(&tensor.0)?)?;
     let me = view.get();
     // SAFETY: the array is described as the region is, and its base keeps the region. numpy copies
     // the shape and the strides, and takes over the descriptor and the base even if it fails.
@@ -163,5 +162,9 @@ pub(super) fn to_memoryview<'py>(
     py: Python<'py>,
     tensor: AnyTensor,
 ) -> PyResult<Bound<'py, PyMemoryView>> {
-    PyMemoryView::from(View::of(py, tensor)?.as_any())
+    memoryview(py, Dense::of(&tensor.0)?)
+}
+
+pub(super) fn memoryview(py: Python<'_>, dense: Dense) -> PyResult<Bound<'_, PyMemoryView>> {
+    PyMemoryView::from(View::of(py, dense)?.as_any())
 }

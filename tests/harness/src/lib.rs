@@ -2,6 +2,7 @@
 //!
 //! It is a second copy of the crate beside the package's own, as such an extension is.
 
+mod device;
 mod owners;
 mod threads;
 
@@ -12,6 +13,7 @@ mod harness {
 
     #[pymodule_export]
     use super::{
+        device::{hook_storages, hooked_sizes, register_device},
         owners::{Batches, call, owned, panicking, shared},
         threads::{Churn, Sink, drop_while_holding_the_gil, upgrade_on_thread},
     };

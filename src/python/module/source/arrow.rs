@@ -52,6 +52,10 @@ struct Stream {
 
 // SAFETY: the interface lets a consumer release an array on any thread.
 unsafe impl Send for Array {}
+// SAFETY: as for `Array`.
+unsafe impl Send for Schema {}
+// SAFETY: a stream may be called from any thread, one at a time.
+unsafe impl Send for Stream {}
 
 macro_rules! released_on_drop {
     ($($type:ident in $capsule:literal),*) => {$(
@@ -91,7 +95,9 @@ pub(super) fn source(object: &Bound<'_, PyAny>) -> PyResult<Option<Source>> {
             let (schema, array) = export.call0()?.extract::<(Bound<'_, _>, Bound<'_, _>)>()?;
             (Schema::take(&schema)?, Array::take(&array)?)
         } else if let Some(export) = object.getattr_opt(intern!(py, "__arrow_c_stream__"))? {
-            Stream::take(&export.call0()?)?.only_chunk()?
+            let stream = Stream::take(&export.call0()?)?;
+            // Its producer may have a thread that needs the GIL.
+            py.detach(|| stream.only_chunk())?
         } else {
             return Ok(None);
         };
@@ -105,6 +111,8 @@ impl Stream {
             return Err(malformed("comes from a stream with no functions"));
         };
         let (schema, mut only) = (self.fetch(get_schema)?, Array::zeroed());
+        // Before anything is consumed from a stream that we would refuse.
+        item(schema.leaf())?;
         loop {
             match self.fetch(get_next)? {
                 Array { release: None, .. } => return Ok((schema, only)),
@@ -142,6 +150,16 @@ impl Schema {
     fn format(&self) -> &str {
         // SAFETY: the interface makes it a C string.
         unsafe { CStr::from_ptr(self.format) }.to_str().unwrap_or("?")
+    }
+
+    /// The type of the items, under any fixed-size lists.
+    fn leaf(&self) -> &Self {
+        let child = |list: &&Self| {
+            let is_list = list.format().starts_with("+w:") && list.n_children == 1;
+            // SAFETY: it has that one child.
+            is_list.then(|| unsafe { &**list.children })
+        };
+        std::iter::successors(Some(self), child).last().unwrap_or(self)
     }
 
     /// The metadata is a count, then each key and value after its length, all as native `i32`s.

@@ -4,9 +4,10 @@ use std::ffi::CStr;
 use std::ops::Range;
 use std::slice;
 
-use pyo3::ffi;
+use numpy::npyffi::{self, NpyTypes};
 use pyo3::prelude::*;
 use pyo3::types::PyMemoryView;
+use pyo3::{ffi, intern};
 use smallvec::SmallVec;
 
 use super::{
@@ -35,10 +36,9 @@ impl Export {
         let (view, itemsize) = (&*self.0, self.0.itemsize as usize);
         let read = |values: *mut isize| match view.ndim {
             0 => Some(&[][..]),
-            // SAFETY: where they are not null, there are `ndim` of them.
-            ndim => {
-                (!values.is_null()).then(|| unsafe { slice::from_raw_parts(values, ndim as usize) })
-            }
+            _ if values.is_null() => None,
+            // SAFETY: there are `ndim` of them.
+            ndim => Some(unsafe { slice::from_raw_parts(values, ndim as usize) }),
         };
         let flat = [view.len / view.itemsize.max(1)];
         let shape = Dims::from(bytemuck::must_cast_slice(read(view.shape).unwrap_or(&flat)));
@@ -51,6 +51,30 @@ impl Export {
     pub(super) fn addresses(&self) -> Range<usize> {
         let (shape, strides) = self.dims();
         addresses(self.0.buf.addr(), shape.iter().copied().zip(strides), self.0.itemsize as usize)
+    }
+
+    /// The object that `exporter` has this memory from, if it says.
+    pub(super) fn lender<'py>(
+        &self,
+        exporter: &Bound<'py, PyAny>,
+    ) -> PyResult<Option<Bound<'py, PyAny>>> {
+        let py = exporter.py();
+        // SAFETY: we are attached, and the export holds its object, if it has one.
+        let (void, owner) = unsafe {
+            let void = npyffi::get_type_object(py, NpyTypes::PyVoidArrType_Type);
+            (ffi::PyObject_TypeCheck(exporter.as_ptr(), void) != 0, self.0.obj)
+        };
+        if exporter.is_instance_of::<PyMemoryView>() {
+            exporter.getattr(intern!(py, "obj")).map(Some)
+        } else if void {
+            // One record of a structured array.
+            exporter.getattr(intern!(py, "base")).map(Some)
+        } else {
+            // SAFETY: as above. A `PickleBuffer` passes the request on.
+            Ok((owner != exporter.as_ptr())
+                .then(|| unsafe { Bound::from_borrowed_ptr_or_opt(py, owner) })
+                .flatten())
+        }
     }
 
     fn format(&self) -> &CStr {
@@ -76,12 +100,12 @@ pub(super) fn source(object: &Bound<'_, PyAny>) -> PyResult<Source> {
     let (format, itemsize) = (export.format(), export.0.itemsize as usize);
     let name = || format!("format {format:?}");
     let dtype = number(kind(format.to_bytes(), itemsize, name)?, itemsize).ok_or_else(name);
-    let (shape, strides) = export.dims();
+    let ((shape, strides), lender) = (export.dims(), export.lender(object)?);
     let (data, read_only) = (export.0.buf.cast(), export.0.readonly != 0);
     let holds = SmallVec::from_buf([Hold::Export(export)]);
     let mut source = Source { data, shape, strides, itemsize, dtype, read_only, holds };
-    if let Ok(view) = object.cast::<PyMemoryView>() {
-        lenders::hold(&mut source, view.getattr(pyo3::intern!(view.py(), "obj"))?)?;
+    if let Some(lender) = lender {
+        lenders::hold(&mut source, lender)?;
     }
     Ok(source)
 }

@@ -8,7 +8,6 @@ use std::ops::Range;
 use numpy::PyUntypedArray;
 use pyo3::exceptions::{PyBufferError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::PyMemoryView;
 use pyo3::{ffi, intern};
 
 use super::buffer::{Export, is_exporter};
@@ -29,9 +28,9 @@ pub(super) fn hold(source: &mut Source, mut lender: Bound<'_, PyAny>) -> PyResul
         } else if is_exporter(&lender) {
             let export = Export::new(&lender, ffi::PyBUF_STRIDES)?;
             check_within(source, export.addresses())?;
+            let next = export.lender(&lender)?;
             source.holds.push(Hold::Export(export));
-            let is_view = lender.is_instance_of::<PyMemoryView>();
-            is_view.then(|| lender.getattr(intern!(py, "obj"))).transpose()?
+            next
         } else if is_tensor(lender.as_borrowed())? {
             let lease = Lease::new(&lender.extract::<AnyStorage>()?.0, Access::Read)?;
             check_within(source, lease.address..lease.address + lease.nbytes)?;

@@ -135,6 +135,12 @@ impl Source {
         ))
     }
 
+    /// Hands over all the bytes, if they are one row-major run.
+    pub(super) fn into_contiguous(self) -> PyResult<DataPtr> {
+        let nbytes = self.contiguous_len()?;
+        Ok(self.into_data_ptr(0..nbytes))
+    }
+
     /// Hands over `bytes`, which count from the first item.
     ///
     /// # Panics

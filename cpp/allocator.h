@@ -1,0 +1,109 @@
+#pragma once
+
+#include <ATen/MapAllocator.h>
+#include <ATen/StorageUtils.h>
+
+#include "rtorchptr/cpp/storage.h"
+
+namespace rtorchptr {
+
+using c10::Allocator;
+
+// How a Rust callback failed. It leaves `message` empty if it did not.
+struct Failure {
+  rust::String message;
+  bool out_of_memory = false;
+
+  void rethrow() const {
+    TORCH_CHECK_WITH(OutOfMemoryError, !out_of_memory, std::string(message));
+    TORCH_CHECK(message.empty(), std::string(message));
+  }
+};
+
+using AllocateFn = rust::Fn<RawDataPtr(const Void*, size_t, Failure&)>;
+using CopyFn = rust::Fn<void(const Void*, uint8_t*, const uint8_t*, size_t)>;
+
+class RustAllocator final : public Allocator {
+ public:
+  RustAllocator(const Void* state, AllocateFn allocate, CopyFn copy)
+      : state_(state), allocate_(allocate), copy_(copy) {}
+
+  c10::DataPtr allocate(size_t nbytes) override {
+    Failure failure;
+    c10::DataPtr bytes = take(allocate_(state_, nbytes, failure));
+    failure.rethrow();
+    return bytes;
+  }
+
+  void copy_data(void* to, const void* from, size_t nbytes) const override {
+    copy_(state_, static_cast<uint8_t*>(to), static_cast<const uint8_t*>(from), nbytes);
+  }
+
+ private:
+  const Void* state_;
+  AllocateFn allocate_;
+  CopyFn copy_;
+};
+
+inline Allocator* allocator_new(const Void* state, AllocateFn allocate, CopyFn copy) noexcept {
+  return new RustAllocator(state, allocate, copy);
+}
+
+// c10 has no way to ask whether a device has one, and asserts if it does not.
+inline Allocator* allocator_of(c10::Device device) noexcept try {
+  return c10::GetAllocator(device.type());
+} catch (const c10::Error&) {
+  return nullptr;
+}
+
+inline RawDataPtr allocator_allocate(const Allocator& allocator, size_t nbytes) {
+  return give(cell(allocator).allocate(nbytes));
+}
+
+inline StorageImpl* storage_make(RawDataPtr bytes, size_t nbytes, Allocator* allocator,
+                                 bool resizable, bool hooked) {
+  const auto device = hooked ? std::optional(bytes.device) : std::nullopt;
+  return c10::make_storage_impl({}, static_cast<int64_t>(nbytes), take(bytes), allocator, resizable,
+                                device)
+      .release();
+}
+
+inline StorageImpl* storage_new_shm(size_t nbytes) {
+  return at::new_shm_fd_storage(nbytes).release();
+}
+
+inline int32_t storage_fd(const StorageImpl& storage) noexcept {
+  const auto* mapping = at::MapAllocator::fromDataPtr(cell(storage)._mutable_data_ptr_no_checks());
+  return mapping ? mapping->fd() : -1;
+}
+
+// c10 takes a plain function, and only one.
+using CreateFn = rust::Fn<StorageImpl*(RawDataPtr, size_t, Allocator*, bool, Failure&)>;
+inline std::optional<CreateFn> create_in_rust;
+
+inline void storage_create_set(c10::Device device, CreateFn create) {
+  create_in_rust = create;
+  c10::SetStorageImplCreate(
+      device.type(), [](StorageImpl::use_byte_size_t, c10::SymInt size, c10::DataPtr bytes,
+                        Allocator* allocator, bool resizable) {
+        const int64_t nbytes = size.guard_int(__FILE__, __LINE__);
+        TORCH_CHECK(nbytes >= 0, "a storage cannot have ", nbytes, " bytes");
+        Failure failure;
+        auto* storage =
+            (*create_in_rust)(give(std::move(bytes)), nbytes, allocator, resizable, failure);
+        failure.rethrow();
+        return c10::intrusive_ptr<StorageImpl>::reclaim(storage);
+      });
+}
+
+inline bool storage_create_is_set(c10::Device device) noexcept {
+  return c10::GetStorageImplCreate(device.type()) != nullptr;
+}
+
+inline StorageImpl* storage_create_call(c10::Device device, size_t nbytes, Allocator* allocator,
+                                        bool resizable) {
+  const auto create = c10::GetStorageImplCreate(device.type());
+  return create({}, static_cast<int64_t>(nbytes), {}, allocator, resizable).release();
+}
+
+}  // namespace rtorchptr

@@ -1,0 +1,63 @@
+//! The edge between 1 and 2 references to an object that has a Python object.
+//!
+//! The Python object holds one of c10's references. For as long as there is a second, c10 holds one
+//! of Python's in return. These functions keep that rule as c10 does, but with the GIL in hand.
+
+use std::sync::atomic::Ordering::{AcqRel, Relaxed};
+
+use super::counts::Counts;
+use super::{Counted, gil};
+use crate::ffi::counted::Target;
+use crate::ffi::cpython::{self, Object};
+
+/// Goes from 2 to 1, if this thread holds the GIL and that will not destroy the Python object.
+///
+/// # Safety
+/// The caller owns a strong reference to `raw`, and no longer does if this returns true.
+#[inline]
+pub(super) unsafe fn try_release<T: Counted>(raw: *mut T) -> bool {
+    // SAFETY: the object is live until the exchange. With the GIL held, so is its Python object.
+    unsafe {
+        let counts = &(*raw.cast::<Target>()).counts;
+        let word = counts.load(Relaxed);
+        let at_edge = Counts(word).has_pyobject() && Counts(word).strong() == 2;
+        let Some(api) = at_edge.then(cpython::held).flatten() else { return false };
+        let object: Object = (*raw).pyobject().cast();
+        let done = !object.is_null()
+            && cpython::references(object) > 1
+            && counts.compare_exchange(word, word - 1, AcqRel, Relaxed).is_ok();
+        if done {
+            (api.decref)(object);
+        }
+        done
+    }
+}
+
+/// Adds a strong reference to an object that only its Python object may be holding.
+///
+/// This refuses a Python object that is dying. c10's own `lock` misses one that the collector has
+/// condemned, and torch then aborts when it is cleared.
+///
+/// # Safety
+/// The caller owns a weak reference to `raw`.
+pub(super) unsafe fn lock<T: Counted>(raw: *const T) -> bool {
+    // SAFETY: the weak reference keeps the fields. A Python object leaves its slot, with the GIL
+    // held, before it is freed.
+    let lock = |api: &cpython::Api| unsafe {
+        let (target, object): (_, Object) = (&*raw.cast::<Target>(), (*raw).pyobject().cast());
+        loop {
+            let Err(Counts(word)) = target.try_add_strong() else { return true };
+            if Counts(word).strong() == 0 || object.is_null() || cpython::is_dying(api, object) {
+                return false;
+            }
+            if target.counts.compare_exchange(word, word + 1, AcqRel, Relaxed).is_ok() {
+                (api.incref)(object);
+                return true;
+            }
+        }
+    };
+    cpython::held()
+        .map(lock)
+        .or_else(|| gil::with(|| cpython::running().map(lock))?)
+        .unwrap_or(false)
+}
