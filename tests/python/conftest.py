@@ -37,3 +37,7 @@ def pytest_collection_modifyitems(items):
     gc.freeze()
     if os.environ.get("MEMCHECK"):
         items[:] = [item for item in items if not item.get_closest_marker("not_under_memcheck")]
+
+
+def pytest_sessionfinish():
+    gc.unfreeze()

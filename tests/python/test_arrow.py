@@ -3,7 +3,7 @@ import pyarrow as pa
 import pytest
 import rtorchptr as rp
 import torch
-from support import data_address, isolated
+from support import data_address
 
 
 @pytest.mark.parametrize(
@@ -82,11 +82,9 @@ def test_bad_arrays_name_their_cause_and_leak_nothing(make, error, cause):
     assert pa.total_allocated_bytes() == before
 
 
-@isolated
-def test_a_stream_whose_producer_needs_the_gil_does_not_hang():
-    from pyarrow import dataset
-
+def test_a_stream_is_refused_by_its_schema_before_any_of_it_is_read():
     batch = pa.record_batch({"x": [1, 2]})
-    reader = dataset.Scanner.from_batches(iter([batch]), schema=batch.schema).to_reader()
+    batches = iter([batch])
     with pytest.raises(TypeError, match="neither a number"):
-        rp.wrap(reader)
+        rp.wrap(pa.RecordBatchReader.from_batches(batch.schema, batches))
+    assert list(batches) == [batch]

@@ -1,4 +1,6 @@
 use std::cmp::Ordering;
+use std::fs::File;
+use std::io::Seek;
 use std::process::Command;
 
 use rtorchptr::{
@@ -37,13 +39,17 @@ fn bytes_outside_the_storage_are_refused() {
 
 #[test]
 fn another_process_shares_a_storage_by_descriptor() {
+    let rewound = |storage: &StoragePtr| {
+        let mut file = File::from(storage.dup_fd().unwrap());
+        file.rewind().map(|()| file).unwrap()
+    };
     let storage = StoragePtr::new_shared(4).unwrap();
     storage.write(0, b"rust").unwrap();
-    let read = Command::new("cat").stdin(storage.dup_fd().unwrap()).output().unwrap();
+    let read = Command::new("cat").stdin(rewound(&storage)).output().unwrap();
     assert_eq!(read.stdout, b"rust");
 
     let storage = StoragePtr::new_shared(4).unwrap();
-    Command::new("printf").arg("back").stdout(storage.dup_fd().unwrap()).status().unwrap();
+    Command::new("printf").arg("back").stdout(rewound(&storage)).status().unwrap();
     assert_eq!(storage.to_vec().unwrap(), b"back");
 }
 
