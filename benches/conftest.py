@@ -6,7 +6,7 @@ from collections import defaultdict
 
 import pytest
 
-TURNS = 9
+TURNS = 15
 CALLS = 20_000
 # Nanoseconds a call: by comparison, by contender, by turn.
 TIMES = defaultdict(lambda: defaultdict(list))

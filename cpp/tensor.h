@@ -47,19 +47,23 @@ inline bool tensor_calls_python(const TensorImpl& tensor) noexcept {
   return tensor.is_python_dispatch() || tensor.has_symbolic_sizes_strides();
 }
 
-// The sizes of a tensor that has them at hand, and otherwise null. With `numel` they need one call
-// and no `Result`, which is most of the cost of a `TensorRef`.
-inline const int64_t* tensor_plain_sizes(const TensorImpl& tensor, size_t& dim,
-                                         size_t& numel) noexcept try {
+// These two answer for a tensor that has its shape at hand, and otherwise give null and -1. They
+// need one call and no `Result`, which is most of the cost of a `TensorRef`.
+inline const int64_t* tensor_plain_sizes(const TensorImpl& tensor, size_t& dim) noexcept try {
   if (tensor_calls_python(tensor)) {
     return nullptr;
   }
   const c10::IntArrayRef sizes = tensor.sizes();
   dim = sizes.size();
-  numel = tensor.numel();
   return sizes.data();
 } catch (...) {
   return nullptr;
+}
+
+inline int64_t tensor_plain_numel(const TensorImpl& tensor) noexcept try {
+  return tensor_calls_python(tensor) ? -1 : tensor.numel();
+} catch (...) {
+  return -1;
 }
 
 inline bool tensor_is_nested(const TensorImpl& tensor) noexcept {

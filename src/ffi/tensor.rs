@@ -40,11 +40,9 @@ mod bridge {
         fn tensor_requires_grad(tensor: &TensorImpl) -> bool;
 
         /// Null if they are not at hand. Copy them at once.
-        fn tensor_plain_sizes(
-            tensor: &TensorImpl,
-            dim: &mut usize,
-            numel: &mut usize,
-        ) -> *const i64;
+        fn tensor_plain_sizes(tensor: &TensorImpl, dim: &mut usize) -> *const i64;
+        /// -1 if it is not at hand.
+        fn tensor_plain_numel(tensor: &TensorImpl) -> i64;
         // Copy the slices at once: the next operator on the tensor may move them.
         fn tensor_sizes(tensor: &TensorImpl) -> Result<&[i64]>;
         fn tensor_strides(tensor: &TensorImpl) -> Result<&[i64]>;

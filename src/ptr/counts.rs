@@ -39,7 +39,7 @@ impl Counts {
     /// object holds one reference, and is itself kept alive for as long as there is another.
     #[inline]
     fn has_more_than(self, ours: u32) -> bool {
-        self.strong() > ours + u32::from(self.has_pyobject())
+        self.strong() > ours + 1 || self.strong() > ours && !self.has_pyobject()
     }
 }
 

@@ -149,12 +149,15 @@ impl Flush {
 /// torch lets go of the GIL for each tensor that it frees, and the release thread must then win it
 /// back. A busy Python thread can hand out tensors far faster than that, so it pays for them here.
 #[cfg(feature = "python")]
-#[inline]
 pub(crate) fn help(_: pyo3::Python<'_>) {
-    const BACKLOG: u64 = 64;
-    let runtime = runtime::get();
-    let pending = runtime.totals.pending.load(std::sync::atomic::Ordering::Relaxed);
-    if pending > BACKLOG && !is_inside_deleter() {
-        gil::with(|| (runtime.run_batch)());
+    if is_behind() && !is_inside_deleter() {
+        gil::with(|| (runtime::get().run_batch)());
     }
+}
+
+#[cfg(feature = "python")]
+#[inline]
+pub(crate) fn is_behind() -> bool {
+    const BACKLOG: u64 = 64;
+    runtime::get().totals.pending.load(std::sync::atomic::Ordering::Relaxed) > BACKLOG
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use pyo3::prelude::*;
 
 use super::error::expected;
-use super::torch;
+use super::torch::{self, Torch};
 use crate::ffi::tensor::tensor_calls_python;
 use crate::ptr::release;
 use crate::{
@@ -30,17 +30,24 @@ impl<'a, 'py: 'a> FromPyObject<'a, 'py> for TensorRef<'a> {
 
     #[inline]
     fn extract(object: Borrowed<'a, 'py, PyAny>) -> PyResult<Self> {
-        release::help(object.py());
-        let torch = torch::get(object.py())?;
-        if !torch.tensor.is_instance(object) {
-            return Err(expected("a torch.Tensor", object));
-        }
         let new = Self { object };
-        if new.raw().is_null() || new.raw().addr() == torch.undefined {
-            return Err(Error::Undefined.into());
+        let torch = torch::loaded(object.py()).filter(|torch| torch.tensor.is_usual(object));
+        if !torch.is_some_and(|torch| new.is_defined(torch)) || release::is_behind() {
+            check(object)?;
         }
         Ok(new)
     }
+}
+
+/// Everything but the usual case, kept apart so that that is inlined.
+#[inline(never)]
+fn check(object: Borrowed<'_, '_, PyAny>) -> PyResult<()> {
+    release::help(object.py());
+    let torch = torch::get(object.py())?;
+    if !torch.tensor.is_instance(object) {
+        return Err(expected("a torch.Tensor", object));
+    }
+    if (TensorRef { object }).is_defined(torch) { Ok(()) } else { Err(Error::Undefined.into()) }
 }
 
 macro_rules! forward {
@@ -58,6 +65,11 @@ impl<'a> TensorRef<'a> {
     fn raw(&self) -> *mut TensorImpl {
         // SAFETY: the first field of a Python tensor is an `at::Tensor`, which the GIL guards.
         unsafe { *self.object.as_ptr().add(1).cast() }
+    }
+
+    #[inline]
+    fn is_defined(&self, torch: &Torch) -> bool {
+        !self.raw().is_null() && self.raw().addr() != torch.undefined
     }
 
     /// Makes a query that runs no Python code on a plain tensor.
@@ -84,25 +96,19 @@ impl<'a> TensorRef<'a> {
     /// See [`TensorImpl::sizes`].
     #[inline]
     pub fn sizes(&self) -> Result<Dims> {
-        self.shape(|sizes, _| sizes.into(), TensorImpl::sizes)
+        self.shape(TensorImpl::plain_sizes, TensorImpl::sizes)
     }
 
     /// See [`TensorImpl::numel`].
     #[inline]
     pub fn numel(&self) -> Result<usize> {
-        self.shape(|_, numel| numel, TensorImpl::numel)
-    }
-
-    /// See [`TensorImpl::dim`].
-    #[inline]
-    pub fn dim(&self) -> Result<usize> {
-        self.shape(|sizes, _| sizes.len(), TensorImpl::dim)
+        self.shape(TensorImpl::plain_numel, TensorImpl::numel)
     }
 
     #[inline]
     fn shape<R>(
         &self,
-        plain: impl FnOnce(&[usize], usize) -> R,
+        plain: impl FnOnce(&TensorImpl) -> Option<R>,
         other: fn(&TensorImpl) -> Result<R>,
     ) -> Result<R> {
         #[cold]
@@ -110,12 +116,13 @@ impl<'a> TensorRef<'a> {
             tensor.read(query)
         }
         // SAFETY: the object holds the tensor, and this runs no Python code that could change that.
-        unsafe { &*self.raw() }.plain(plain).map_or_else(|| slowly(self, other), Ok)
+        plain(unsafe { &*self.raw() }).map_or_else(|| slowly(self, other), Ok)
     }
 
     forward! {
         fn strides() -> Result<Dims>;
         fn storage_offset() -> Result<usize>;
+        fn dim() -> Result<usize>;
         fn dtype() -> Result<DType>;
         fn device() -> Result<Device>;
         fn layout() -> Result<Layout>;

@@ -35,13 +35,17 @@ impl Class {
         Ok(Self { usual: usual.cast_into()?.unbind(), base: base.cast_into()?.unbind() })
     }
 
+    #[inline]
+    pub(super) fn is_usual(&self, object: Borrowed<'_, '_, PyAny>) -> bool {
+        object.get_type_ptr() == self.usual.as_ptr().cast()
+    }
+
     /// `isinstance` would not do: a mock passes it.
     #[inline]
     pub(super) fn is_instance(&self, object: Borrowed<'_, '_, PyAny>) -> bool {
-        let class = object.get_type_ptr();
-        class == self.usual.as_ptr().cast()
+        self.is_usual(object)
             // SAFETY: both are live types, and we are attached.
-            || unsafe { ffi::PyType_IsSubtype(class, self.base.as_ptr().cast()) } != 0
+            || unsafe { ffi::PyType_IsSubtype(object.get_type_ptr(), self.base.as_ptr().cast()) } != 0
     }
 
     /// The first field of `object` after its header, if it is an instance.
@@ -51,9 +55,15 @@ impl Class {
     }
 }
 
+static TORCH: PyOnceLock<Torch> = PyOnceLock::new();
+
+#[inline]
+pub(super) fn loaded(py: Python<'_>) -> Option<&'static Torch> {
+    TORCH.get(py)
+}
+
 #[inline]
 pub(super) fn get(py: Python<'_>) -> PyResult<&'static Torch> {
-    static TORCH: PyOnceLock<Torch> = PyOnceLock::new();
     TORCH.get_or_try_init(py, || load(py))
 }
 

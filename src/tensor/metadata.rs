@@ -74,21 +74,26 @@ impl TensorImpl {
         query()
     }
 
-    /// Gives `read` the sizes and the number of elements, unless finding them could call Python or fail.
+    /// The sizes, unless finding them could call Python or fail.
     #[inline]
-    pub(crate) fn plain<R>(&self, read: impl FnOnce(&[usize], usize) -> R) -> Option<R> {
-        let (mut dim, mut numel) = (0, 0);
-        let sizes =
-            std::ptr::NonNull::new(ffi::tensor_plain_sizes(self, &mut dim, &mut numel).cast_mut())?;
+    pub(crate) fn plain_sizes(&self) -> Option<Dims> {
+        let mut dim = 0;
+        let sizes = ffi::tensor_plain_sizes(self, &mut dim).cast::<usize>();
         // SAFETY: there are `dim` of them, none negative, and they last until the next operator.
-        Some(read(unsafe { std::slice::from_raw_parts(sizes.as_ptr().cast(), dim) }, numel))
+        (!sizes.is_null()).then(|| unsafe { std::slice::from_raw_parts(sizes, dim) }.into())
+    }
+
+    /// As [`plain_sizes`](Self::plain_sizes), for the number of elements.
+    #[inline]
+    pub(crate) fn plain_numel(&self) -> Option<usize> {
+        ffi::tensor_plain_numel(self).try_into().ok()
     }
 
     /// The size of each dimension.
     #[doc(alias = "shape")]
     #[inline]
     pub fn sizes(&self) -> Result<Dims> {
-        if let Some(sizes) = self.plain(|sizes, _| sizes.into()) {
+        if let Some(sizes) = self.plain_sizes() {
             return Ok(sizes);
         }
         self.ask(|| Dims::from_signed(ffi::tensor_sizes(self).map_err(self.lacks("sizes"))?))
@@ -127,7 +132,7 @@ impl TensorImpl {
     /// The number of elements.
     #[inline]
     pub fn numel(&self) -> Result<usize> {
-        self.ask(|| unsigned(ffi::tensor_numel(self)?))
+        self.plain_numel().map_or_else(|| self.ask(|| unsigned(ffi::tensor_numel(self)?)), Ok)
     }
 
     /// The number of dimensions.
