@@ -77,10 +77,7 @@ pub const TORCH_VERSION: &str = env!("RTORCHPTR_TORCH_VERSION");
 // rustdoc checks each Rust name in the map as a link, and runs the examples of the guide.
 #[cfg(all(doc, feature = "python"))]
 #[doc = include_str!("../docs/c10.md")]
-pub mod c10 {
-    #[allow(unused_imports)]
-    use crate::*;
-}
+pub mod c10 {}
 
 #[cfg(all(doctest, feature = "python"))]
 #[doc = include_str!("../docs/rust.md")]

@@ -1,6 +1,6 @@
 """Raw addresses and counts changed by hand, for talking to C and C++.
 
-Nothing here can check an address. A wrong one, or a reference taken back twice, crashes the process.
+Nothing here can check an address. A wrong one, or a reference taken back twice, is a crash.
 
 >>> handle = rp.TensorPtr(torch.ones(2))
 >>> address = rp.unsafe.into_raw(handle)

@@ -69,7 +69,9 @@ def test_flush_inside_a_deleter_is_an_error(drop):
     errors = []
 
     def flush():
-        errors.append(str(pytest.raises(RuntimeError, rp.flush).value))
+        with pytest.raises(RuntimeError) as raised:
+            rp.flush()
+        errors.append(str(raised.value))
 
     drop([with_callback(flush)])
     rp.flush()

@@ -1,6 +1,7 @@
 """A sentence encoder whose weights stay in a file that Rust has mapped."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
 from huggingface_hub import snapshot_download
@@ -24,7 +25,7 @@ def load_mapped(folder: Path) -> PreTrainedModel:
         raise ValueError(f"{folder} has no {WEIGHTS}")
 
     # Only parameters go to the meta device: some buffers are computed, and are not in the file.
-    def without_memory(_: object, __: str, parameter: torch.nn.Parameter) -> torch.nn.Parameter:
+    def without_memory(_: object, __: str, parameter: torch.Tensor) -> Any:
         return torch.nn.Parameter(parameter.to("meta"))
 
     with register_module_parameter_registration_hook(without_memory):

@@ -184,12 +184,11 @@ impl Schema {
 
 impl Array {
     fn buffer(&self, index: usize) -> *const u8 {
-        // SAFETY: there are `n_buffers` of them.
-        if (index as i64) < self.n_buffers {
-            unsafe { *self.buffers.add(index) }
-        } else {
-            ptr::null()
+        if index as i64 >= self.n_buffers {
+            return ptr::null();
         }
+        // SAFETY: there are `n_buffers` of them.
+        unsafe { *self.buffers.add(index) }
     }
 
     /// Checks `len` items from `start`, and returns where they are in this array's buffers.
