@@ -4,6 +4,7 @@
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/StorageImpl.h>
 #include <c10/core/TensorImpl.h>
+#include <c10/core/impl/COWDeleter.h>
 #include <torch/headeronly/version.h>
 
 #if TORCH_VERSION_MINOR < 13
@@ -13,6 +14,32 @@
 #include "rtorchptr/cpp/bridge.h"
 
 namespace rtorchptr::compat {
+
+using CowContext = c10::impl::cow::COWDeleterContext;
+
+// Between a copy-on-write context and what a `DataPtr` has as its context. Making one of those
+// takes over a reference.
+#if TORCH_VERSION_MINOR >= 16
+
+inline void* cow_reference(CowContext* context) {
+  return new c10::impl::cow::COWReference(context);
+}
+
+inline CowContext* cow_context(void* reference) {
+  return static_cast<c10::impl::cow::COWReference*>(reference)->ctx;
+}
+
+#else
+
+inline void* cow_reference(CowContext* context) {
+  return context;
+}
+
+inline CowContext* cow_context(void* reference) {
+  return static_cast<CowContext*>(reference);
+}
+
+#endif
 
 using Materializer = void (*)(c10::StorageImpl*);
 

@@ -9,15 +9,21 @@
 
 namespace rtorchptr {
 
-using CowContext = c10::impl::cow::COWDeleterContext;
+using compat::CowContext;
+
+// Another reference to the same bytes.
+inline RawDataPtr cow_retain(RawDataPtr bytes) noexcept {
+  CowContext* context = compat::cow_context(bytes.context);
+  context->increment_refcount();
+  bytes.context = compat::cow_reference(context);
+  return bytes;
+}
 
 // The last reference to a context takes its bytes and writes to them. This one never writes, so
 // while it lives every writer copies.
 struct CowGuard {
-  CowGuard(CowContext* context, rust::Fn<void(RawDataPtr)> retire)
-      : reference{nullptr, context, c10::impl::cow::cow_deleter, c10::kCPU}, retire(retire) {
-    context->increment_refcount();
-  }
+  CowGuard(RawDataPtr bytes, rust::Fn<void(RawDataPtr)> retire)
+      : reference(cow_retain(bytes)), retire(retire) {}
   ~CowGuard() { retire(reference); }
 
   RawDataPtr reference;
@@ -56,10 +62,10 @@ inline StorageImpl* storage_new_read_only(RawDataPtr bytes, size_t nbytes,
                                           rust::Fn<bool(const StorageImpl&)> copy,
                                           rust::Fn<void(size_t)> count,
                                           rust::Fn<void(RawDataPtr)> retire) noexcept {
-  auto* context = new CowContext(take(bytes).move_context());
+  bytes.context = compat::cow_reference(new CowContext(take(bytes).move_context()));
+  bytes.deleter = c10::impl::cow::cow_deleter;
   auto* storage =
-      new ReadOnlyStorageV1({bytes.data, context, c10::impl::cow::cow_deleter, bytes.device},
-                            nbytes, std::make_shared<CowGuard>(context, retire), copy);
+      new ReadOnlyStorageV1(take(bytes), nbytes, std::make_shared<CowGuard>(bytes, retire), copy);
   compat::watch_writes(*storage, ReadOnlyStorageV1::materialize, count);
   return storage;
 }
@@ -79,11 +85,10 @@ inline bool is_cow(RawDataPtr bytes) noexcept {
 // The guard of `bytes`, if they are the source that `storage` was made over.
 inline std::shared_ptr<CowGuard> cow_guard(const StorageImpl& storage, RawDataPtr bytes) noexcept {
   const auto* ours = dynamic_cast<const ReadOnlyStorageV1*>(&storage);
-  return ours && ours->guard->reference.context == bytes.context ? ours->guard : nullptr;
-}
-
-inline void cow_retain(RawDataPtr bytes) noexcept {
-  static_cast<CowContext*>(bytes.context)->increment_refcount();
+  const bool guarded =
+      ours && is_cow(bytes) &&
+      compat::cow_context(ours->guard->reference.context) == compat::cow_context(bytes.context);
+  return guarded ? ours->guard : nullptr;
 }
 
 // The count has no accessor. An explicit instantiation may name a private member.
@@ -95,7 +100,7 @@ struct CowCount {
 template struct CowCount<&CowContext::refcount_>;
 
 inline bool cow_is_last(RawDataPtr bytes) noexcept {
-  return cow_count_of(*static_cast<CowContext*>(bytes.context)) == 1;
+  return cow_count_of(*compat::cow_context(bytes.context)) == 1;
 }
 
 }  // namespace rtorchptr

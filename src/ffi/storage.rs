@@ -50,7 +50,7 @@ mod bridge {
         unsafe fn cow_finish(storage: &StorageImpl);
         fn is_cow(bytes: RawDataPtr) -> bool;
         fn cow_guard(storage: &StorageImpl, bytes: RawDataPtr) -> SharedPtr<CowGuard>;
-        unsafe fn cow_retain(bytes: RawDataPtr);
+        unsafe fn cow_retain(bytes: RawDataPtr) -> RawDataPtr;
         unsafe fn cow_is_last(bytes: RawDataPtr) -> bool;
 
         fn is_mapping(storage: &StorageImpl) -> bool;

@@ -91,10 +91,7 @@ fn share_cow(storage: &StorageImpl, bytes: RawDataPtr) -> Share {
         return Share::Source(guard);
     }
     // SAFETY: the storage holds the context, and the new `DataPtr` owns the reference added here.
-    Share::Allocation(Arc::new(unsafe {
-        ffi::cow_retain(bytes);
-        DataPtr::from_ffi(bytes, 0)
-    }))
+    Share::Allocation(Arc::new(unsafe { DataPtr::from_ffi(ffi::cow_retain(bytes), 0) }))
 }
 
 /// The allocations that leases may share, by the context that their storage now has. Each entry is
