@@ -28,7 +28,7 @@ setup: .venv/.synced
 	.venv/bin/python -m pip install --quiet uv
 
 .venv/.synced: requirements.lock | .venv/bin/uv
-	uv pip install --compile-bytecode --requirement requirements.lock
+	uv pip install --quiet --compile-bytecode --requirement requirements.lock
 	touch $@
 
 extensions: setup

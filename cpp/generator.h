@@ -26,6 +26,10 @@ inline void generator_delete(GeneratorImpl* generator) noexcept {
   delete generator;
 }
 
+inline Void* generator_pyobject(const GeneratorImpl& generator) noexcept {
+  return generator.pyobj();
+}
+
 inline c10::Device generator_device(const GeneratorImpl& generator) noexcept {
   return generator.device();
 }

@@ -17,12 +17,15 @@ mod bridge {
         type GeneratorImpl = super::GeneratorImpl;
         #[namespace = "c10"]
         type Device = crate::ffi::device::Device;
+        type Void = crate::ffi::Void;
 
         /// Fresh from `new`, with no reference yet.
         fn generator_new(seed: u64) -> *mut GeneratorImpl;
         /// Borrowed, for ever.
         fn generator_default() -> *mut GeneratorImpl;
         unsafe fn generator_delete(generator: *mut GeneratorImpl);
+        /// Borrowed, or null. The counts know of it only from torch 2.16.
+        fn generator_pyobject(generator: &GeneratorImpl) -> *mut Void;
         fn generator_device(generator: &GeneratorImpl) -> Device;
         fn generator_state(generator: &GeneratorImpl) -> Result<Vec<u8>>;
         /// torch does not check everything that it goes on to rely on.

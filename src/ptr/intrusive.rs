@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::fmt;
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
-use std::ptr::{self, NonNull};
+use std::ptr::NonNull;
 
 use super::{WeakPtr, counts, pyobject, release};
 use crate::ffi::Void;
@@ -41,7 +41,7 @@ mod sealed {
 }
 
 macro_rules! counted {
-    ($class:ty, $pyobject:expr, $delete:path $(, $sentinel:path)?) => {
+    ($class:ty, $pyobject:path, $delete:path $(, $sentinel:path)?) => {
         // SAFETY: our safe calls change it only through atomics, under a claim or under its own lock.
         unsafe impl Sync for $class {}
         // SAFETY: it derives from `intrusive_ptr_target` alone, and is lent only from a reference.
@@ -68,8 +68,7 @@ macro_rules! counted {
 
 counted!(TensorImpl, tensor::tensor_pyobject, tensor::tensor_delete, tensor::tensor_undefined);
 counted!(StorageImpl, storage::storage_pyobject, storage::storage_delete);
-// c10 does not tie a generator's counts to its Python object.
-counted!(GeneratorImpl, |_| ptr::null_mut(), generator::generator_delete);
+counted!(GeneratorImpl, generator::generator_pyobject, generator::generator_delete);
 
 /// A strong reference to an object that libtorch counts.
 ///

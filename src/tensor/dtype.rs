@@ -89,6 +89,7 @@ dtypes! {
     F8E8M0Fnu = 44, "float8_e8m0fnu", 1;
     F4E2M1FnX2 = 45, "float4_e2m1fn_x2", 1;
     BComplex32 = 46, "bcomplex32", 4;
+    F8E5M3Fnu = 47, "float8_e5m3fnu", 1;
 }
 
 impl DType {

@@ -176,7 +176,7 @@ def test_the_same_numbers_follow_a_restored_state(draws):
 
 def test_a_generator_handle_keeps_it_alive():
     handle = rp.GeneratorPtr(torch.Generator().manual_seed(3))
-    assert (handle.use_count, handle.device) == (1, torch.device("cpu"))
+    assert handle.device == torch.device("cpu")
     assert torch.equal(handle.get_state(), torch.Generator().manual_seed(3).get_state())
 
 
