@@ -26,7 +26,7 @@ using CopyFn = rust::Fn<void(const Void*, uint8_t*, const uint8_t*, size_t)>;
 class RustAllocator final : public Allocator {
  public:
   RustAllocator(const Void* state, AllocateFn allocate, CopyFn copy)
-      : state_(state), allocate_(allocate), copy_(copy) {}
+      : state_(state), allocate_(allocate), copy_(copy), older_(newest_.exchange(this)) {}
 
   c10::DataPtr allocate(size_t nbytes) override {
     Failure failure;
@@ -43,6 +43,9 @@ class RustAllocator final : public Allocator {
   const Void* state_;
   AllocateFn allocate_;
   CopyFn copy_;
+  // Each is kept for good. The list tells a leak checker so.
+  static inline std::atomic<RustAllocator*> newest_;
+  RustAllocator* older_;
 };
 
 inline Allocator* allocator_new(const Void* state, AllocateFn allocate, CopyFn copy) noexcept {

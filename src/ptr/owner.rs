@@ -124,10 +124,8 @@ use drop as drop_attached;
 
 /// Runs users' code under a C++ frame. The panic hook has reported a panic by the time it is caught.
 pub(crate) fn contain_panic<R>(f: impl FnOnce() -> R) -> Option<R> {
-    catch_unwind(AssertUnwindSafe(f))
-        .map_err(|payload| {
-            // Dropping the payload is users' code as well.
-            catch_unwind(AssertUnwindSafe(|| drop(payload))).map_err(std::mem::forget)
-        })
-        .ok()
+    let discard = |payload| catch_unwind(AssertUnwindSafe(|| drop(payload)));
+    // Dropping a payload is users' code as well. One that goes on panicking is leaked.
+    let give_up = |payload| discard(payload).or_else(discard).map_err(std::mem::forget);
+    catch_unwind(AssertUnwindSafe(f)).map_err(give_up).ok()
 }

@@ -1,7 +1,8 @@
 """Fails on any bad access or free that valgrind reported, and on any leak of ours.
 
 Python and torch never free much of what they allocate at import, so a leak is ours only if one of
-our frames is on the stack that allocated it. The dynamic loader reads past strings by design.
+our frames is on the stack that allocated it. The dynamic loader and glibc's vector `wmemcmp`
+read past strings by design.
 """
 
 import re
@@ -9,6 +10,7 @@ import sys
 from xml.etree import ElementTree
 
 OURS = re.compile(r"rtorchptr/_native|/harness\.|/deps/rust-")
+READS_AHEAD = re.compile(r"ld-linux|__wmemcmp_avx2")
 IMPORT = re.compile(r"_dl_|PyImport_")
 
 
@@ -17,7 +19,7 @@ def counts(error):
         (frame.findtext("obj", ""), frame.findtext("fn", "")) for frame in error.iter("frame")
     ]
     if not error.findtext("kind").startswith("Leak_"):
-        return "ld-linux" not in frames[0][0] and "ld-linux" not in frames[1][0]
+        return not any(READS_AHEAD.search(" ".join(frame)) for frame in frames[:2])
     for library, function in frames:
         if IMPORT.match(function):
             return False
