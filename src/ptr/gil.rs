@@ -176,7 +176,7 @@ impl Drop for Pass {
     }
 }
 
-/// The GIL, as `PyGILState_Ensure` would take it. That cannot keep clear of a fork, and before 3.12.4
+/// The GIL, as `PyGILState_Ensure` would take it. That cannot keep clear of a fork, and in Python 3.11
 /// deletes a thread state twice if clearing it frees a tensor.
 enum Acquired {
     Already,

@@ -108,6 +108,7 @@ def test_views_of_slices_of_one_storage_each_hold_it():
     assert owner.frees == 1
 
 
+@pytest.mark.not_under_memcheck
 def test_two_extensions_taking_turns_do_not_pile_up_deleters():
     for tensor in torch.ones(4), torch.ones(4).share_memory_():
         for _ in range(100_000):
