@@ -1,6 +1,6 @@
 """Fails on any bad access or free that valgrind reported, and on any leak of ours.
 
-Python and torch never free much of what they allocate at import, so a leak is ours only if one of
+Python, torch and PyO3 never free much of what they allocate at import, so a leak is ours only if one of
 our frames is on the stack that allocated it. The dynamic loader and glibc's vector `wmemcmp`
 read past strings by design.
 """
@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 
 OURS = re.compile(r"rtorchptr/_native|/harness\.|/deps/rust-")
 READS_AHEAD = re.compile(r"ld-linux|__wmemcmp_avx2")
-IMPORT = re.compile(r"_dl_|PyImport_")
+IMPORT = re.compile(r"_dl_|PyImport_|pyo3::pyclass::create_type_object")
 
 
 def counts(error):
