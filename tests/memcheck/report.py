@@ -1,8 +1,8 @@
 """Fails on any bad access or free that valgrind reported, and on any leak of ours.
 
-Python, torch and PyO3 never free much of what they allocate at import, so a leak is ours only if one of
-our frames is on the stack that allocated it. The dynamic loader and glibc's vector `wmemcmp`
-read past strings by design.
+Python, torch and PyO3 never free much of what they allocate at import, so a leak is ours only if
+one of our frames is on the stack that allocated it, outside an import. The dynamic loader and
+glibc's vector `wmemcmp` read past strings by design.
 """
 
 import re
