@@ -7,6 +7,7 @@ use pyo3::types::{PyString, PyTuple};
 
 use super::error::expected;
 use super::{TensorRef, torch};
+use crate::ffi::Void;
 use crate::ffi::interpreter::ivalue_into_python;
 use crate::ffi::python as ffi;
 use crate::interpreter::SymInt;
@@ -73,6 +74,21 @@ impl<'py> FromPyObject<'_, 'py> for Device {
     }
 }
 
+/// Runs one of libtorch_python's conversions, once torch is loaded.
+///
+/// # Safety
+/// `convert` gives a new reference, or null with an exception set.
+#[inline]
+unsafe fn by_torch<'py>(
+    py: Python<'py>,
+    convert: impl FnOnce() -> Result<*mut Void, cxx::Exception>,
+) -> PyResult<Bound<'py, PyAny>> {
+    torch::get(py)?;
+    let object = convert().map_err(Error::from)?;
+    // SAFETY: the caller's promise.
+    unsafe { Bound::from_owned_ptr_or_err(py, object.cast()) }
+}
+
 macro_rules! into_python {
     ($($(#[$doc:meta])* |$value:ident: $type:ty, $py:ident| $body:expr;)*) => {$(
         $(#[$doc])*
@@ -93,21 +109,15 @@ macro_rules! into_python {
 into_python! {
     /// The tensor's one Python object, made if it has none yet.
     |tensor: TensorPtr, py| {
-        torch::get(py)?;
-        // SAFETY: we are attached and torch is loaded. The bridge takes our reference.
-        let object = unsafe { ffi::tensor_into_python(tensor.into_raw()) }.map_err(Error::from)?;
-        // SAFETY: it gives a new reference, or null with an exception set.
-        unsafe { Bound::from_owned_ptr_or_err(py, object.cast()) }
+        // SAFETY: this is such a conversion. The bridge takes our reference.
+        unsafe { by_torch(py, || ffi::tensor_into_python(tensor.into_raw())) }
     };
     |tensor: &TensorPtr, py| tensor.clone().into_pyobject(py);
 
     /// The storage's one `torch.UntypedStorage`, made if it has none yet.
     |storage: StoragePtr, py| {
-        torch::get(py)?;
-        // SAFETY: we are attached and torch is loaded. The bridge takes our reference.
-        let object = unsafe { ffi::storage_into_python(storage.into_raw()) }.map_err(Error::from)?;
-        // SAFETY: it gives a new reference, or null with an exception set.
-        unsafe { Bound::from_owned_ptr_or_err(py, object.cast()) }
+        // SAFETY: this is such a conversion. The bridge takes our reference.
+        unsafe { by_torch(py, || ffi::storage_into_python(storage.into_raw())) }
     };
     |storage: &StoragePtr, py| storage.clone().into_pyobject(py);
 
@@ -121,11 +131,8 @@ into_python! {
     |layout: Layout, py| torch::get(py)?.module.bind(py).getattr(layout.name());
     /// What `torch.ops` would give for it.
     |value: IValue, py| {
-        torch::get(py)?;
-        // SAFETY: we are attached and torch is loaded.
-        let object = unsafe { ivalue_into_python(value.as_ffi()) }.map_err(Error::from)?;
-        // SAFETY: it gives a new reference, or null with an exception set.
-        unsafe { Bound::from_owned_ptr_or_err(py, object.cast()) }
+        // SAFETY: this is such a conversion.
+        unsafe { by_torch(py, || ivalue_into_python(value.as_ffi())) }
     };
     /// An `int`, or a `torch.SymInt`.
     |value: SymInt, py| IValue::from(value).into_pyobject(py);
