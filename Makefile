@@ -17,7 +17,7 @@ EMBEDDING = LD_LIBRARY_PATH=$(call sysconfig,get_config_var('LIBDIR')) \
 # Builds an extension against the torch in .venv and installs it.
 DEVELOP := uv pip install --no-build-isolation --no-deps --reinstall --editable
 
-.PHONY: setup demo test test-rust test-python check format memcheck bench lock extensions
+.PHONY: setup demo test test-rust test-python check format memcheck soak bench lock extensions
 .NOTPARALLEL:
 
 setup: .venv/.synced
@@ -57,7 +57,8 @@ check: setup
 	ruff format --check
 	ruff check
 	mypy
-	python -m mypy.stubtest --mypy-config-file pyproject.toml rtorchptr._native
+	python -m mypy.stubtest --mypy-config-file pyproject.toml rtorchptr._native \
+		$(foreach part,cuda memory shm,rtorchptr.$(part)._native)
 
 format: .venv/.synced
 	cargo fmt --all
@@ -67,6 +68,9 @@ format: .venv/.synced
 
 memcheck: extensions
 	$(EMBEDDING) tests/memcheck/run $(EVERYTHING)
+
+soak: extensions
+	pytest -m soak
 
 bench: setup
 	$(DEVELOP) benches/probe

@@ -98,6 +98,7 @@ fn compile(include: &Path) -> Result<()> {
         "generator",
         "tensor",
         "storage",
+        "memory",
         "allocator",
         "data_ptr",
         "counted",

@@ -104,6 +104,10 @@ pub enum Error {
     #[error("out of memory: could not allocate {nbytes} bytes")]
     OutOfMemory { nbytes: usize },
 
+    /// There is no GPU, driver or such device, or this process cannot use it.
+    #[error("{0}")]
+    DeviceUnavailable(String),
+
     #[error("flush was called inside a deleter, where it would wait for itself")]
     FlushInDeleter,
 

@@ -33,13 +33,17 @@
 //! - `ndarray` (default): tensors as ndarray views.
 //! - `python`: `TensorRef`, and PyO3 conversions for the pointers and for [`Error`].
 
+pub mod cuda;
 mod error;
 mod ffi;
 mod interop;
 pub mod interpreter;
+pub mod memory;
 mod ptr;
 #[cfg(feature = "python")]
 pub mod python;
+pub mod shm;
+mod size;
 mod tensor;
 
 pub use error::{Error, IntoUniqueError, Result};
@@ -54,6 +58,7 @@ pub use ptr::{
 };
 #[cfg(feature = "python")]
 pub use python::TensorRef;
+pub use size::Size;
 pub use tensor::{
     Allocator, AllocatorRef, Buffer, DType, Dims, Element, Geometry, IValue, Layout, MAX_DIMS,
     Nested, Pool, StorageCreate, StorageRequest, UniqueTensor,

@@ -13,6 +13,9 @@ BufferError: cannot close exported pointers exist
 >>> pages.close()
 """
 
+import importlib as _importlib
+import typing as _typing
+
 # This loads libtorch, which is how the native module finds it.
 import torch as _torch
 
@@ -50,6 +53,17 @@ except ImportError as _error:
 
 from . import interpreter, unsafe
 
+if _typing.TYPE_CHECKING:
+    from . import cuda, memory, shm
+else:
+
+    def __getattr__(name: str) -> object:
+        # These are imported on first use, to keep our own import short.
+        if name in ("cuda", "memory", "shm"):
+            return _importlib.import_module(f".{name}", __name__)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
 __all__ = [
     "Allocator",
     "Counters",
@@ -67,8 +81,11 @@ __all__ = [
     "WeakTensorPtr",
     "__version__",
     "counters",
+    "cuda",
     "flush",
     "interpreter",
+    "memory",
+    "shm",
     "to_memoryview",
     "to_numpy",
     "unsafe",

@@ -16,6 +16,7 @@ pub(crate) mod dlpack;
 pub(crate) mod generator;
 pub(crate) mod interpreter;
 pub(crate) mod ivalue;
+pub(crate) mod memory;
 #[cfg(feature = "python")]
 pub(crate) mod python;
 pub(crate) mod storage;

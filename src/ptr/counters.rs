@@ -8,6 +8,7 @@ pub(super) struct Totals {
     pub(super) owners_made: AtomicU64,
     pub(super) owners_released: AtomicU64,
     pub(super) bytes_shared: AtomicU64,
+    pub(super) bytes_released: AtomicU64,
     pub(super) bytes_copied: AtomicU64,
     /// The length of the queue, readable without its lock.
     pub(super) pending: AtomicU64,
@@ -17,6 +18,7 @@ pub(super) static TOTALS: Totals = Totals {
     owners_made: AtomicU64::new(0),
     owners_released: AtomicU64::new(0),
     bytes_shared: AtomicU64::new(0),
+    bytes_released: AtomicU64::new(0),
     bytes_copied: AtomicU64::new(0),
     pending: AtomicU64::new(0),
 };
@@ -29,6 +31,7 @@ impl Totals {
         move_one(&self.owners_made, &other.owners_made);
         move_one(&self.owners_released, &other.owners_released);
         move_one(&self.bytes_shared, &other.bytes_shared);
+        move_one(&self.bytes_released, &other.bytes_released);
         move_one(&self.bytes_copied, &other.bytes_copied);
     }
 }
@@ -48,6 +51,8 @@ pub struct Counters {
     pub owners_released: u64,
     /// The size of all that memory.
     pub bytes_shared: u64,
+    /// The part of it whose owners have been dropped.
+    pub bytes_released: u64,
     /// Read-only memory that was copied because something wrote to it, or asked to.
     pub bytes_copied: u64,
     /// Deferred releases that have not finished yet.
@@ -59,6 +64,7 @@ pub fn counters() -> Counters {
     let totals = totals();
     Counters {
         owners_released: totals.owners_released.load(Relaxed),
+        bytes_released: totals.bytes_released.load(Relaxed),
         owners_made: totals.owners_made.load(Relaxed),
         bytes_shared: totals.bytes_shared.load(Relaxed),
         bytes_copied: totals.bytes_copied.load(Relaxed),

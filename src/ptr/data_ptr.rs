@@ -80,7 +80,8 @@ impl DataPtr {
         // SAFETY: nothing else has the box yet.
         let bytes = lend(unsafe { &mut *owner });
         (new.raw.data, new.nbytes) = (bytes.cast(), bytes.len());
-        owner::count_shared(new.nbytes);
+        // SAFETY: it was boxed above.
+        unsafe { owner::count_shared(&raw, new.nbytes) };
         new
     }
 
@@ -97,7 +98,8 @@ impl DataPtr {
         owner: impl Send + 'static,
     ) -> Self {
         let (raw, _) = owner::boxed(owner, Role { exclusive: false, counted: true });
-        owner::count_shared(nbytes);
+        // SAFETY: it has just been boxed.
+        unsafe { owner::count_shared(&raw, nbytes) };
         Self { raw: RawDataPtr { data, device, ..raw }, nbytes, read_only: false }
     }
 

@@ -21,18 +21,24 @@ pub(crate) struct Role {
 struct Boxed<O> {
     drop: Deleter,
     role: Role,
+    /// What it has added to the shared bytes.
+    nbytes: usize,
     owner: O,
 }
 
 /// Boxes `owner`. Returns what releases it, with no bytes yet, and where the owner now lives.
 pub(crate) fn boxed<O: Send + 'static>(owner: O, role: Role) -> (RawDataPtr, *mut O) {
     totals().owners_made.fetch_add(role.counted.into(), Relaxed);
-    let context = Box::into_raw(Box::new(Boxed { drop: drop_boxed::<O>, role, owner }));
+    let context = Box::into_raw(Box::new(Boxed { drop: drop_boxed::<O>, role, nbytes: 0, owner }));
     // SAFETY: `context` is a live allocation.
     (RawDataPtr::releasing(context.cast(), release_owner), unsafe { &raw mut (*context).owner })
 }
 
-pub(super) fn count_shared(nbytes: usize) {
+/// # Safety
+/// `raw` is fresh from [`boxed`].
+pub(super) unsafe fn count_shared(raw: &RawDataPtr, nbytes: usize) {
+    // SAFETY: the head is the same for every `O`, and nothing else has it yet.
+    unsafe { (*raw.context.cast::<Boxed<()>>()).nbytes = nbytes };
     totals().bytes_shared.fetch_add(nbytes as u64, Relaxed);
 }
 
@@ -108,8 +114,9 @@ unsafe extern "C" fn release_owner(context: *mut c_void) {
 unsafe extern "C" fn drop_boxed<O>(context: *mut c_void) {
     // SAFETY: the caller's promise.
     let boxed = unsafe { Box::from_raw(context.cast::<Boxed<O>>()) };
-    let counted = boxed.role.counted;
+    let (counted, nbytes) = (boxed.role.counted, boxed.nbytes);
     contain_panic(|| drop_attached(boxed));
+    totals().bytes_released.fetch_add(nbytes as u64, Relaxed);
     totals().owners_released.fetch_add(counted.into(), Relaxed);
 }
 

@@ -5,9 +5,10 @@
 //! of counters. Copies may come from different compilers, so the table is plain C.
 
 use std::cell::Cell;
-use std::ffi::c_int;
+use std::ffi::{c_int, c_void};
+use std::ptr::null_mut;
 use std::sync::atomic::AtomicPtr;
-use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use super::claim::{self, Request};
 use super::counters::{TOTALS, Totals};
@@ -26,6 +27,43 @@ pub(crate) struct Runtime {
     pub(super) run_batch: extern "C" fn(),
     pub(super) claim: unsafe extern "C" fn(*const Request, usize) -> u64,
     pub(super) unclaim: extern "C" fn(u64),
+    singletons: &'static [AtomicPtr<c_void>; SINGLETONS],
+}
+
+/// What the capabilities above this layer keep once in a process.
+#[derive(Clone, Copy)]
+pub(crate) enum Singleton {
+    Streams,
+    Pinned,
+    Trace,
+    Memory,
+    Shm,
+}
+
+const SINGLETONS: usize = 8;
+static OWN_SINGLETONS: [AtomicPtr<c_void>; SINGLETONS] =
+    [const { AtomicPtr::new(null_mut()) }; SINGLETONS];
+
+impl Singleton {
+    /// The table of the copy that asked first, which may be `ours`.
+    ///
+    /// # Safety
+    /// Every caller gives this singleton the same `T`, which is plain C.
+    #[inline]
+    pub(crate) unsafe fn get<T: Sync>(self, ours: &'static T) -> &'static T {
+        let slot = &get().singletons[self as usize];
+        let mut first = slot.load(Acquire);
+        if first.is_null() {
+            first = offer(slot, std::ptr::from_ref(ours).cast_mut().cast());
+        }
+        // SAFETY: only `&'static T`s are stored there.
+        unsafe { &*first.cast() }
+    }
+}
+
+/// Fills `slot` if it is empty, and returns what it holds.
+fn offer(slot: &AtomicPtr<c_void>, table: *mut c_void) -> *mut c_void {
+    slot.compare_exchange(null_mut(), table, AcqRel, Acquire).err().unwrap_or(table)
 }
 
 pub(crate) static OWN: Runtime = Runtime {
@@ -37,6 +75,7 @@ pub(crate) static OWN: Runtime = Runtime {
     run_batch: queue::run_batch,
     claim: claim::claim,
     unclaim: claim::unclaim,
+    singletons: &OWN_SINGLETONS,
 };
 
 static CURRENT: AtomicPtr<Runtime> = AtomicPtr::new((&raw const OWN).cast_mut());
@@ -58,4 +97,7 @@ pub(crate) fn adopt(shared: &'static Runtime) {
     let _quiet = claim::Claim::everything();
     CURRENT.store(std::ptr::from_ref(shared).cast_mut(), std::sync::atomic::Ordering::Release);
     TOTALS.move_to(shared.totals);
+    for (ours, theirs) in OWN_SINGLETONS.iter().zip(shared.singletons) {
+        offer(theirs, ours.load(Acquire));
+    }
 }

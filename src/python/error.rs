@@ -43,7 +43,9 @@ impl From<Error> for PyErr {
             NotUnique { .. } | MaybeUninitialised => PyBufferError::new_err,
             Unsupported(_) => PyNotImplementedError::new_err,
             OutOfMemory { .. } => OutOfMemoryError::new_err,
-            FlushInDeleter | NoInterpreter | Torch(_) => PyRuntimeError::new_err,
+            DeviceUnavailable(_) | FlushInDeleter | NoInterpreter | Torch(_) => {
+                PyRuntimeError::new_err
+            }
         };
         new(error.to_string())
     }

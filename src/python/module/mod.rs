@@ -2,14 +2,18 @@
 
 mod allocator;
 mod arguments;
+mod cuda;
 mod data_ptr;
 mod generator;
 mod handle;
 mod interpreter;
 mod ivalue;
 mod maybe_owned;
+mod memory;
 mod raw;
 mod release;
+mod shm;
+mod size;
 mod source;
 mod storage;
 mod tensor;
@@ -19,6 +23,7 @@ mod wrap;
 #[pyo3::pymodule(gil_used = true)]
 mod _native {
     use pyo3::prelude::*;
+    use pyo3::wrap_pymodule;
 
     #[pymodule_export]
     use super::{
@@ -56,6 +61,10 @@ mod _native {
         super::handle::close_when_collected(&py.get_type::<PyTensorPtr>())?;
         super::handle::close_when_collected(&py.get_type::<PyStoragePtr>())?;
         super::handle::close_when_collected(&py.get_type::<PyDataPtr>())?;
+        let modules = py.import("sys")?.getattr("modules")?;
+        modules.set_item("rtorchptr.cuda._native", wrap_pymodule!(super::cuda::native)(py))?;
+        modules.set_item("rtorchptr.memory._native", wrap_pymodule!(super::memory::native)(py))?;
+        modules.set_item("rtorchptr.shm._native", wrap_pymodule!(super::shm::native)(py))?;
         module.add("__version__", env!("CARGO_PKG_VERSION"))
     }
 }

@@ -67,7 +67,8 @@ impl PyCounters {
 /// Totals since the process started, over this package and every extension built on the crate.
 #[pyfunction]
 pub(super) fn counters() -> PyCounters {
-    let Counters { owners_made, owners_released, bytes_shared, bytes_copied, pending_releases } =
-        crate::counters();
+    let Counters {
+        owners_made, owners_released, bytes_shared, bytes_copied, pending_releases, ..
+    } = crate::counters();
     PyCounters { owners_made, owners_released, bytes_shared, bytes_copied, pending_releases }
 }

@@ -1,0 +1,1 @@
+"""The pytest plugin. It is outside the package, whose import brings in torch."""

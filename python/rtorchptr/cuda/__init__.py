@@ -1,0 +1,3 @@
+"""Memory that a device uses asynchronously."""
+
+__all__: list[str] = []

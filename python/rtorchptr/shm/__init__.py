@@ -1,0 +1,3 @@
+"""Tensors between processes."""
+
+__all__: list[str] = []

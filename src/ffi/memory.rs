@@ -1,0 +1,4 @@
+//! The CPU allocator that torch calls.
+
+#[cxx::bridge(namespace = "rtorchptr")]
+mod bridge {}

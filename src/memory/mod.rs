@@ -1,0 +1,1 @@
+//! Seeing, capping and caching the memory of CPU tensors.
