@@ -93,6 +93,10 @@ fn version(include: &Path) -> Result<String> {
 fn compile(include: &Path) -> Result<()> {
     let mut bridges = vec![
         "interpreter",
+        "stream_hooks",
+        "stream",
+        "device_copy",
+        "dlpack",
         "variable",
         "ivalue",
         "generator",
@@ -107,9 +111,6 @@ fn compile(include: &Path) -> Result<()> {
     if cfg!(feature = "python") {
         bridges.push("python");
     }
-    if cfg!(feature = "extension") {
-        bridges.push("dlpack");
-    }
     let files: Vec<_> = bridges.iter().map(|name| format!("src/ffi/{name}.rs")).collect();
     for path in files.iter().map(String::as_str).chain(["cpp"]) {
         println!("cargo::rerun-if-changed={path}");
@@ -121,5 +122,22 @@ fn compile(include: &Path) -> Result<()> {
     // libtorch's inline functions must be compiled as they were in libtorch: without debug checks.
     build.std("c++20").define("NDEBUG", None).flag("-fvisibility=hidden");
     build.flag("-isystem").flag(include);
-    Ok(build.try_compile("rtorchptr-bridge")?)
+
+    // Parsing torch's headers is most of the work, so do it once for all the files.
+    let header = PathBuf::from(env::var("OUT_DIR")?).join("precompiled.h");
+    let precompiled = header.with_extension("h.gch");
+    fs::copy("cpp/precompiled.h", &header)?;
+    let mut compiler = build.try_get_compiler()?.to_command();
+    if !compiler
+        .args(["-x", "c++-header"])
+        .arg(&header)
+        .arg("-o")
+        .arg(&precompiled)
+        .status()?
+        .success()
+    {
+        return Err("could not compile torch's headers. A C++20 compiler is needed".into());
+    }
+    build.flag("-include").flag(header).try_compile("rtorchptr-bridge")?;
+    Ok(fs::remove_file(precompiled)?)
 }

@@ -52,13 +52,6 @@ inline Allocator* allocator_new(const Void* state, AllocateFn allocate, CopyFn c
   return new RustAllocator(state, allocate, copy);
 }
 
-// c10 has no way to ask whether a device has one, and asserts if it does not.
-inline Allocator* allocator_of(c10::Device device) noexcept try {
-  return c10::GetAllocator(device.type());
-} catch (const c10::Error&) {
-  return nullptr;
-}
-
 inline RawDataPtr allocator_allocate(const Allocator& allocator, size_t nbytes) {
   return give(cell(allocator).allocate(nbytes));
 }

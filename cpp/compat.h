@@ -113,3 +113,38 @@ inline void tensor_propagate_names(const c10::TensorImpl& tensor,
 #endif
 
 }  // namespace rtorchptr::compat
+
+// The virtual functions that later versions add to classes that we derive from. They are macros so
+// that only their users need the headers.
+// clang-format off
+#if TORCH_VERSION_MINOR >= 14
+#define RTORCHPTR_HOST_ALLOCATOR_SINCE_2_14(X)                                                    \
+  X(void, record_history,                                                                         \
+    (bool on, c10::CachingDeviceAllocator::CreateContextFn recorder, size_t limit,                \
+     c10::CachingDeviceAllocator::RecordContext when, bool clear),                                \
+    (on, recorder, limit, when, clear))                                                           \
+  X(bool, is_history_enabled, () const, ())                                                       \
+  X(std::vector<at::HostSegmentInfo>, get_segments, (), ())                                       \
+  X(std::vector<c10::CachingDeviceAllocator::TraceEntry>, get_traces, (), ())                     \
+  X(void, record_external_register, (void* data, size_t nbytes), (data, nbytes))                  \
+  X(void, record_external_unregister, (void* data), (data))
+#else
+#define RTORCHPTR_HOST_ALLOCATOR_SINCE_2_14(X)
+#endif
+
+#if TORCH_VERSION_MINOR >= 16
+#define RTORCHPTR_HOST_ALLOCATOR_SINCE_2_16(X)                                                    \
+  X(void, create_pool, (c10::MempoolId_t pool), (pool))                                           \
+  X(void, begin_allocate_current_thread_to_pool, (c10::MempoolId_t pool), (pool))                 \
+  X(void, end_allocate_current_thread_to_pool, (c10::MempoolId_t pool), (pool))                   \
+  X(int, get_pool_use_count, (c10::MempoolId_t pool), (pool))                                     \
+  X(bool, retain_pool, (c10::MempoolId_t pool), (pool))                                           \
+  X(bool, is_host_mem_pool, (c10::MempoolId_t pool), (pool))                                      \
+  X(std::optional<c10::AllocationStreamInfo>, allocation_stream_info, (const void* data) const,   \
+    (data))
+#define RTORCHPTR_INTERPRETER_SINCE_2_16(X) X(bool backed_size_oblivious())
+#else
+#define RTORCHPTR_HOST_ALLOCATOR_SINCE_2_16(X)
+#define RTORCHPTR_INTERPRETER_SINCE_2_16(X)
+#endif
+// clang-format on

@@ -10,6 +10,7 @@
 namespace rtorchptr {
 
 using compat::CowContext;
+using MaterializeFn = rust::Fn<bool(const StorageImpl&, rust::String&)>;
 
 // Another reference to the same bytes.
 inline RawDataPtr cow_retain(RawDataPtr bytes) noexcept {
@@ -32,14 +33,14 @@ struct CowGuard {
 
 // Every copy of this crate in a process recognises the class by its name: rename it whenever its
 // layout, or that of `CowGuard`, changes.
-struct ReadOnlyStorageV1 final : StorageImpl {
-  ReadOnlyStorageV1(c10::DataPtr bytes, size_t nbytes, std::shared_ptr<CowGuard> guard,
-                    rust::Fn<bool(const StorageImpl&)> copy)
-      : StorageImpl({}, static_cast<int64_t>(nbytes), std::move(bytes), c10::GetCPUAllocator(),
-                    /*resizable=*/true),
+struct ReadOnlyStorageV2 final : StorageImpl {
+  ReadOnlyStorageV2(RawDataPtr bytes, size_t nbytes, std::shared_ptr<CowGuard> guard,
+                    MaterializeFn copy)
+      : StorageImpl({}, static_cast<int64_t>(nbytes), take(bytes), allocator_of(bytes.device),
+                    /*resizable=*/bytes.device.is_cpu()),
         guard(std::move(guard)),
         copy(copy) {}
-  ~ReadOnlyStorageV1() override { release_resources(); }
+  ~ReadOnlyStorageV2() override { release_resources(); }
 
   void release_resources() override {
     StorageImpl::release_resources();
@@ -47,26 +48,28 @@ struct ReadOnlyStorageV1 final : StorageImpl {
   }
 
   static void materialize(StorageImpl* storage) {
+    rust::String failure;
+    const bool copied = static_cast<ReadOnlyStorageV2*>(storage)->copy(*storage, failure);
+    TORCH_CHECK(failure.empty(), "could not copy read-only memory: ", std::string(failure));
     TORCH_CHECK_WITH(
-        OutOfMemoryError, static_cast<ReadOnlyStorageV1*>(storage)->copy(*storage),
+        OutOfMemoryError, copied,
         "out of memory: writing to a tensor over read-only memory needs a copy of its ",
         storage->nbytes(), " bytes");
   }
 
   // Kept after the copy too: another thread may still be reading the source.
   std::shared_ptr<CowGuard> guard;
-  rust::Fn<bool(const StorageImpl&)> copy;
+  MaterializeFn copy;
 };
 
-inline StorageImpl* storage_new_read_only(RawDataPtr bytes, size_t nbytes,
-                                          rust::Fn<bool(const StorageImpl&)> copy,
+inline StorageImpl* storage_new_read_only(RawDataPtr bytes, size_t nbytes, MaterializeFn copy,
                                           rust::Fn<void(size_t)> count,
                                           rust::Fn<void(RawDataPtr)> retire) noexcept {
   bytes.context = compat::cow_reference(new CowContext(take(bytes).move_context()));
   bytes.deleter = c10::impl::cow::cow_deleter;
   auto* storage =
-      new ReadOnlyStorageV1(take(bytes), nbytes, std::make_shared<CowGuard>(bytes, retire), copy);
-  compat::watch_writes(*storage, ReadOnlyStorageV1::materialize, count);
+      new ReadOnlyStorageV2(bytes, nbytes, std::make_shared<CowGuard>(bytes, retire), copy);
+  compat::watch_writes(*storage, ReadOnlyStorageV2::materialize, count);
   return storage;
 }
 
@@ -84,7 +87,7 @@ inline bool is_cow(RawDataPtr bytes) noexcept {
 
 // The guard of `bytes`, if they are the source that `storage` was made over.
 inline std::shared_ptr<CowGuard> cow_guard(const StorageImpl& storage, RawDataPtr bytes) noexcept {
-  const auto* ours = dynamic_cast<const ReadOnlyStorageV1*>(&storage);
+  const auto* ours = dynamic_cast<const ReadOnlyStorageV2*>(&storage);
   const bool guarded =
       ours && is_cow(bytes) &&
       compat::cow_context(ours->guard->reference.context) == compat::cow_context(bytes.context);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <torch/csrc/utils/device_lazy_init.h>
+
 #include "rtorchptr/cpp/tensor.h"
 
 // From libtorch_python, whose headers would bring in Python's and pybind11's.
@@ -12,7 +14,13 @@ namespace rtorchptr {
 static_assert(sizeof(c10::Storage) == sizeof(StorageImpl*));
 
 inline Void* tensor_into_python(TensorImpl* tensor) {
-  return THPVariable_Wrap(at::TensorBase(TensorImplPtr::reclaim(tensor)));
+  at::TensorBase owned(TensorImplPtr::reclaim(tensor));
+  // Rust may have started CUDA, without the part that is written in Python.
+  if (tensor->key_set().has_backend(c10::BackendComponent::CUDABit) &&
+      !tensor_calls_python(*tensor)) {
+    torch::utils::device_lazy_init(c10::kCUDA);
+  }
+  return THPVariable_Wrap(std::move(owned));
 }
 
 inline Void* storage_into_python(StorageImpl* storage) {

@@ -8,6 +8,13 @@ namespace rtorchptr {
 
 using c10::StorageImpl;
 
+// c10 has no way to ask whether a device has one, and asserts if it does not.
+inline c10::Allocator* allocator_of(c10::Device device) noexcept try {
+  return c10::GetAllocator(device.type());
+} catch (const c10::Error&) {
+  return nullptr;
+}
+
 inline StorageImpl* storage_new(RawDataPtr bytes, size_t nbytes) noexcept {
   c10::Allocator* allocator = bytes.device.is_cpu() ? c10::GetCPUAllocator() : nullptr;
   return new StorageImpl({}, static_cast<int64_t>(nbytes), take(bytes), allocator,

@@ -52,6 +52,7 @@ pub use ffi::device::Device;
 pub use ffi::generator::GeneratorImpl;
 pub use ffi::storage::StorageImpl;
 pub use ffi::tensor::TensorImpl;
+pub use interop::dlpack::Dlpack;
 pub use ptr::{
     Counted, Counters, DataPtr, DataPtrInfo, IntrusivePtr, MaybeOwned, WeakPtr, counters, flush,
     flush_timeout,

@@ -24,6 +24,9 @@ unsafe impl cxx::ExternType for Device {
 impl Device {
     /// Host memory.
     pub const CPU: Self = Self { kind: 0, index: -1 };
+    /// The current CUDA device.
+    pub const CUDA: Self = Self { kind: 1, index: -1 };
+    pub(crate) const PRIVATE_USE: Self = Self { kind: 20, index: -1 };
 
     /// Whether this is host memory.
     pub fn is_cpu(self) -> bool {
@@ -32,7 +35,7 @@ impl Device {
 
     /// Whether this is a CUDA device.
     pub fn is_cuda(self) -> bool {
-        self.kind == 1
+        self.kind == Self::CUDA.kind
     }
 
     /// Whether this is the device of tensors that have no bytes.
@@ -42,12 +45,31 @@ impl Device {
 
     /// Whether this is PrivateUse1, the device that torch leaves to extensions.
     pub fn is_private_use(self) -> bool {
-        self.kind == 20
+        self.kind == Self::PRIVATE_USE.kind
     }
 
     /// Which device of its kind this is, where that was stated.
     pub fn index(self) -> Option<usize> {
         self.index.try_into().ok()
+    }
+
+    /// Whether its memory is used asynchronously, in a way that we can follow.
+    pub(crate) fn has_streams(self) -> bool {
+        self.is_cuda() || self.is_private_use()
+    }
+
+    #[cfg(feature = "python")]
+    pub(crate) fn code(self) -> i64 {
+        self.kind.into()
+    }
+
+    /// Without the index.
+    pub(crate) fn kind(self) -> Self {
+        Self { index: -1, ..self }
+    }
+
+    pub(crate) fn with_index(self, index: i32) -> Option<Self> {
+        index.try_into().ok().filter(|&index| index >= 0).map(|index| Self { index, ..self })
     }
 }
 

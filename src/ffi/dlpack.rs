@@ -1,4 +1,4 @@
-//! DLPack's managed tensors, read through torch's own header and dtype table.
+//! DLPack's managed tensors, read and written through torch's own header and dtype table.
 
 use super::data_ptr::RawDataPtr;
 
@@ -11,14 +11,15 @@ pub struct DlpackTensor {
     pub(crate) shape: *const i64,
     /// In elements. Null means row-major.
     pub(crate) strides: *const i64,
+    /// For `dlpack_device`. That of `bytes` is not set.
+    pub(crate) device: [i32; 2],
     pub(crate) ndim: i32,
     pub(crate) dtype: i8,
-    pub(crate) on_host: bool,
     pub(crate) read_only: bool,
     pub(crate) copied: bool,
 }
 
-const _: () = assert!(size_of::<DlpackTensor>() == 56);
+const _: () = assert!(size_of::<DlpackTensor>() == 64);
 
 // SAFETY: `cpp/dlpack.h` declares the same fields in the same order.
 unsafe impl cxx::ExternType for DlpackTensor {
@@ -31,9 +32,25 @@ mod bridge {
     unsafe extern "C++" {
         include!("rtorchptr/cpp/dlpack.h");
 
+        #[namespace = "c10"]
+        type Device = crate::ffi::device::Device;
+        #[namespace = "c10"]
+        type TensorImpl = crate::ffi::tensor::TensorImpl;
         type DlpackTensor = super::DlpackTensor;
+        type RawDataPtr = crate::ffi::data_ptr::RawDataPtr;
         type Void = crate::ffi::Void;
 
+        fn dlpack_device(kind: i32, index: i32) -> Result<Device>;
         unsafe fn dlpack_describe(capsule: *mut Void, versioned: bool) -> Result<DlpackTensor>;
+        /// What releases a versioned tensor, of any version.
+        unsafe fn dlpack_releasing(managed: *mut Void) -> RawDataPtr;
+        /// Takes `bytes`, also on failure. They start at the first element. The dtype is `like`'s.
+        unsafe fn dlpack_export(
+            like: &TensorImpl,
+            bytes: RawDataPtr,
+            shape: &[usize],
+            strides: &[usize],
+            read_only: bool,
+        ) -> Result<*mut Void>;
     }
 }

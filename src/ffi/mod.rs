@@ -11,8 +11,9 @@ pub(crate) mod counted;
 pub(crate) mod cpython;
 pub(crate) mod data_ptr;
 pub(crate) mod device;
-#[cfg(feature = "extension")]
+pub(crate) mod device_copy;
 pub(crate) mod dlpack;
+pub(crate) mod driver;
 pub(crate) mod generator;
 pub(crate) mod interpreter;
 pub(crate) mod ivalue;
@@ -20,6 +21,8 @@ pub(crate) mod memory;
 #[cfg(feature = "python")]
 pub(crate) mod python;
 pub(crate) mod storage;
+pub(crate) mod stream;
+pub(crate) mod stream_hooks;
 pub(crate) mod tensor;
 pub(crate) mod variable;
 

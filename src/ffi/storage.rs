@@ -39,10 +39,11 @@ mod bridge {
 
         /// As `storage_new`. torch calls `copy` before the first write or, where it has no such
         /// hook, copies by itself and calls `count`. `retire` is given the guard's reference.
+        /// If `copy` fails for another reason than memory, it leaves a message.
         unsafe fn storage_new_read_only(
             bytes: RawDataPtr,
             nbytes: usize,
-            copy: fn(&StorageImpl) -> bool,
+            copy: fn(&StorageImpl, &mut String) -> bool,
             count: fn(usize),
             retire: fn(RawDataPtr),
         ) -> *mut StorageImpl;

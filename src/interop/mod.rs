@@ -1,5 +1,6 @@
 //! Other libraries' tensors and arrays, without a copy.
 
+pub(crate) mod dlpack;
 #[cfg(feature = "ndarray")]
 mod ndarray;
 #[cfg(feature = "tch")]

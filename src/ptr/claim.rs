@@ -69,7 +69,7 @@ impl Claim {
     }
 
     /// Locks a table of ours. A fork waits for every claim, so no child inherits the lock taken.
-    pub(super) fn lock<'a, T>(&'a self, table: &'a Mutex<T>) -> MutexGuard<'a, T> {
+    pub(crate) fn lock<'a, T>(&'a self, table: &'a Mutex<T>) -> MutexGuard<'a, T> {
         unpoisoned(table.lock())
     }
 }

@@ -9,8 +9,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::claim::{Access, Claim};
 use super::counters::totals;
-use super::{DataPtr, release};
+use super::{DataPtr, gil, release};
 use crate::ffi::data_ptr::{RawDataPtr, allocate_on_cpu, copy_items};
+use crate::ffi::device_copy::device_clone;
 use crate::ffi::storage::{self as ffi, StorageImpl};
 use crate::{Error, Result};
 
@@ -20,7 +21,14 @@ pub(crate) fn new_storage(source: DataPtr) -> *mut StorageImpl {
         eprintln!("rtorchptr: {warning}");
     }
     let nbytes = source.nbytes();
-    let copy = |storage: &StorageImpl| make_writable(storage).is_ok();
+    let copy = |storage: &StorageImpl, message: &mut String| match make_writable(storage) {
+        Ok(()) => true,
+        Err(Error::OutOfMemory { .. }) => false,
+        Err(error) => {
+            *message = error.to_string();
+            false
+        }
+    };
     // SAFETY: a guard calls this once, with its own reference.
     let retire = |guard| unsafe { retire(guard) };
     // SAFETY: by `DataPtr`'s invariant the bytes are readable until the storage releases them.
@@ -36,19 +44,33 @@ pub(crate) fn take_warning() -> Option<&'static str> {
     )
 }
 
+/// Refuses read-only memory on a device, where torch's own copy would ignore the streams.
+pub(crate) fn check_supported(bytes: &DataPtr) -> Result<()> {
+    if bytes.is_read_only() && !bytes.device().is_cpu() && !ffi::has_materializer() {
+        let message =
+            "read-only device memory needs torch 2.13 or later. Upgrade, or copy it first";
+        return Err(Error::Unsupported(message.into()));
+    }
+    Ok(())
+}
+
 fn count(nbytes: usize) {
     totals().bytes_copied.fetch_add(nbytes as u64, Relaxed);
 }
 
-/// Gives `storage` bytes of its own, if it shares copy-on-write ones in host memory.
+/// Gives `storage` bytes of its own, if it shares copy-on-write ones.
 pub(crate) fn make_writable(storage: &StorageImpl) -> Result<()> {
     let seen = storage.data_ptr()?;
-    if !seen.read_only || !seen.device.is_cpu() {
+    if !seen.read_only {
         return Ok(());
     }
-    let nbytes = seen.nbytes;
-    // Before the claim, since an allocator may take the GIL. Whoever loses a race frees it untouched.
-    let fresh = allocate_on_cpu(nbytes).map_err(|_| Error::OutOfMemory { nbytes })?;
+    let (nbytes, on_host) = (seen.nbytes, seen.device.is_cpu());
+    // Before the claim, since an allocator may take the GIL. Whoever loses a race frees it unused.
+    let fresh = match on_host {
+        true => Some(allocate_on_cpu(nbytes).map_err(|_| Error::OutOfMemory { nbytes })?),
+        false => copy_on_device(storage, nbytes)?,
+    };
+    let Some(fresh) = fresh else { return Ok(()) };
     // SAFETY: the allocator has just handed these bytes over.
     let fresh = unsafe { DataPtr::from_ffi(fresh, nbytes) };
 
@@ -60,7 +82,9 @@ pub(crate) fn make_writable(storage: &StorageImpl) -> Result<()> {
     let guarded = !ffi::cow_guard(storage, source).is_null();
     // SAFETY: both are `nbytes` long, and the claim keeps the source in the storage until we take it.
     let source = unsafe {
-        copy_items(fresh.as_ffi().data, 1, source.data, 1, nbytes, 1);
+        if on_host {
+            copy_items(fresh.as_ffi().data, 1, source.data, 1, nbytes, 1);
+        }
         let source = ffi::storage_exchange(storage, fresh.into_ffi());
         ffi::cow_finish(storage);
         source
@@ -70,6 +94,24 @@ pub(crate) fn make_writable(storage: &StorageImpl) -> Result<()> {
     // SAFETY: the storage gave this reference up. Beside a guard it is not the last, so cannot wait.
     unsafe { if guarded { release::now(source) } else { release::without_waiting(source) } };
     Ok(())
+}
+
+/// A copy of our read-only source, if the storage still has it. Unlike torch's, which is outside any
+/// stream, it comes after the work on the current one.
+fn copy_on_device(storage: &StorageImpl, nbytes: usize) -> Result<Option<RawDataPtr>> {
+    let claim = Claim::object(storage, Access::Read);
+    let source = ffi::storage_peek(storage)?;
+    let guard = ffi::cow_guard(storage, source);
+    drop(claim);
+    if guard.is_null() {
+        return Ok(None);
+    }
+    // SAFETY: the guard keeps the source, which is that long.
+    let copy = gil::away(|| Ok(unsafe { device_clone(source, nbytes) }?))?;
+    match copy.data.is_null() && nbytes > 0 {
+        true => Err(Error::OutOfMemory { nbytes }),
+        false => Ok(Some(copy)),
+    }
 }
 
 /// The guards of sources that `Tensor._lazy_clone` still shares after their storage has died.

@@ -247,6 +247,13 @@ impl DataPtr {
         Self { raw, nbytes, read_only: false }
     }
 
+    /// # Safety
+    /// `replace` takes over what it is given, and its result upholds the invariant.
+    pub(crate) unsafe fn map_ffi(self, replace: impl FnOnce(RawDataPtr) -> RawDataPtr) -> Self {
+        let (nbytes, read_only) = (self.nbytes, self.read_only);
+        Self { raw: replace(self.into_ffi()), nbytes, read_only }
+    }
+
     pub(crate) fn into_ffi(self) -> RawDataPtr {
         ManuallyDrop::new(self).raw
     }

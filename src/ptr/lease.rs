@@ -25,7 +25,6 @@ use crate::{Error, Result, StoragePtr};
 pub(crate) struct Lease {
     pub(crate) data: *mut u8,
     pub(crate) nbytes: usize,
-    #[cfg_attr(not(feature = "extension"), expect(dead_code, reason = "only Python's views ask"))]
     pub(crate) read_only: bool,
     /// Where the storage has these bytes, which is what claims go by.
     pub(crate) address: usize,

@@ -129,6 +129,28 @@ fn drop_attached<T>(owner: T) {
 #[cfg(not(feature = "python"))]
 use drop as drop_attached;
 
+/// An owner that is dropped without the GIL, because that may take long.
+pub(crate) struct Detached<O: Send>(Option<O>);
+
+impl<O: Send> Detached<O> {
+    pub(crate) fn new(owner: O) -> Self {
+        Self(Some(owner))
+    }
+}
+
+impl<O: Send> Drop for Detached<O> {
+    fn drop(&mut self) {
+        let owner = self.0.take();
+        // PyO3 must know, or it would release a `Py<T>` in the owner on the spot.
+        #[cfg(feature = "python")]
+        if super::gil::is_held() {
+            pyo3::Python::try_attach(|py| py.detach(|| drop(owner)));
+            return;
+        }
+        super::gil::without(|| drop(owner));
+    }
+}
+
 /// Runs users' code under a C++ frame. The panic hook has reported a panic by the time it is caught.
 pub(crate) fn contain_panic<R>(f: impl FnOnce() -> R) -> Option<R> {
     let discard = |payload| catch_unwind(AssertUnwindSafe(|| drop(payload)));

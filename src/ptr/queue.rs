@@ -1,7 +1,7 @@
 //! The queue of deferred releases, and the thread that runs them.
 
 use std::cell::Cell;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::ffi::c_int;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Condvar, Mutex, MutexGuard};
@@ -15,9 +15,6 @@ use crate::ffi::data_ptr::RawDataPtr;
 /// How many releases run for each time that the GIL is taken.
 const BATCH: usize = 256;
 
-/// That of a Python thread: a release can run any `__del__`.
-const STACK_SIZE: usize = 8 << 20;
-
 /// A place in line. A release that another defers shares its ticket, so a flush waits for both.
 pub(super) type Ticket = u64;
 
@@ -29,7 +26,9 @@ unsafe impl Send for Job {}
 pub(super) struct Queue {
     /// In ticket order.
     waiting: VecDeque<Job>,
-    running: Vec<Ticket>,
+    /// How many of each ticket are running or have been promised, and of all.
+    begun: BTreeMap<Ticket, usize>,
+    unfinished: usize,
     next: Ticket,
     worker: Worker,
     flushers: usize,
@@ -44,7 +43,8 @@ enum Worker {
 
 static QUEUE: Mutex<Queue> = Mutex::new(Queue {
     waiting: VecDeque::new(),
-    running: Vec::new(),
+    begun: BTreeMap::new(),
+    unfinished: 0,
     next: 0,
     worker: Worker::Missing,
     flushers: 0,
@@ -65,7 +65,7 @@ impl Queue {
         match self.worker {
             Worker::Missing => {
                 let builder = thread::Builder::new().name("rtorchptr-free".into());
-                builder.stack_size(STACK_SIZE).spawn(work)?;
+                builder.stack_size(release::STACK_SIZE).spawn(work)?;
             }
             Worker::Asleep => WORK.notify_one(),
             Worker::Busy => {}
@@ -76,16 +76,44 @@ impl Queue {
 
     fn has_run(&self, before: Ticket) -> bool {
         let first = self.waiting.front().map(|job| &job.0);
-        first.into_iter().chain(&self.running).all(|&ticket| ticket >= before)
+        first.into_iter().chain(self.begun.keys().next()).all(|&ticket| ticket >= before)
+    }
+
+    fn take_ticket(&mut self) -> Ticket {
+        RUNNING_HERE.get().unwrap_or_else(|| {
+            self.next += 1;
+            self.next - 1
+        })
+    }
+
+    fn begin(&mut self, ticket: Ticket) {
+        *self.begun.entry(ticket).or_default() += 1;
+        self.unfinished += 1;
+        self.publish_len();
+    }
+
+    fn finish(&mut self, ticket: Ticket) {
+        // A child forked inside a deleter has forgotten it.
+        let Some(count) = self.begun.get_mut(&ticket) else { return };
+        *count -= 1;
+        if *count == 0 {
+            self.begun.remove(&ticket);
+        }
+        self.unfinished -= 1;
+        self.publish_len();
+        if self.flushers > 0 {
+            PROGRESS.notify_all();
+        }
     }
 
     fn publish_len(&self) {
-        TOTALS.pending.store((self.waiting.len() + self.running.len()) as u64, Relaxed);
+        TOTALS.pending.store((self.waiting.len() + self.unfinished) as u64, Relaxed);
     }
 
     /// Forgets the threads that a forked child does not have. What they were running is leaked.
     pub(super) fn after_fork(&mut self) {
-        self.running.clear();
+        self.begun.clear();
+        self.unfinished = 0;
         self.worker = Worker::Missing;
         self.flushers = 0;
         self.publish_len();
@@ -101,14 +129,9 @@ pub(super) unsafe extern "C" fn push(raw: RawDataPtr) {
         return;
     }
     let mut queue = lock();
-    if let Some(ticket) = RUNNING_HERE.get() {
-        let place = queue.waiting.partition_point(|job| job.0 <= ticket);
-        queue.waiting.insert(place, Job(ticket, raw));
-    } else {
-        let ticket = queue.next;
-        queue.next += 1;
-        queue.waiting.push_back(Job(ticket, raw));
-    }
+    let ticket = queue.take_ticket();
+    let place = queue.waiting.partition_point(|job| job.0 <= ticket);
+    queue.waiting.insert(place, Job(ticket, raw));
     queue.publish_len();
     // The job stays in line. The next push tries again, and a flush reports the failure.
     queue.wake_worker().ok();
@@ -126,7 +149,9 @@ pub(super) extern "C" fn wait_for(ticket: Ticket, nanoseconds: u64) -> c_int {
     }
     gil::without(|| {
         let mut queue = lock();
-        if let Err(error) = queue.wake_worker() {
+        if !queue.waiting.is_empty()
+            && let Err(error) = queue.wake_worker()
+        {
             return error.raw_os_error().unwrap_or(libc::EAGAIN);
         }
         queue.flushers += 1;
@@ -149,23 +174,33 @@ pub(super) extern "C" fn run_batch() {
         let Some(Job(ticket, raw)) = queue.waiting.pop_front_if(|_| !gil::is_closed()) else {
             return;
         };
-        queue.running.push(ticket);
+        queue.begin(ticket);
         drop(queue);
-
-        RUNNING_HERE.set(Some(ticket));
         // SAFETY: the job owned it, and the lock has been let go.
-        unsafe { release::nested(raw) };
-        RUNNING_HERE.set(None);
-
-        let mut queue = lock();
-        if let Some(place) = queue.running.iter().position(|&running| running == ticket) {
-            queue.running.swap_remove(place);
-        }
-        queue.publish_len();
-        if queue.flushers > 0 {
-            PROGRESS.notify_all();
-        }
+        unsafe { run(ticket, raw) };
     }
+}
+
+/// A place in line for a release that someone else will [`run`].
+pub(super) extern "C" fn promise() -> Ticket {
+    let mut queue = lock();
+    let ticket = queue.take_ticket();
+    queue.begin(ticket);
+    ticket
+}
+
+/// Runs a release that has been begun, and counts it as finished.
+///
+/// # Safety
+/// As for [`release::nested`], unless `raw` owns nothing.
+pub(super) unsafe extern "C" fn run(ticket: Ticket, raw: RawDataPtr) {
+    if raw.owns() {
+        let outer = RUNNING_HERE.replace(Some(ticket));
+        // SAFETY: the caller's promise.
+        unsafe { release::nested(raw) };
+        RUNNING_HERE.set(outer);
+    }
+    lock().finish(ticket);
 }
 
 fn work() {

@@ -5,13 +5,17 @@ use std::io;
 use std::time::Duration;
 
 use super::queue::Ticket;
-use super::{cow, gil, runtime};
+use super::runtime::{self, Runtime, Singleton};
+use super::{cow, gil};
 use crate::ffi::data_ptr::{RawDataPtr, run_deleter};
 use crate::{Error, Result};
 
 /// Each owner may hold a tensor over another. Past this depth a chain of them goes on from the
 /// queue, so that its length cannot overflow the stack.
 const MAX_DEPTH: u32 = 32;
+
+/// For a thread that runs releases. It is that of a Python thread, since one can run any `__del__`.
+pub(crate) const STACK_SIZE: usize = 8 << 20;
 
 /// How many releases this thread is inside. The pointer is valid on this thread only.
 pub(super) extern "C" fn depth() -> *const Cell<u32> {
@@ -91,6 +95,46 @@ pub(crate) unsafe fn now(raw: RawDataPtr) {
     }
 }
 
+/// A release that waits for something other than the GIL. A flush waits for it, until it is kept or
+/// dropped.
+pub(crate) struct Promised(Ticket, &'static Runtime);
+
+impl Promised {
+    pub(crate) fn new() -> Self {
+        let runtime = runtime::get();
+        Self((runtime.promise)(), runtime)
+    }
+
+    /// # Safety
+    /// As for [`now`], and this thread holds the GIL if there is a Python.
+    pub(crate) unsafe fn keep(self, raw: RawDataPtr) {
+        let this = std::mem::ManuallyDrop::new(self);
+        // SAFETY: the caller's promise.
+        unsafe { (this.1.run)(this.0, raw) }
+    }
+}
+
+impl Drop for Promised {
+    fn drop(&mut self) {
+        // SAFETY: it owns nothing.
+        unsafe { (self.1.run)(self.0, RawDataPtr::EMPTY) }
+    }
+}
+
+type Veto = extern "C" fn() -> bool;
+
+/// Makes a flush fail while `capturing` says that promises are waiting for the flushing thread.
+pub(crate) fn refuse_flush_when(capturing: &'static Veto) {
+    // SAFETY: only this file uses that singleton.
+    unsafe { Singleton::FlushVeto.get(capturing) };
+}
+
+fn is_vetoed() -> bool {
+    // SAFETY: only this file uses that singleton.
+    let veto = unsafe { Singleton::FlushVeto.peek::<Veto>() };
+    veto.is_some_and(|veto| super::counters().pending_releases > 0 && veto())
+}
+
 fn is_inside_deleter() -> bool {
     with_depth(Cell::get) > 0
 }
@@ -98,11 +142,12 @@ fn is_inside_deleter() -> bool {
 /// Waits until every release deferred so far has run. Counts are exact afterwards.
 ///
 /// A release is deferred when Python is running, the dropping thread does not hold the GIL, and
-/// the release might need it. This lets go of the GIL while it waits. Once Python has begun to
-/// exit, what is deferred is leaked, and this returns at once.
+/// the release might need it. So is every release that [waits for a device](crate::cuda). This lets
+/// go of the GIL while it waits. Once Python has begun to exit, what is deferred is leaked, and this
+/// returns at once.
 ///
 /// # Errors
-/// Inside a deleter, which would be waiting for itself, and if no thread can be started.
+/// Inside a deleter or a graph capture, where it would wait for itself, and if no thread can be started.
 pub fn flush() -> Result<()> {
     flush_timeout(Duration::MAX).map(drop)
 }
@@ -122,6 +167,11 @@ impl Flush {
     pub(crate) fn start() -> Result<Self> {
         if is_inside_deleter() {
             return Err(Error::FlushInDeleter);
+        }
+        if is_vetoed() {
+            let message = "flush was called during this thread's graph capture, which holds owners \
+                           back until it ends";
+            return Err(Error::DeviceUnavailable(message.into()));
         }
         Ok(Self((runtime::get().next_ticket)()))
     }

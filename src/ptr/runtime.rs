@@ -25,6 +25,8 @@ pub(crate) struct Runtime {
     pub(super) next_ticket: extern "C" fn() -> Ticket,
     pub(super) wait_for: extern "C" fn(Ticket, u64) -> c_int,
     pub(super) run_batch: extern "C" fn(),
+    pub(super) promise: extern "C" fn() -> Ticket,
+    pub(super) run: unsafe extern "C" fn(Ticket, RawDataPtr),
     pub(super) claim: unsafe extern "C" fn(*const Request, usize) -> u64,
     pub(super) unclaim: extern "C" fn(u64),
     singletons: &'static [AtomicPtr<c_void>; SINGLETONS],
@@ -34,8 +36,7 @@ pub(crate) struct Runtime {
 #[derive(Clone, Copy)]
 pub(crate) enum Singleton {
     Streams,
-    Pinned,
-    Trace,
+    FlushVeto,
     Memory,
     Shm,
 }
@@ -59,6 +60,15 @@ impl Singleton {
         // SAFETY: only `&'static T`s are stored there.
         unsafe { &*first.cast() }
     }
+
+    /// As [`get`](Self::get), if any copy has asked yet.
+    ///
+    /// # Safety
+    /// As for [`get`](Self::get).
+    pub(super) unsafe fn peek<T: Sync>(self) -> Option<&'static T> {
+        // SAFETY: only `&'static T`s are stored there.
+        unsafe { get().singletons[self as usize].load(Acquire).cast::<T>().as_ref() }
+    }
 }
 
 /// Fills `slot` if it is empty, and returns what it holds.
@@ -73,6 +83,8 @@ pub(crate) static OWN: Runtime = Runtime {
     next_ticket: queue::next_ticket,
     wait_for: queue::wait_for,
     run_batch: queue::run_batch,
+    promise: queue::promise,
+    run: queue::run,
     claim: claim::claim,
     unclaim: claim::unclaim,
     singletons: &OWN_SINGLETONS,

@@ -1,12 +1,13 @@
 //! To and from torch's own Python objects.
 
-use pyo3::exceptions::PyTypeError;
+use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyString, PyTuple};
 
 use super::error::expected;
 use super::{TensorRef, torch};
+use crate::cuda::Stream;
 use crate::ffi::Void;
 use crate::ffi::interpreter::ivalue_into_python;
 use crate::ffi::python as ffi;
@@ -71,6 +72,30 @@ impl<'py> FromPyObject<'_, 'py> for Device {
             return Err(expected("a torch.device or its name", object));
         }
         Ok(object.str()?.to_str()?.parse()?)
+    }
+}
+
+/// From a `torch.Stream`, such as a `torch.cuda.Stream`.
+impl<'py> FromPyObject<'_, 'py> for Stream {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        /// The fields of `THPStream`.
+        #[derive(Clone, Copy)]
+        #[repr(C)]
+        struct Fields {
+            id: i64,
+            kind: i64,
+            index: i64,
+        }
+        let field = torch::get(object.py())?.stream.first_field::<Fields>(object);
+        // SAFETY: they come first.
+        let fields = unsafe { *field.ok_or_else(|| expected("a torch.cuda.Stream", object))? };
+        let kind =
+            [Device::CUDA, Device::PRIVATE_USE].into_iter().find(|it| it.code() == fields.kind);
+        let device = kind.and_then(|kind| kind.with_index(fields.index.try_into().ok()?));
+        let stream = device.map(|device| Self { device, id: fields.id });
+        stream.ok_or_else(|| PyValueError::new_err("this is not a stream of a CUDA device"))
     }
 }
 

@@ -18,6 +18,7 @@ pub(super) struct Torch {
     pub(super) storage: Class,
     pub(super) dtype: Class,
     pub(super) generator: Class,
+    pub(super) stream: Class,
     /// The address of c10's undefined tensor.
     pub(super) undefined: usize,
     /// By `DType as usize`. An older torch lacks some.
@@ -100,6 +101,7 @@ fn load(py: Python<'_>) -> PyResult<Torch> {
         storage: Class::new(torch.getattr("UntypedStorage")?, c.getattr("StorageBase")?)?,
         dtype: Class::new(torch.getattr("dtype")?, torch.getattr("dtype")?)?,
         generator: Class::new(c.getattr("Generator")?, c.getattr("Generator")?)?,
+        stream: Class::new(c.getattr("Stream")?, c.getattr("Stream")?)?,
         undefined: crate::ffi::tensor::tensor_undefined().addr(),
         dtypes: DType::ALL.iter().map(dtype).collect(),
         module: torch.unbind(),

@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 use std::ops::{Bound, RangeBounds};
 
 use super::copy::{read_into, read_to_vec, write_from};
+use super::on_device;
 use super::region::{Dense, Region};
 use crate::ffi::data_ptr::{compare_bytes, copy_items, fill_bytes};
 use crate::ptr::claim::{Access, Claim};
@@ -24,12 +25,16 @@ use crate::{DType, Error, Geometry, Result, StorageImpl, StoragePtr};
 /// ```
 ///
 /// # Errors
-/// Unless the storage is in host memory and has all the bytes named.
+/// Unless the storage is on the host or on CUDA, and has all the bytes named.
 impl StorageImpl {
     /// Sets each byte in `range` to `value`.
     #[doc(alias = "memset")]
     pub fn fill(&self, range: impl RangeBounds<usize>, value: u8) -> Result<()> {
-        let region = self.part(range)?.lease(Access::Write)?;
+        let part = self.part(range)?;
+        if part.is_on_device() {
+            return on_device::fill(&part, value);
+        }
+        let region = part.lease(Access::Write)?;
         let _claim = Claim::new(&[region.request(Access::Write)]);
         // SAFETY: the region is that long, and was leased for writing.
         unsafe { fill_bytes(region.first(), value, len(&region)) };
@@ -64,8 +69,14 @@ impl StorageImpl {
         source: &Self,
         range: impl RangeBounds<usize>,
     ) -> Result<()> {
-        let from = source.part(range)?.lease(Access::Read)?;
-        let to = self.part_at(offset, len(&from))?.lease(Access::Write)?;
+        let from = source.part(range)?;
+        let to = self.part_at(offset, from.geometry.numel())?;
+        match (to.is_on_device(), from.is_on_device()) {
+            (false, false) => {}
+            (true, true) if !self.overlaps(source)? => return on_device::copy(&to, &from),
+            _ => return write_from(&to, &read_to_vec::<u8>(&from)?),
+        }
+        let (from, to) = (from.lease(Access::Read)?, to.lease(Access::Write)?);
         let _claim = Claim::new(&[from.request(Access::Read), to.request(Access::Write)]);
         // SAFETY: both regions are that long, and `to` was leased for writing.
         unsafe { copy_items(to.first(), 1, from.first(), 1, len(&from), 1) };
@@ -75,6 +86,9 @@ impl StorageImpl {
     /// Orders the bytes of two storages, as slices would be.
     #[doc(alias = "memcmp")]
     pub fn compare(&self, other: &Self) -> Result<Ordering> {
+        if self.device().has_streams() || other.device().has_streams() {
+            return Ok(self.to_vec()?.cmp(&other.to_vec()?));
+        }
         let (a, b) = (self.part(..)?.lease(Access::Read)?, other.part(..)?.lease(Access::Read)?);
         let _claim = Claim::new(&[a.request(Access::Read), b.request(Access::Read)]);
         // SAFETY: both regions are at least that long.
@@ -109,6 +123,11 @@ impl StorageImpl {
         }
         let geometry = Geometry::contiguous(DType::U8, &[end - start])?.with_offset(start)?;
         Ok(Dense { geometry, storage: StoragePtr::retain(self) })
+    }
+
+    fn overlaps(&self, other: &Self) -> Result<bool> {
+        let (a, b) = (self.data_ptr()?, other.data_ptr()?);
+        Ok(a.address < b.address + b.nbytes && b.address < a.address + a.nbytes)
     }
 
     fn part_at(&self, offset: usize, len: usize) -> Result<Dense> {

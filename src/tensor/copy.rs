@@ -2,6 +2,7 @@
 
 use smallvec::SmallVec;
 
+use super::on_device;
 use super::region::{Dense, Region};
 use crate::ffi::data_ptr::copy_items;
 use crate::ffi::tensor::tensor_bump_version;
@@ -11,8 +12,10 @@ use crate::{Element, Error, Result, TensorImpl};
 /// Copies, in row-major order whatever the strides. They are safe from any number of threads: each
 /// keeps the allocation alive, forms no reference to it, and excludes our other calls that conflict.
 ///
+/// On a CUDA device they are ordered on the current stream instead, and wait for it without the GIL.
+///
 /// # Errors
-/// Unless this is a dense tensor of `T` in host memory that fits its storage.
+/// Unless this is a dense tensor of `T`, on the host or on CUDA, that fits its storage.
 impl TensorImpl {
     /// The elements, in a new vector.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
@@ -34,39 +37,58 @@ impl TensorImpl {
 
 pub(super) fn read_to_vec<T: Element>(dense: &Dense) -> Result<Vec<T>> {
     let len = dense.geometry.numel();
-    let region = lease::<T>(dense, len, Access::Read)?;
+    let source = Elements::of::<T>(dense, len, Access::Read)?;
     let mut values = Vec::<T>::new();
     values
         .try_reserve_exact(len)
         .map_err(|_| Error::OutOfMemory { nbytes: len * size_of::<T>() })?;
     // SAFETY: there is room for `len` elements, the copy writes them all, and `T` is `Pod`.
     unsafe {
-        transfer(&region, Access::Read, values.as_mut_ptr().cast());
+        source.transfer(Access::Read, values.as_mut_ptr().cast())?;
         values.set_len(len);
     }
     Ok(values)
 }
 
 pub(super) fn read_into<T: Element>(dense: &Dense, values: &mut [T]) -> Result<()> {
-    let region = lease::<T>(dense, values.len(), Access::Read)?;
+    let source = Elements::of::<T>(dense, values.len(), Access::Read)?;
     // SAFETY: `values` has as many elements, and `T` is `Pod`.
-    unsafe { transfer(&region, Access::Read, values.as_mut_ptr().cast()) };
-    Ok(())
+    unsafe { source.transfer(Access::Read, values.as_mut_ptr().cast()) }
 }
 
 pub(super) fn write_from<T: Element>(dense: &Dense, values: &[T]) -> Result<()> {
-    let region = lease::<T>(dense, values.len(), Access::Write)?;
+    let target = Elements::of::<T>(dense, values.len(), Access::Write)?;
     // SAFETY: `values` has as many elements, and is only read.
-    unsafe { transfer(&region, Access::Write, values.as_ptr().cast_mut().cast()) };
-    Ok(())
+    unsafe { target.transfer(Access::Write, values.as_ptr().cast_mut().cast()) }
 }
 
-/// Leases `dense`, if it takes as many bytes as `found` values of `T`.
-fn lease<T>(dense: &Dense, found: usize, access: Access) -> Result<Region> {
-    assert_eq!(size_of::<T>(), dense.geometry.dtype().size());
-    match dense.geometry.numel() {
-        expected if expected == found => dense.lease(access),
-        expected => Err(Error::LengthMismatch { expected, found }),
+enum Elements<'a> {
+    Host(Region),
+    Device(&'a Dense),
+}
+
+impl<'a> Elements<'a> {
+    /// Those of `dense`, if they take as many bytes as `found` values of `T`.
+    fn of<T>(dense: &'a Dense, found: usize, access: Access) -> Result<Self> {
+        assert_eq!(size_of::<T>(), dense.geometry.dtype().size());
+        match dense.geometry.numel() {
+            expected if expected != found => Err(Error::LengthMismatch { expected, found }),
+            _ if dense.is_on_device() => Ok(Self::Device(dense)),
+            _ => dense.lease(access).map(Self::Host),
+        }
+    }
+
+    /// # Safety
+    /// As for [`transfer`].
+    unsafe fn transfer(&self, access: Access, flat: *mut u8) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self {
+                Self::Host(region) => transfer(region, access, flat),
+                Self::Device(dense) => on_device::transfer(dense, access, flat)?,
+            }
+        }
+        Ok(())
     }
 }
 

@@ -2,6 +2,7 @@
 
 use super::region::check_backed;
 use crate::ffi::tensor as ffi;
+use crate::ptr::cow;
 use crate::{DType, DataPtr, Element, Error, Geometry, Result, StoragePtr, TensorImpl, TensorPtr};
 
 impl TensorPtr {
@@ -43,7 +44,7 @@ impl TensorPtr {
         Self::filling(DataPtr::from_shared(owner), dtype, shape)
     }
 
-    fn filling(bytes: DataPtr, dtype: DType, shape: &[usize]) -> Result<Self> {
+    pub(crate) fn filling(bytes: DataPtr, dtype: DType, shape: &[usize]) -> Result<Self> {
         let geometry = Geometry::contiguous(dtype, shape)?;
         let (needed, available) = (geometry.byte_range().end, bytes.nbytes());
         if needed < available {
@@ -55,8 +56,9 @@ impl TensorPtr {
     /// A tensor over a new storage that owns `bytes`.
     ///
     /// # Errors
-    /// As for [`from_storage`](Self::from_storage).
+    /// As for [`from_storage`](Self::from_storage), and for read-only device memory before torch 2.13.
     pub fn from_data_ptr(bytes: DataPtr, geometry: &Geometry) -> Result<Self> {
+        cow::check_supported(&bytes)?;
         geometry.check_fits(bytes.address(), bytes.nbytes())?;
         // SAFETY: it fits, as just checked, and is fresh from `new`.
         unsafe { Ok(Self::from_new(new(StoragePtr::from_data_ptr(bytes), geometry)?)) }

@@ -17,6 +17,7 @@ mod make;
 mod metadata;
 mod names;
 mod nested;
+mod on_device;
 pub(crate) mod region;
 mod share;
 mod shared;

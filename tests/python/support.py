@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 import rtorchptr as rp
 import torch
+import zygote
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
@@ -39,11 +40,12 @@ def isolated(test):
     module = inspect.getmodule(test).__name__
 
     def run(**arguments):
-        done = run_python(f"import torch, {module}; {module}.{test.__name__}.body(**{arguments!r})")
-        assert "terminate called" not in done.stderr
+        call = f"{module}.{test.__name__}.body(**{arguments!r})"
+        code, output = zygote.run(f"import torch, {module}; {call}")
+        assert code == 0 and "terminate called" not in output, output
 
     run.body, run.__signature__ = test, inspect.signature(test)
-    run.__name__ = test.__name__
+    run.__name__, run.pytestmark = test.__name__, getattr(test, "pytestmark", [])
     return pytest.mark.not_under_memcheck(run)
 
 

@@ -71,7 +71,7 @@ def test_negative_strides_are_refused():
     [
         (0, 2, TypeError, "version 2"),
         (24, 2, BufferError, "gave a copy"),
-        (40, 2, BufferError, "not in host memory"),
+        (40, 7, BufferError, "not in host memory"),
         (52, 99, TypeError, "cannot take"),
     ],
 )

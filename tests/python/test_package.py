@@ -31,10 +31,11 @@ def test_another_torch_is_an_import_error_that_gives_the_fix(module):
 
 
 def test_the_docstrings_run():
-    runner = doctest.DocTestRunner()
+    runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)
+    assert rp.cuda and rp.memory and rp.shm
     modules = [module for name, module in sys.modules.items() if name.startswith("rtorchptr")]
-    members = {getattr(module, name) for module in modules for name in module.__all__}
-    for documented in [*modules, *filter(callable, members)]:
+    named = [getattr(it, name) for it in modules for name in getattr(it, "__all__", ())]
+    for documented in {*modules, *filter(callable, named)}:
         if ">>>" in (documented.__doc__ or ""):
             tests = doctest.DocTestFinder(recurse=False).find(
                 documented, globs={"rp": rp, "torch": torch}

@@ -34,7 +34,8 @@ def members(owner):
 
 
 def functions():
-    public = [getattr(module, name) for module in (rp, rp.interpreter) for name in module.__all__]
+    modules = rp, rp.interpreter, rp.cuda
+    public = [getattr(module, name) for module in modules for name in module.__all__]
     static = [it for kind in public if inspect.isclass(kind) for it in members(kind)]
     return [it for it in public if callable(it)] + list(filter(inspect.isbuiltin, static))
 

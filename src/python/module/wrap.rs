@@ -12,9 +12,10 @@ use crate::{DType, Dims, Geometry, TensorPtr};
 
 /// A plain tensor over the memory of `obj`, which is held until the tensor's storage dies.
 ///
-/// `obj` is a buffer, a numpy array, an Arrow array, a DLPack producer or a tensor. It is never
-/// copied here. If it is read-only, the tensor copies it before its first write; `writable=True`
-/// refuses such a source instead.
+/// `obj` is a buffer, a numpy array, an Arrow array, a DLPack producer, a CUDA array or a tensor.
+/// It is never copied here. If it is read-only, the tensor copies it before its first write;
+/// `writable=True` refuses such a source instead. Device memory is held longer: until the work on
+/// the current stream, and on each recorded one, has finished.
 ///
 /// The shape, strides and dtype are the source's unless given. `dtype` reinterprets the bytes,
 /// `offset` skips some of them, and `shape` may have one -1.
@@ -51,11 +52,10 @@ pub(super) fn wrap(
     } else {
         reinterpret(&source, dtype, shape, offset)?
     };
-    if source.read_only {
+    if source.read_only && source.is_on_host() {
         warn_if_unguarded(obj.py())?;
     }
-    let bytes = source.into_data_ptr(offset..offset + geometry.byte_range().end);
-    Ok(TensorPtr::from_data_ptr(bytes, &geometry)?)
+    Ok(source.into_tensor(offset, geometry)?)
 }
 
 /// Lays a new geometry over the source's bytes from `offset` on.

@@ -8,16 +8,21 @@ use rtorchptr::{Allocator, AllocatorRef, Buffer, DataPtr, Device, Result, Storag
 
 unsafe extern "C" {
     fn register_test_device(allocator: *mut c_void);
+    safe fn test_device_current() -> i8;
+    safe fn test_device_begin_capture();
+    safe fn test_device_end_capture();
+    safe fn test_device_trace_all(event: usize, stream: usize, address: usize);
 }
 
-struct HostBacked(Device);
+struct HostBacked;
 
 // SAFETY: it uses no tensor or storage, and its memory is the host's.
 unsafe impl Allocator for HostBacked {
     fn allocate(&self, nbytes: usize) -> Result<DataPtr> {
         let mut bytes = DataPtr::from_owner(Buffer::<u8>::zeroed(nbytes)?);
+        let device = format!("privateuseone:{}", test_device_current()).parse()?;
         // SAFETY: host addresses are what this device uses.
-        unsafe { bytes.set_device(self.0) };
+        unsafe { bytes.set_device(device) };
         Ok(bytes)
     }
 }
@@ -28,10 +33,24 @@ pub fn register_device() -> PyResult<Device> {
     static ONCE: Once = Once::new();
     let device = "privateuseone:0".parse()?;
     // SAFETY: the allocator lives for ever, and no other thread uses torch yet.
-    ONCE.call_once(|| unsafe {
-        register_test_device(AllocatorRef::new(HostBacked(device)).as_ptr())
-    });
+    ONCE.call_once(|| unsafe { register_test_device(AllocatorRef::new(HostBacked).as_ptr()) });
     Ok(device)
+}
+
+/// Captures the current stream, as `torch.cuda.CUDAGraph` does.
+#[pyfunction]
+pub fn begin_capture(py: Python<'_>) {
+    py.detach(|| test_device_begin_capture());
+}
+
+#[pyfunction]
+pub fn end_capture() {
+    test_device_end_capture();
+}
+
+#[pyfunction]
+pub fn trace_all(event: usize, stream: usize, address: usize) {
+    test_device_trace_all(event, stream, address);
 }
 
 static SIZES: Mutex<Vec<usize>> = Mutex::new(Vec::new());

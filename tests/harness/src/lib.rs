@@ -2,7 +2,10 @@
 //!
 //! It is a second copy of the crate beside the package's own, as such an extension is.
 
+mod cuda;
 mod device;
+mod driver;
+mod gpu;
 mod owners;
 mod threads;
 
@@ -13,7 +16,11 @@ mod harness {
 
     #[pymodule_export]
     use super::{
-        device::{hook_storages, hooked_sizes, register_device},
+        cuda::{Kinds, current_stream, from_device_ptr, pinned_buffer, through_dlpack},
+        device::{
+            begin_capture, end_capture, hook_storages, hooked_sizes, register_device, trace_all,
+        },
+        gpu::Controls,
         owners::{Batches, call, owned, panicking, shared},
         threads::{Churn, Sink, drop_while_holding_the_gil, upgrade_on_thread},
     };

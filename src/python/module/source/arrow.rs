@@ -239,6 +239,7 @@ fn describe(py: Python<'_>, root_schema: &Schema, root: Box<Array>) -> PyResult<
         return Err(malformed("has no values"));
     }
     let mut source = Source {
+        stream: None,
         data: values.wrapping_add(first.wrapping_mul(itemsize)).cast_mut(),
         strides: row_major(&shape, itemsize),
         shape,

@@ -6,7 +6,7 @@ use std::slice;
 
 use numpy::npyffi::{self, NpyTypes};
 use pyo3::prelude::*;
-use pyo3::types::PyMemoryView;
+use pyo3::types::{PyByteArray, PyBytes, PyMemoryView};
 use pyo3::{ffi, intern};
 use smallvec::SmallVec;
 
@@ -90,6 +90,13 @@ impl Drop for Export {
     }
 }
 
+/// Whether it is a buffer that certainly speaks no other protocol.
+pub(super) fn is_builtin(object: &Bound<'_, PyAny>) -> bool {
+    object.is_exact_instance_of::<PyByteArray>()
+        || object.is_exact_instance_of::<PyBytes>()
+        || object.is_exact_instance_of::<PyMemoryView>()
+}
+
 pub(super) fn is_exporter(object: &Bound<'_, PyAny>) -> bool {
     // SAFETY: we are attached.
     unsafe { ffi::PyObject_CheckBuffer(object.as_ptr()) != 0 }
@@ -103,7 +110,8 @@ pub(super) fn source(object: &Bound<'_, PyAny>) -> PyResult<Source> {
     let ((shape, strides), lender) = (export.dims(), export.lender(object)?);
     let (data, read_only) = (export.0.buf.cast(), export.0.readonly != 0);
     let holds = SmallVec::from_buf([Hold::Export(export)]);
-    let mut source = Source { data, shape, strides, itemsize, dtype, read_only, holds };
+    let mut source =
+        Source { data, shape, strides, itemsize, dtype, read_only, stream: None, holds };
     if let Some(lender) = lender {
         lenders::hold(&mut source, lender)?;
     }

@@ -2,6 +2,7 @@
 
 mod arrow;
 mod buffer;
+mod cuda_array;
 mod dlpack;
 mod lenders;
 mod ndarray;
@@ -14,18 +15,20 @@ use pyo3::prelude::*;
 use smallvec::SmallVec;
 
 use super::arguments::{AnyTensor, is_tensor};
+use crate::cuda::Stream;
 use crate::ptr::claim::Access;
+use crate::ptr::cow;
 use crate::ptr::lease::Lease;
 use crate::python::error::expected;
 use crate::tensor::region::Dense;
-use crate::{DType, DataPtr, Device, Dims, Error, Geometry};
+use crate::{DType, DataPtr, Device, Dims, Error, Geometry, Result, StoragePtr, TensorPtr};
 
 /// In bytes.
 type Strides = SmallVec<[isize; 5]>;
 
 /// # Invariants
-/// There is a stride for each size. The items that they describe are valid host memory while `holds`
-/// lives, for writing too unless `read_only`.
+/// There is a stride for each size. The items that they describe are valid while `holds` lives, on
+/// the device of `stream` or else on the host, for writing too unless `read_only`.
 pub(super) struct Source {
     /// The first item.
     pub(super) data: *mut u8,
@@ -35,48 +38,69 @@ pub(super) struct Source {
     /// Or what the source calls a type of plain bytes that torch has no dtype for.
     dtype: Result<DType, String>,
     pub(super) read_only: bool,
+    /// For device memory, the stream on which it is ready.
+    stream: Option<Stream>,
     holds: SmallVec<[Hold; 1]>,
 }
 
 /// Something that keeps a source's memory in place. It is dropped with the GIL held.
-#[expect(dead_code, reason = "these are only ever dropped")]
+#[expect(dead_code, reason = "most are only ever dropped")]
 enum Hold {
     Object(Py<PyAny>),
     Export(buffer::Export),
     Lease(Box<Lease>),
     Managed(Box<DataPtr>),
     Arrow(Box<arrow::Array>),
+    /// On a device, with the offset of the first item in bytes.
+    Storage(StoragePtr, usize),
 }
 
 impl Source {
     pub(super) fn of(object: &Bound<'_, PyAny>) -> PyResult<Self> {
         if let Ok(array) = object.cast::<PyUntypedArray>() {
-            ndarray::source(array)
-        } else if buffer::is_exporter(object) {
-            buffer::source(object)
+            return ndarray::source(array);
+        } else if buffer::is_builtin(object) {
+            return buffer::source(object);
         } else if is_tensor(object.as_borrowed())? {
-            Self::of_tensor(object.extract()?)
-        } else if let Some(source) = arrow::source(object)? {
-            // Before DLPack, which pyarrow also speaks, but not for every array.
-            Ok(source)
-        } else {
-            let kinds = "a buffer, a numpy array, an Arrow array or a DLPack producer";
-            dlpack::source(object)?.ok_or_else(|| expected(kinds, object.as_borrowed()))
+            return Self::of_tensor(object.extract()?);
+        }
+        // Before the buffer protocol, which CuPy's and JAX's arrays have too, and refuse on a GPU.
+        let device = dlpack::device(object)?;
+        if device.is_none() {
+            if buffer::is_exporter(object) {
+                return buffer::source(object);
+            } else if let Some(source) = arrow::source(object)? {
+                // Before DLPack, which pyarrow also speaks, but not for every array.
+                return Ok(source);
+            }
+        }
+        let kinds = "a buffer, a numpy array, an Arrow array, a DLPack producer or a CUDA array";
+        match dlpack::source(object, device)? {
+            Some(source) => Ok(source),
+            None => {
+                cuda_array::source(object)?.ok_or_else(|| expected(kinds, object.as_borrowed()))
+            }
         }
     }
 
     fn of_tensor(AnyTensor(tensor): AnyTensor) -> PyResult<Self> {
-        let region = Dense::of(&tensor)?.lease(Access::Read)?;
-        let dtype = region.geometry.dtype();
-        Ok(Self {
-            data: region.first(),
-            shape: region.geometry.shape().into(),
-            strides: region.geometry.byte_strides().collect(),
-            itemsize: dtype.size(),
-            dtype: Ok(dtype),
-            read_only: region.lease.read_only,
-            holds: SmallVec::from_buf([Hold::Lease(Box::new(region.lease))]),
-        })
+        let dense = Dense::of(&tensor)?;
+        let ((data, read_only), stream, hold) = if dense.is_on_device() {
+            let stream = Stream::current(dense.storage.device())?;
+            let hold = Hold::Storage(dense.storage.clone(), dense.geometry.byte_range().start);
+            (dense.first_on_device()?, Some(stream), hold)
+        } else {
+            let region = dense.lease(Access::Read)?;
+            ((region.first(), region.lease.read_only), None, Hold::Lease(Box::new(region.lease)))
+        };
+        let (geometry, holds) = (&dense.geometry, SmallVec::from_buf([hold]));
+        let (shape, strides) = (geometry.shape().into(), geometry.byte_strides().collect());
+        let (itemsize, dtype) = (geometry.dtype().size(), Ok(geometry.dtype()));
+        Ok(Self { data, shape, strides, itemsize, dtype, read_only, stream, holds })
+    }
+
+    pub(super) fn is_on_host(&self) -> bool {
+        self.stream.is_none()
     }
 
     pub(super) fn dtype(&self) -> PyResult<DType> {
@@ -138,19 +162,44 @@ impl Source {
     /// Hands over all the bytes, if they are one row-major run.
     pub(super) fn into_contiguous(self) -> PyResult<DataPtr> {
         let nbytes = self.contiguous_len()?;
-        Ok(self.into_data_ptr(0..nbytes))
+        Ok(self.into_data_ptr(0..nbytes)?)
+    }
+
+    /// A tensor whose `geometry` starts `offset` bytes after the first item.
+    ///
+    /// # Panics
+    /// If it reaches beyond the items.
+    pub(super) fn into_tensor(self, offset: usize, geometry: Geometry) -> Result<TensorPtr> {
+        // Device memory cannot be leased without hiding it from torch's allocator. Sharing the
+        // storage at least follows it when it moves.
+        if let [Hold::Storage(storage, first)] = &self.holds[..] {
+            let (start, size) = (first + offset, geometry.dtype().size());
+            if !start.is_multiple_of(size) {
+                let address = self.data.addr() + offset;
+                return Err(Error::Misaligned { address, dtype: geometry.dtype() });
+            }
+            return TensorPtr::from_storage(storage.clone(), &geometry.with_offset(start / size)?);
+        }
+        let bytes = self.into_data_ptr(offset..offset + geometry.byte_range().end)?;
+        TensorPtr::from_data_ptr(bytes, &geometry)
     }
 
     /// Hands over `bytes`, which count from the first item.
     ///
     /// # Panics
     /// If they reach beyond the items.
-    pub(super) fn into_data_ptr(self, bytes: Range<usize>) -> DataPtr {
+    fn into_data_ptr(self, bytes: Range<usize>) -> Result<DataPtr> {
         assert!(bytes.is_empty() || self.data.addr() + bytes.end <= self.addresses().end);
         let data = self.data.wrapping_add(bytes.start);
+        let device = self.stream.map_or(Device::CPU, Stream::device);
         // SAFETY: by the invariant, and the assertion. Owners are dropped with the GIL held.
-        let owner = unsafe { DataPtr::from_foreign(data, bytes.len(), Device::CPU, self.holds) };
-        if self.read_only { owner.read_only() } else { owner }
+        let owner = unsafe { DataPtr::from_foreign(data, bytes.len(), device, self.holds) };
+        let owner = if self.read_only { owner.read_only() } else { owner };
+        cow::check_supported(&owner)?;
+        match self.stream {
+            Some(stream) => owner.used_on(stream),
+            None => Ok(owner.watching_copies()),
+        }
     }
 
     fn addresses(&self) -> Range<usize> {

@@ -20,6 +20,7 @@ pub(super) fn source(array: &Bound<'_, PyUntypedArray>) -> PyResult<Source> {
         strides,
         itemsize: descr.itemsize(),
         read_only: flags & NPY_ARRAY_WRITEABLE == 0,
+        stream: None,
         // While we hold this, `resize` refuses, unless it is told not to check.
         holds: SmallVec::from_buf([Hold::Object(array.clone().into_any().unbind())]),
         dtype: dtype(&descr)?,
@@ -40,7 +41,7 @@ pub(super) fn base<'py>(array: &Bound<'py, PyUntypedArray>) -> Option<Bound<'py,
     unsafe { Bound::from_borrowed_ptr_or_opt(array.py(), fields(array).base) }
 }
 
-fn dtype(descr: &Bound<'_, PyArrayDescr>) -> PyResult<Result<DType, String>> {
+pub(super) fn dtype(descr: &Bound<'_, PyArrayDescr>) -> PyResult<Result<DType, String>> {
     let name = || format!("dtype {descr}");
     match descr.kind() {
         b'S' | b'U' | b'T' => return Err(not_numbers("strings", name())),

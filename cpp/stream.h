@@ -1,0 +1,105 @@
+// Streams and events, through c10's device-generic interfaces.
+#pragma once
+
+#include <ATen/Context.h>
+#include <c10/core/Event.h>
+#include <dlfcn.h>
+
+#include <filesystem>
+
+#include "rtorchptr/cpp/bridge.h"
+
+#ifdef RTORCHPTR_PYTHON
+#include <torch/csrc/utils/device_lazy_init.h>
+#endif
+
+namespace rtorchptr {
+
+using c10::Event;
+using c10::impl::getDeviceGuardImpl;
+
+// Rust's `Stream` is this type, passed by value.
+static_assert(sizeof(c10::Stream) == 16 && std::is_trivially_copyable_v<c10::Stream>);
+
+// Opens one of torch's libraries that we do not link, since a CPU install lacks it.
+inline void* open_beside_c10(const char* name) {
+  Dl_info c10_library;
+  TORCH_CHECK(dladdr(reinterpret_cast<void*>(&c10::GetAllocator), &c10_library));
+  const auto path = std::filesystem::path(c10_library.dli_fname).replace_filename(name);
+  TORCH_CHECK(std::filesystem::exists(path), "this torch was built without CUDA");
+  void* library = dlopen(path.c_str(), RTLD_LAZY);
+  TORCH_CHECK(library, dlerror());
+  return library;
+}
+
+inline bool has_backend(c10::Device device) noexcept {
+  return c10::impl::hasDeviceGuardImpl(device.type());
+}
+
+// Starts the backend, and returns `device` with its index filled in.
+inline c10::Device device_start(c10::Device device) {
+  if (device.is_cuda() && !has_backend(device)) {
+    open_beside_c10("libtorch_cuda.so");
+  }
+  const auto* backend = getDeviceGuardImpl(device.type());
+  const int count = backend->deviceCount();
+  TORCH_CHECK(count > 0, "torch sees no GPU, or no driver for one");
+  TORCH_CHECK(device.index() < count, "torch sees only ", count, " of that kind");
+#ifdef RTORCHPTR_PYTHON
+  if (device.is_cuda() && rtorchptr_gil_is_held()) {
+    torch::utils::device_lazy_init(c10::kCUDA);
+  }
+#endif
+  at::globalContext().lazyInitDevice(device.type());
+  // This is the call that fails in a forked child.
+  const c10::Device current = backend->getDevice();
+  return device.has_index() ? device : current;
+}
+
+// It says no until torch has started its accelerator.
+inline bool is_pinned(const uint8_t* data) noexcept try {
+  return at::globalContext().isPinnedPtr(data);
+} catch (...) {
+  return false;
+}
+
+inline c10::Stream stream_current(c10::Device device) {
+  return getDeviceGuardImpl(device.type())->getStream(device);
+}
+
+inline c10::Stream stream_from_external(c10::Device device, Void* handle) {
+  // `c10::cuda::getStreamFromExternal`, whose result has a `c10::Stream` as its only member.
+  void* function = dlsym(open_beside_c10("libc10_cuda.so"),
+                         "_ZN3c104cuda21getStreamFromExternalEP11CUstream_sta");
+  TORCH_CHECK(function, "this torch cannot take an external stream");
+  return reinterpret_cast<c10::Stream (*)(void*, c10::DeviceIndex)>(function)(handle,
+                                                                              device.index());
+}
+
+inline Void* stream_handle(c10::Stream stream) {
+  return stream.native_handle();
+}
+
+inline void stream_synchronize(c10::Stream stream) {
+  stream.synchronize();
+}
+
+inline std::unique_ptr<Event> event_new(c10::Device device) {
+  return std::make_unique<Event>(device.type());
+}
+
+inline void event_record(Event& event, c10::Stream stream) {
+  event.record(stream);
+}
+
+inline void event_block(const Event& event, c10::Stream stream) {
+  event.block(stream);
+}
+
+// Leaves the event's device as this thread's, or the query would make a context on device 0.
+inline bool event_query(const Event& event) {
+  getDeviceGuardImpl(event.device_type())->setDevice(event.device());
+  return event.query();
+}
+
+}  // namespace rtorchptr

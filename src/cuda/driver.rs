@@ -1,0 +1,159 @@
+//! What c10 cannot do, done through the driver.
+//!
+//! A PrivateUse1 backend stands in for CUDA by exporting the same calls with `rtorchptr_` in front.
+//! The test device does, so that this code too runs without a GPU.
+
+use std::ffi::{CStr, c_int};
+use std::ptr::{null, null_mut};
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::stream::unavailable;
+use crate::ffi::driver::{self as ffi, Api, Handle, Status};
+use crate::ffi::stream::{Stream, has_backend};
+use crate::{Device, Error, Result};
+
+pub(crate) struct Driver {
+    api: Api,
+    kind: Device,
+    /// The primary context of each device. Like the runtime, we keep one for good.
+    contexts: [AtomicPtr<std::ffi::c_void>; 128],
+}
+
+static CUDA: OnceLock<Driver> = OnceLock::new();
+static STAND_IN: OnceLock<Driver> = OnceLock::new();
+
+impl Driver {
+    /// The driver of `device`, whose backend has been started.
+    pub(crate) fn of(device: Device) -> Result<&'static Self> {
+        let (slot, prefix) = if device.is_cuda() { (&CUDA, "") } else { (&STAND_IN, "rtorchptr_") };
+        if let Some(driver) = slot.get() {
+            return Ok(driver);
+        }
+        // SAFETY: this is NVIDIA's library, which torch has loaded, or a backend that mimics it.
+        let api = unsafe {
+            match device.is_cuda() {
+                true => (libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_LAZY).as_mut())
+                    .and_then(|library| Api::find(library, prefix)),
+                false => Api::find(libc::RTLD_DEFAULT, prefix),
+            }
+        };
+        let api = api.ok_or_else(|| unavailable(device, "its driver is missing or too old"))?;
+        let contexts = [const { AtomicPtr::new(null_mut()) }; _];
+        Ok(slot.get_or_init(|| Self { api, kind: device.kind(), contexts }))
+    }
+
+    /// What a call that names no device works on.
+    pub(crate) fn default_kind() -> Device {
+        let stands_in = has_backend(Device::PRIVATE_USE) && Self::of(Device::PRIVATE_USE).is_ok();
+        if stands_in { Device::PRIVATE_USE } else { Device::CUDA }
+    }
+
+    fn check(&self, what: &str, status: Status) -> Result<()> {
+        if status == 0 {
+            return Ok(());
+        }
+        let mut text = null();
+        // SAFETY: it gives a static string, or null for a code that it does not know.
+        let text = unsafe {
+            (self.api.error_string)(status, &mut text);
+            if text.is_null() { c"unknown error" } else { CStr::from_ptr(text) }
+        };
+        let text = text.to_string_lossy();
+        Err(Error::DeviceUnavailable(format!("could not {what}: {text} (CUDA error {status})")))
+    }
+
+    /// Runs `call` in the primary context of `device`, where another thread's capture allows it.
+    fn on<R>(&self, device: Device, call: impl FnOnce() -> Result<R>) -> Result<R> {
+        let index = device.index().unwrap_or(0);
+        let (mut context, mut ordinal) = (self.contexts[index].load(Relaxed), 0);
+        let mut mode = ffi::STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: each call gets a place for its result, or a handle that an earlier one gave.
+        unsafe {
+            if context.is_null() {
+                self.check("find the device", (self.api.device)(&mut ordinal, index as c_int))?;
+                self.check("make a context", (self.api.retain_context)(&mut context, ordinal))?;
+                self.contexts[index].store(context, Relaxed);
+            }
+            self.check("enter the context", (self.api.push_context)(context))?;
+            (self.api.exchange_capture_mode)(&mut mode);
+            let result = call();
+            (self.api.exchange_capture_mode)(&mut mode);
+            (self.api.pop_context)(&mut context);
+            result
+        }
+    }
+
+    /// From now on, this thread's queries do not break another's capture, as by default they would.
+    pub(super) fn relax_this_thread() {
+        for driver in [&CUDA, &STAND_IN].into_iter().filter_map(OnceLock::get) {
+            // SAFETY: that is a valid mode.
+            unsafe {
+                (driver.api.exchange_capture_mode)(&mut { ffi::STREAM_CAPTURE_MODE_RELAXED })
+            };
+        }
+    }
+
+    /// Whether an event recorded on `stream` would become part of a graph, or break its capture.
+    pub(super) fn is_capturing(&self, stream: Stream) -> bool {
+        let ask = |handle| {
+            let mut state = 0;
+            // SAFETY: by `Stream`'s invariant the handle is valid.
+            let status = unsafe { (self.api.is_capturing)(handle, &mut state) };
+            Ok(status == ffi::ERROR_STREAM_CAPTURE_IMPLICIT || status == 0 && state != 0)
+        };
+        // The default stream is that of the current context.
+        let in_context = |handle: Handle| match handle.is_null() {
+            true => self.on(stream.device, || ask(handle)),
+            false => ask(handle),
+        };
+        stream.as_raw().and_then(in_context).unwrap_or(false)
+    }
+
+    /// # Safety
+    /// The bytes stay allocated until [`unpin`](Self::unpin) has succeeded.
+    pub(super) unsafe fn pin(&self, device: Device, bytes: *mut [u8]) -> Result<()> {
+        let flags = ffi::MEMHOSTREGISTER_PORTABLE;
+        // SAFETY: the caller's promise.
+        let register = || unsafe { (self.api.register)(bytes.cast(), bytes.len(), flags) };
+        self.on(device, || self.check(&format!("pin {} bytes", bytes.len()), register()))
+    }
+
+    /// This waits for the device.
+    ///
+    /// # Safety
+    /// `data` is the start of what [`pin`](Self::pin) was given.
+    pub(super) unsafe fn unpin(&self, device: Device, data: *mut u8) -> Result<()> {
+        // SAFETY: the caller's promise.
+        self.on(device, || self.check("unpin memory", unsafe { (self.api.unregister)(data) }))
+    }
+}
+
+#[cfg_attr(not(feature = "extension"), expect(dead_code, reason = "only the array interface asks"))]
+impl Driver {
+    /// The device that `address` is on, if the driver knows the address.
+    pub(crate) fn device_of(&self, address: usize) -> Option<Device> {
+        let (mut index, attribute) = (0, ffi::POINTER_ATTRIBUTE_DEVICE_ORDINAL);
+        // SAFETY: that attribute is an `int`, and any address may be asked about.
+        let status = unsafe { (self.api.pointer_attribute)(&mut index, attribute, address as u64) };
+        self.kind.with_index(index).filter(|_| status == 0)
+    }
+
+    /// As [`Stream::wait_for`], for a stream that torch has no name for.
+    ///
+    /// # Safety
+    /// `other` is a `CUstream` of the same context as `stream`, or one of the two special handles.
+    pub(crate) unsafe fn wait_for(&self, stream: Stream, other: Handle) -> Result<()> {
+        let (own, mut event) = (stream.as_raw()?, null_mut());
+        let check = |status| self.check("wait for the producer's stream", status);
+        // SAFETY: the caller's promise. An event may be destroyed while a stream waits for it.
+        self.on(stream.device, || unsafe {
+            check((self.api.create_event)(&mut event, ffi::EVENT_DISABLE_TIMING))?;
+            let waiting = check((self.api.record_event)(event, other))
+                .and_then(|()| check((self.api.wait_for_event)(own, event, 0)));
+            (self.api.destroy_event)(event);
+            waiting
+        })
+    }
+}

@@ -1,0 +1,80 @@
+//! Handing over memory that a device uses, and saying which streams do.
+
+use std::ptr;
+
+use super::Stream;
+use super::driver::Driver;
+use super::order::Ready;
+use super::stream::start;
+use crate::ffi::stream::is_pinned;
+use crate::ffi::stream_hooks::tensor_record_stream;
+use crate::ptr::owner::Detached;
+use crate::{DataPtr, Error, Geometry, Result, TensorImpl, TensorPtr};
+
+impl DataPtr {
+    /// Makes the release wait for the work that is then queued on `stream`, and on each stream that
+    /// is recorded later. It runs on a thread of ours, so no drop waits for the device.
+    ///
+    /// # Errors
+    /// Unless the bytes are on the host or on that kind of device. They are then released at once.
+    pub fn used_on(self, stream: Stream) -> Result<Self> {
+        let (memory, device) = (self.device(), stream.device());
+        if !memory.is_cpu() && memory.kind() != device.kind() {
+            return Err(Error::Invalid(format!(
+                "a stream of {device} cannot use memory on {memory}"
+            )));
+        }
+        Ok(Ready::new(device)?.order(self, Some(stream)))
+    }
+
+    /// If these are pinned host bytes, makes their release wait for each `non_blocking` copy to or
+    /// from them. Others come back as they are, and so do all until torch has started CUDA.
+    #[must_use]
+    pub fn watching_copies(self) -> Self {
+        // SAFETY: it only asks about the address.
+        let pinned = self.device().is_cpu() && unsafe { is_pinned(self.as_ptr()) };
+        match pinned.then(|| Ready::new(Driver::default_kind())) {
+            Some(Ok(ready)) => ready.order(self, None),
+            _ => self,
+        }
+    }
+}
+
+impl TensorPtr {
+    /// A tensor over the memory at `address`, on the device of `stream`. See [`DataPtr::used_on`]
+    /// for when `owner` is dropped. That is without the GIL, so it may wait for the device.
+    ///
+    /// # Errors
+    /// If `address` is not aligned for the dtype. The owner is released.
+    ///
+    /// # Safety
+    /// Every element of `geometry`, counted from `address`, is valid and writable on that device
+    /// until `owner` is dropped.
+    pub unsafe fn from_device_ptr(
+        address: u64,
+        geometry: &Geometry,
+        stream: Stream,
+        owner: impl Send + 'static,
+    ) -> Result<Self> {
+        let data = ptr::with_exposed_provenance_mut(address as usize);
+        let (nbytes, owner) = (geometry.byte_range().end, Detached::new(owner));
+        // SAFETY: the caller's promise.
+        let bytes = unsafe { DataPtr::from_foreign(data, nbytes, stream.device(), owner) };
+        Self::from_data_ptr(bytes.used_on(stream)?, geometry)
+    }
+}
+
+/// Keeps the memory of `tensor`, ours or torch's, until the work that is queued on `stream` when it
+/// is let go has finished. For device memory, torch's own `record_stream` does the same.
+///
+/// # Errors
+/// Unless the tensor is on that kind of device, or in pinned memory of ours or torch's.
+pub fn record_stream(tensor: &TensorImpl, stream: Stream) -> Result<()> {
+    start(stream.device())?;
+    if tensor.ask(|| Ok(tensor_record_stream(tensor, stream)?))? {
+        return Ok(());
+    }
+    Err(Error::Invalid(
+        "this host memory is not pinned, or was not pinned or wrapped by torch or rtorchptr".into(),
+    ))
+}

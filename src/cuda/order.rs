@@ -1,0 +1,145 @@
+//! Putting a deleter in front of some bytes that makes their release wait for streams.
+//!
+//! torch has one place for each hook, so one copy of the crate does this for the whole process.
+
+use std::ffi::{c_int, c_void};
+use std::io;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::Sender;
+use std::sync::{Mutex, MutexGuard, OnceLock};
+
+use super::driver::Driver;
+use super::poll::{self, Job};
+use super::ranges::{Key, Ranges};
+use super::stream::{start, unavailable};
+use super::{Stream, capture};
+use crate::ffi::data_ptr::RawDataPtr;
+use crate::ffi::stream_hooks as ffi;
+use crate::ptr::runtime::Singleton;
+use crate::ptr::{gil, release, unpoisoned};
+use crate::{DataPtr, Device, Result};
+
+#[repr(C)]
+struct Table {
+    prepare: extern "C" fn(Device) -> c_int,
+    order: unsafe extern "C" fn(RawDataPtr, usize, Option<&Stream>) -> RawDataPtr,
+}
+
+/// A device that has been started, and whose hooks are in place.
+#[derive(Clone, Copy)]
+pub(super) struct Ready {
+    pub(super) device: Device,
+    table: &'static Table,
+}
+
+impl Ready {
+    pub(super) fn new(device: Device) -> Result<Self> {
+        let device = start(device)?;
+        // SAFETY: this is the only user of that singleton.
+        let table = unsafe { Singleton::Streams.get(&Table { prepare, order }) };
+        match (table.prepare)(device) {
+            0 => Ok(Self { device, table }),
+            IN_CHILD => Err(unavailable(
+                device,
+                "this process was forked after its parent used it. Start it by spawn instead",
+            )),
+            code => Err(unavailable(device, io::Error::from_raw_os_error(code))),
+        }
+    }
+
+    /// `bytes`, to be released after the work on `stream` and on any that is recorded later.
+    pub(super) fn order(self, bytes: DataPtr, stream: Option<Stream>) -> DataPtr {
+        let nbytes = bytes.nbytes();
+        // SAFETY: the result releases what it was given, once, and may do so on any thread.
+        unsafe { bytes.map_ffi(|raw| (self.table.order)(raw, nbytes, stream.as_ref())) }
+    }
+}
+
+const IN_CHILD: c_int = -1;
+
+/// A child cannot use its parent's CUDA. It leaks, and touches no lock here, so none needs repair.
+static FORKED: AtomicBool = AtomicBool::new(false);
+static RANGES: Mutex<Ranges> = Mutex::new(Ranges::new());
+static JOBS: OnceLock<Sender<Job>> = OnceLock::new();
+
+fn usable() -> bool {
+    !FORKED.load(Relaxed)
+}
+
+fn ranges() -> MutexGuard<'static, Ranges> {
+    unpoisoned(RANGES.lock())
+}
+
+/// Returns 0, [`IN_CHILD`] or an `errno`.
+extern "C" fn prepare(device: Device) -> c_int {
+    static WATCHING: AtomicBool = AtomicBool::new(false);
+    static HOOKED: Mutex<Vec<Device>> = Mutex::new(Vec::new());
+    extern "C" fn in_child() {
+        FORKED.store(true, Relaxed);
+    }
+    if !usable() {
+        return IN_CHILD;
+    }
+    if !WATCHING.load(Relaxed) {
+        // SAFETY: the handler is sound to call at any fork, and more than once.
+        unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+        WATCHING.store(true, Relaxed);
+    }
+    let mut hooked = unpoisoned(HOOKED.lock());
+    if !hooked.contains(&device.kind()) {
+        if let Err(error) = hook(device) {
+            return error.raw_os_error().unwrap_or(libc::ENOTSUP);
+        }
+        hooked.push(device.kind());
+    }
+    0
+}
+
+/// Called once for each kind of device, by one thread at a time.
+fn hook(device: Device) -> io::Result<()> {
+    extern "C" fn at_exit() {
+        usable().then(capture::exit);
+    }
+    extern "C" fn flush_would_hang() -> bool {
+        usable() && capture::is_on_this_thread()
+    }
+    if JOBS.get().is_none() {
+        JOBS.set(poll::spawn()?).ok();
+        release::refuse_flush_when(&(flush_would_hang as _));
+        let record = |address, stream| usable() && ranges().record(address, stream);
+        // SAFETY: this runs once. Being registered after CUDA's, our exit handler runs before it.
+        unsafe {
+            libc::atexit(at_exit);
+            ffi::hook_record_stream(record).map_err(io::Error::other)?;
+        }
+    }
+    // Loaded now, so that the polling thread is relaxed before its first query.
+    Driver::of(device).ok();
+    // We may be too late to be told of a capture.
+    crate::ffi::stream::stream_current(device).map(capture::notice).map_err(io::Error::other)?;
+    let starting = |stream| _ = usable().then(|| capture::starting(stream));
+    let ended = || _ = usable().then(capture::ended);
+    // SAFETY: this runs once for the kind, and after the other hook.
+    unsafe { ffi::hook_host_allocator(device, starting, ended) }.map_err(io::Error::other)
+}
+
+/// # Safety
+/// [`prepare`] has succeeded, and the caller gives up what `bytes` owns.
+unsafe extern "C" fn order(bytes: RawDataPtr, nbytes: usize, on: Option<&Stream>) -> RawDataPtr {
+    let start = bytes.data.addr();
+    let key = ranges().insert(start..start + nbytes, on.into_iter().copied().collect());
+    let context = Box::into_raw(Box::new((bytes, key))).cast();
+    RawDataPtr { context, deleter: Some(retire), ..bytes }
+}
+
+/// # Safety
+/// `context` came from [`order`], and is not used again.
+unsafe extern "C" fn retire(context: *mut c_void) {
+    // SAFETY: the caller's promise.
+    let (bytes, key) = *unsafe { Box::from_raw(context.cast::<(RawDataPtr, Key)>()) };
+    let Some(jobs) = JOBS.get().filter(|_| usable() && !gil::is_closed()) else { return };
+    let streams = ranges().remove(key);
+    // SAFETY: the context owned the bytes. The thread never hangs up, so sending cannot fail.
+    gil::passing(|| unsafe { Job::new(bytes, streams) }.map(|job| jobs.send(job).ok()));
+}

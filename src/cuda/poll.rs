@@ -1,0 +1,161 @@
+//! Releases that wait for a device, and the thread that watches them.
+//!
+//! It polls, because torch's sanitizer would take our synchronising for the user's and miss races.
+
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Mutex, Once};
+use std::time::Duration;
+use std::{io, thread};
+
+use cxx::UniquePtr;
+use smallvec::SmallVec;
+
+use super::capture::{self, Lull};
+use super::driver::Driver;
+use super::ranges::Streams;
+use crate::ffi::data_ptr::RawDataPtr;
+use crate::ffi::stream::{self as ffi, Event, Stream};
+use crate::ptr::release::{Promised, STACK_SIZE};
+use crate::ptr::{gil, unpoisoned};
+use crate::{Device, Error, Result};
+
+/// The pause between polls doubles from the first to the second while nothing finishes.
+const PAUSES: [Duration; 2] = [Duration::from_micros(100), Duration::from_millis(2)];
+
+const MAX_IDLE_EVENTS: usize = 4096;
+static IDLE_EVENTS: Mutex<Vec<(Device, UniquePtr<Event>)>> = Mutex::new(Vec::new());
+
+/// Some bytes, and the work that must finish before their release. Dropping it leaks them.
+pub(super) struct Job {
+    bytes: RawDataPtr,
+    /// An event is null until it can be recorded.
+    waits: SmallVec<[(Stream, UniquePtr<Event>); 2]>,
+    promise: Promised,
+}
+
+// SAFETY: whoever makes a job promises that the bytes may be released on any thread.
+unsafe impl Send for Job {}
+
+impl Job {
+    /// Marks the end of the work queued so far, unless a capture is in the way. `None` is a leak.
+    ///
+    /// # Safety
+    /// The caller gives up what `bytes` owns, which may be released on any thread.
+    pub(super) unsafe fn new(bytes: RawDataPtr, streams: Streams) -> Option<Self> {
+        if let Some(Ok(current)) = streams.first().map(|used| ffi::stream_current(used.device))
+            && !streams.contains(&current)
+        {
+            capture::notice(current);
+        }
+        let waits = streams.into_iter().map(|stream| (stream, UniquePtr::null())).collect();
+        let mut job = Self { bytes, waits, promise: Promised::new() };
+        Lull::begin().map_or(Ok(()), |lull| job.mark(&lull)).map_err(warn).ok().map(|()| job)
+    }
+
+    fn mark(&mut self, _: &Lull) -> Result<()> {
+        for (stream, event) in &mut self.waits {
+            if event.is_null() && !capture::notice(*stream) {
+                *event = take_event(stream.device)?;
+                ffi::event_record(event.pin_mut(), *stream)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Forgets the work that has finished. `busy` lists streams that an earlier job is waiting for.
+    fn poll(&mut self, lull: &Lull, busy: &mut Vec<Stream>) -> Result<()> {
+        self.mark(lull)?;
+        for place in (0..self.waits.len()).rev() {
+            let (stream, event) = &self.waits[place];
+            if event.is_null() || busy.contains(stream) {
+                continue;
+            }
+            if ffi::event_query(event)? {
+                let (stream, event) = self.waits.swap_remove(place);
+                give_event(stream.device, event);
+            } else {
+                busy.push(*stream);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn take_event(device: Device) -> Result<UniquePtr<Event>> {
+    let mut idle = unpoisoned(IDLE_EVENTS.lock());
+    let place = idle.iter().rposition(|(own, _)| *own == device);
+    place.map_or_else(|| Ok(ffi::event_new(device)?), |place| Ok(idle.swap_remove(place).1))
+}
+
+fn give_event(device: Device, event: UniquePtr<Event>) {
+    // A surplus event outlives the lock, as it must: destroying one may take the GIL.
+    let mut idle = unpoisoned(IDLE_EVENTS.lock());
+    if idle.len() < MAX_IDLE_EVENTS {
+        idle.push((device, event));
+    }
+}
+
+#[cold]
+fn warn(error: Error) {
+    static ONCE: Once = Once::new();
+    let error = error.to_string();
+    ONCE.call_once(|| {
+        eprintln!("rtorchptr: leaking memory that a device may still use, after this: {error}");
+    });
+}
+
+/// Starts the thread.
+pub(super) fn spawn() -> io::Result<Sender<Job>> {
+    let (sender, receiver) = mpsc::channel();
+    let builder = thread::Builder::new().name("rtorchptr-cuda".into()).stack_size(STACK_SIZE);
+    builder.spawn(move || work(&receiver))?;
+    Ok(sender)
+}
+
+fn work(incoming: &Receiver<Job>) {
+    // This sees to it that exit will close the gate.
+    gil::with(|| ());
+    let (mut jobs, mut pause) = (Vec::new(), PAUSES[0]);
+    loop {
+        if jobs.is_empty() {
+            jobs.shrink_to(MAX_IDLE_EVENTS);
+            jobs.extend(incoming.recv());
+            pause = PAUSES[0];
+        }
+        jobs.extend(incoming.try_iter());
+        let before = jobs.len();
+        if gil::passing(|| advance(&mut jobs)).is_none() {
+            // Python is exiting. Even destroying an event could call it.
+            std::mem::forget(jobs);
+            loop {
+                thread::park();
+            }
+        }
+        pause = if jobs.len() < before { PAUSES[0] } else { PAUSES[1].min(pause * 2) };
+        thread::sleep(pause);
+    }
+}
+
+fn advance(jobs: &mut Vec<Job>) {
+    Driver::relax_this_thread();
+    let Some(lull) = Lull::begin() else { return };
+    let mut busy = Vec::new();
+    jobs.retain_mut(|job| job.poll(&lull, &mut busy).map_err(warn).is_ok());
+    drop(lull);
+    if jobs.iter().any(|job| job.waits.is_empty()) {
+        gil::with(|| release_finished(jobs));
+    }
+}
+
+/// The caller holds the GIL, if there is a Python.
+fn release_finished(jobs: &mut Vec<Job>) {
+    let mut finished = jobs.extract_if(.., |job| job.waits.is_empty());
+    // A lull for each, so that a capture waits for one destructor at most.
+    while let Some(_lull) = Lull::begin()
+        && !gil::is_closed()
+        && let Some(job) = finished.next()
+    {
+        // SAFETY: the job owned the bytes, no device uses them, and we hold the GIL and no lock.
+        unsafe { job.promise.keep(job.bytes) };
+    }
+}

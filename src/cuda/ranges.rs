@@ -1,0 +1,99 @@
+//! Which streams use which of our allocations.
+//!
+//! They are found by address, since torch may name one through any alias: a slice, a trip through
+//! numpy or DLPack, or a storage whose context copy-on-write has replaced. All devices and the host
+//! share one address space.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use super::Stream;
+
+pub(super) type Streams = SmallVec<[Stream; 2]>;
+
+/// The same bytes may be wrapped many times, so ranges overlap. Sorting them by their order of size
+/// first bounds how far back a search must look.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Key {
+    /// The range has at most `1 << order` bytes.
+    order: u32,
+    start: usize,
+    serial: u64,
+}
+
+pub(super) struct Ranges {
+    ends_and_streams: BTreeMap<Key, (usize, Streams)>,
+    /// A bit for each order that there has been.
+    orders: u64,
+    serial: u64,
+}
+
+impl Ranges {
+    pub(super) const fn new() -> Self {
+        Self { ends_and_streams: BTreeMap::new(), orders: 0, serial: 0 }
+    }
+
+    /// An empty range counts as one byte, so that it is still known as ours.
+    pub(super) fn insert(&mut self, range: Range<usize>, streams: Streams) -> Key {
+        let len = range.len().clamp(1, 1 << 63);
+        let order = len.next_power_of_two().ilog2();
+        self.orders |= 1 << order;
+        self.serial += 1;
+        let key = Key { order, start: range.start, serial: self.serial };
+        self.ends_and_streams.insert(key, (range.start.saturating_add(len), streams));
+        key
+    }
+
+    pub(super) fn remove(&mut self, key: Key) -> Streams {
+        self.ends_and_streams.remove(&key).unwrap_or_default().1
+    }
+
+    /// Adds `stream` to every range that has `address`. Returns whether there was any.
+    pub(super) fn record(&mut self, address: usize, stream: Stream) -> bool {
+        let mut found = false;
+        for order in (0..u64::BITS).filter(|order| self.orders >> order & 1 == 1) {
+            let first = Key { order, start: address.saturating_sub(1 << order), serial: 0 };
+            let last = Key { order, start: address, serial: u64::MAX };
+            let near = self.ends_and_streams.range_mut(first..=last);
+            for (_, (_, streams)) in near.filter(|(_, (end, _))| address < *end) {
+                found = true;
+                if !streams.contains(&stream) {
+                    streams.push(stream);
+                }
+            }
+        }
+        found
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::Device;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(5), ..Default::default() })]
+
+        #[test]
+        fn a_stream_reaches_exactly_the_ranges_that_have_its_address(
+            spans in prop::collection::vec((0..200usize, 1..130usize), 0..20),
+            address in 0..300usize,
+        ) {
+            let (mut ranges, stream) = (Ranges::new(), Stream { device: Device::CUDA, id: 1 });
+            let spans: Vec<_> = spans.iter().map(|&(start, len)| start..start + len).collect();
+            let keys: Vec<_> =
+                spans.iter().map(|span| ranges.insert(span.clone(), Streams::new())).collect();
+            ranges.record(address, stream);
+            let found = ranges.record(address, stream);
+            prop_assert_eq!(found, spans.iter().any(|span| span.contains(&address)));
+            for (key, span) in keys.into_iter().zip(spans) {
+                prop_assert_eq!(ranges.remove(key).len(), usize::from(span.contains(&address)));
+            }
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! Starting a device, and its streams.
+
+use std::ffi::c_void;
+
+use super::driver::Driver;
+use crate::ffi::stream::{self as ffi, Stream};
+use crate::ptr::gil;
+use crate::{Device, Error, Result};
+
+/// Starts CUDA, as the first use of it does anyway, and returns the current device.
+///
+/// A program without Python should call this before anything else in torch. It loads torch's CUDA
+/// library, and some parts of torch look for that only once.
+pub fn init() -> Result<Device> {
+    start(Driver::default_kind())
+}
+
+/// Starts the backend of `device`, and returns it with its index filled in.
+pub(super) fn start(device: Device) -> Result<Device> {
+    if !device.has_streams() {
+        return Err(Error::Invalid(format!("{device} has no streams. Name a CUDA device")));
+    }
+    ffi::device_start(device).map_err(|exception| unavailable(device, Error::from(exception)))
+}
+
+#[cold]
+pub(super) fn unavailable(device: Device, cause: impl std::fmt::Display) -> Error {
+    Error::DeviceUnavailable(format!("{device} cannot be used: {cause}"))
+}
+
+impl Stream {
+    /// The stream on which this thread's torch calls queue their work for `device`.
+    #[doc(alias = "getCurrentCUDAStream")]
+    pub fn current(device: Device) -> Result<Self> {
+        Ok(ffi::stream_current(start(device)?)?)
+    }
+
+    /// Another library's stream on a CUDA device.
+    ///
+    /// # Safety
+    /// `handle` is a `CUstream` of the primary context of `device`. It is not destroyed while this
+    /// is in use, nor before all memory that was used on it has been released.
+    #[doc(alias = "getStreamFromExternal")]
+    pub unsafe fn from_raw(device: Device, handle: *mut c_void) -> Result<Self> {
+        if !device.is_cuda() {
+            return Err(Error::Invalid(format!("only CUDA has external streams, not {device}")));
+        }
+        // SAFETY: the caller's promise.
+        Ok(unsafe { ffi::stream_from_external(start(device)?, handle.cast()) }?)
+    }
+
+    /// The `CUstream`, for launching your own kernels. That of the default stream is null.
+    #[doc(alias = "native_handle")]
+    pub fn as_raw(self) -> Result<*mut c_void> {
+        Ok(ffi::stream_handle(self)?.cast())
+    }
+
+    /// The device that it runs on.
+    pub fn device(self) -> Device {
+        self.device
+    }
+
+    /// Waits, without the GIL, for all the work queued so far.
+    pub fn synchronize(self) -> Result<()> {
+        gil::away(|| Ok(ffi::stream_synchronize(self)?))
+    }
+
+    /// Makes later work on this stream wait for what is queued on `other` now. The host does not.
+    #[doc(alias = "wait_stream")]
+    pub fn wait_for(self, other: Self) -> Result<()> {
+        let wait = || {
+            let mut event = ffi::event_new(other.device)?;
+            ffi::event_record(event.pin_mut(), other)?;
+            Ok(ffi::event_block(&event, self)?)
+        };
+        if self == other { Ok(()) } else { gil::passing(wait).unwrap_or(Err(Error::NoInterpreter)) }
+    }
+}

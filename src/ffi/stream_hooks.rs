@@ -1,0 +1,30 @@
+//! `record_stream`, `at::HostAllocator` and `c10::impl::GPUTrace`: where torch tells us of streams.
+
+pub(crate) use bridge::*;
+
+#[cxx::bridge(namespace = "rtorchptr")]
+mod bridge {
+    unsafe extern "C++" {
+        include!("rtorchptr/cpp/stream_hooks.h");
+        include!("rtorchptr/cpp/trace.h");
+
+        #[namespace = "c10"]
+        type Stream = crate::ffi::stream::Stream;
+        #[namespace = "c10"]
+        type Device = crate::ffi::device::Device;
+        #[namespace = "c10"]
+        type TensorImpl = crate::ffi::tensor::TensorImpl;
+
+        /// Call it once, and before `hook_host_allocator`.
+        unsafe fn hook_record_stream(record: fn(usize, Stream) -> bool) -> Result<()>;
+        /// Call it once for each kind of device.
+        unsafe fn hook_host_allocator(
+            device: Device,
+            capture_starting: fn(Stream),
+            capture_ended: fn(),
+        ) -> Result<()>;
+        fn tensor_record_stream(tensor: &TensorImpl, stream: Stream) -> Result<bool>;
+
+        fn trace_listen(notify: fn(u8, usize, usize, usize));
+    }
+}

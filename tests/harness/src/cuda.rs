@@ -1,0 +1,68 @@
+//! The Rust side of `cuda`, for the Python tests to drive on the test device.
+
+use std::sync::{Arc, Mutex};
+
+use pyo3::prelude::*;
+use rtorchptr::cuda::{self, Listener, Stream};
+use rtorchptr::{Buffer, DType, Device, Geometry, TensorPtr, TensorRef};
+
+/// Floats at `address`, which `owner` keeps.
+#[pyfunction]
+pub fn from_device_ptr(
+    address: u64,
+    len: usize,
+    stream: Stream,
+    owner: Py<PyAny>,
+) -> PyResult<TensorPtr> {
+    let geometry = Geometry::contiguous(DType::F32, &[len])?;
+    // SAFETY: the tests pass such an owner.
+    Ok(unsafe { TensorPtr::from_device_ptr(address, &geometry, stream, owner) }?)
+}
+
+#[pyfunction]
+pub fn current_stream(device: Device) -> PyResult<usize> {
+    Ok(Stream::current(device)?.as_raw()?.addr())
+}
+
+#[pyfunction]
+pub fn through_dlpack(tensor: TensorRef<'_>, consumer: Option<Stream>) -> PyResult<TensorPtr> {
+    Ok(TensorPtr::from_dlpack(tensor.to_owned().to_dlpack(consumer)?)?)
+}
+
+/// A tensor over a buffer of `values` that was pinned in place, or the values back with the error.
+#[pyfunction]
+pub fn pinned_buffer(values: Vec<f32>) -> PyResult<(Option<TensorPtr>, String)> {
+    let mut buffer = Buffer::zeroed(values.len())?;
+    buffer.copy_from_slice(&values);
+    let address = buffer.as_ptr();
+    match buffer.pin() {
+        Ok(pinned) => {
+            assert_eq!(pinned.as_ptr(), address);
+            Ok((Some(pinned.into_tensor(&[values.len()])?), String::new()))
+        }
+        Err(failure) => Ok((None, format!("{:?}: {failure}", &failure.buffer[..]))),
+    }
+}
+
+/// A listener that notes each kind, and then panics.
+#[pyclass]
+#[derive(Debug)]
+pub struct Kinds(Arc<Mutex<Vec<&'static str>>>, #[expect(dead_code)] Listener);
+
+#[pymethods]
+impl Kinds {
+    #[new]
+    fn new() -> PyResult<Self> {
+        let seen = Arc::<Mutex<Vec<_>>>::default();
+        let kinds = seen.clone();
+        let listener = cuda::trace(move |event| {
+            kinds.lock().unwrap().push(event.kind.name());
+            std::panic::resume_unwind(Box::new(()));
+        })?;
+        Ok(Self(seen, listener))
+    }
+
+    fn seen(&self) -> Vec<&'static str> {
+        self.0.lock().unwrap().clone()
+    }
+}

@@ -1,0 +1,59 @@
+"""A process that has imported torch and nothing of ours, and forks one for each isolated test.
+
+That saves the import. Unlike multiprocessing's, its children end by Python's ordinary exit.
+"""
+
+import functools
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+TIMEOUT = 200
+
+
+def serve():
+    """Returns only in a child, with the code that it is to run."""
+    import numpy  # noqa: F401
+    import pytest  # noqa: F401
+    import torch.fx.experimental.symbolic_shapes  # noqa: F401
+
+    for line in sys.stdin:
+        code, log = json.loads(line)
+        if not (child := os.fork()):
+            os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+            os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), 1)
+            os.dup2(1, 2)
+            return code
+        with open(os.pidfd_open(child)) as exited:
+            if not select.select([exited], [], [], TIMEOUT)[0]:
+                os.kill(child, signal.SIGABRT)
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+    os._exit(0)
+
+
+@functools.cache
+def server():
+    return subprocess.Popen(
+        [sys.executable, "-X", "faulthandler", "-c", "import zygote; exec(zygote.serve())"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+    )
+
+
+def run(code):
+    """Returns the exit code, and all the output."""
+    with tempfile.NamedTemporaryFile() as log:
+        try:
+            print(json.dumps([code, log.name]), file=server().stdin, flush=True)
+            return int(server().stdout.readline()), Path(log.name).read_text()
+        except BaseException:
+            server().kill()
+            server.cache_clear()
+            raise
