@@ -18,6 +18,7 @@ EMBEDDING = LD_LIBRARY_PATH=$(call sysconfig,get_config_var('LIBDIR')) \
 DEVELOP := uv pip install --no-build-isolation --no-deps --reinstall --editable
 
 .PHONY: setup demo test test-rust test-python check format memcheck soak bench lock extensions
+.PHONY: wheel matrix matrix-ends installs package
 .NOTPARALLEL:
 
 setup: .venv/.synced
@@ -43,10 +44,13 @@ test: test-rust test-python
 
 test-rust: .venv/.synced
 	$(EMBEDDING) cargo test $(EVERYTHING)
-	cargo run --locked --example without_python --no-default-features
+	$(EMBEDDING) target/debug/examples/embedding
+	$(EMBEDDING) target/debug/examples/with_tch
+	cargo run --locked --no-default-features --example without_python
+	cargo run --locked --no-default-features --example own_kernel
 
 test-python: extensions
-	pytest
+	pytest -n logical
 
 check: setup
 	cargo fmt --all --check
@@ -76,6 +80,25 @@ bench: setup
 	$(DEVELOP) benches/probe
 	$(EMBEDDING) cargo bench --locked --package probe
 	pytest benches
+
+# TORCH chooses some versions in place of all.
+wheel: .venv/.synced
+	python tools/build_wheel.py $(TORCH)
+
+matrix: wheel
+	python tools/matrix.py $(TORCH) $(ARGS)
+
+matrix-ends:
+	$(MAKE) matrix TORCH="2.11.0 2.16.0" ARGS=--no-tch
+
+installs: .venv/.synced
+	python tools/installs.py $(ARGS)
+
+package: .venv/.synced
+	for feature in tch ndarray python extension; do \
+		cargo clippy --locked --no-default-features --features $$feature -- -D warnings || exit; \
+	done
+	cargo package --locked
 
 lock: .venv/bin/uv
 	uv pip compile --quiet --group development --universal --python-version 3.11 \

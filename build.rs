@@ -17,8 +17,9 @@ fn main() -> ExitCode {
 }
 
 fn build() -> Result<()> {
-    if env::var("CARGO_CFG_TARGET_OS")? != "linux" {
-        return Err("rtorchptr supports Linux only".into());
+    let target = env::var("TARGET")?;
+    if !target.ends_with("-linux-gnu") || env::var("CARGO_CFG_TARGET_POINTER_WIDTH")? != "64" {
+        return Err(format!("rtorchptr supports 64-bit Linux with glibc only, not {target}").into());
     }
     let torch = find_torch()?;
     let include = variable("LIBTORCH_INCLUDE").unwrap_or(torch.clone()).join("include");
@@ -37,6 +38,8 @@ fn build() -> Result<()> {
         println!("cargo::rustc-link-arg=-Wl,-rpath,{}", lib.display());
     }
     println!("cargo::metadata=include={}", include.display());
+    // For an extension in site-packages, and for whatever stays where it was built.
+    println!("cargo::metadata=rpath=-Wl,-rpath,$ORIGIN/../torch/lib:{}", lib.display());
     println!("cargo::metadata=lib={}", lib.display());
     Ok(())
 }

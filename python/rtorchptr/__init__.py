@@ -16,42 +16,40 @@ BufferError: cannot close exported pointers exist
 import importlib as _importlib
 import typing as _typing
 
-# This loads libtorch, which is how the native module finds it.
-import torch as _torch
+from . import _builds
 
 try:
-    from ._native import (
-        Allocator,
-        Counters,
-        DataPtr,
-        DataPtrInfo,
-        GeneratorPtr,
-        IValue,
-        MaybeOwned,
-        Nested,
-        StorageCreate,
-        StoragePtr,
-        StorageRequest,
-        TensorPtr,
-        WeakStoragePtr,
-        WeakTensorPtr,
-        __version__,
-        counters,
-        flush,
-        to_memoryview,
-        to_numpy,
-        wrap,
-    )
+    _builds.load()
 except ImportError as _error:
-    # Under another torch, loading fails on a missing symbol or the module's own check refuses.
-    raise ImportError(
-        f"rtorchptr is not built for the installed torch, {_torch.__version__}. Rebuild it from "
-        "its source folder:\n\n"
-        "    pip install maturin && pip install --no-build-isolation --no-deps --force-reinstall .",
-        name=__name__,
-    ) from _error
+    if not _builds.is_command():
+        raise
+    from . import _doctor
+
+    raise SystemExit(_doctor.main(_error)) from None
 
 from . import interpreter, unsafe
+from ._native import (
+    Allocator,
+    Counters,
+    DataPtr,
+    DataPtrInfo,
+    GeneratorPtr,
+    IValue,
+    MaybeOwned,
+    Nested,
+    StorageCreate,
+    StoragePtr,
+    StorageRequest,
+    TensorPtr,
+    WeakStoragePtr,
+    WeakTensorPtr,
+    __version__,
+    counters,
+    flush,
+    to_memoryview,
+    to_numpy,
+    wrap,
+)
 
 if _typing.TYPE_CHECKING:
     from . import cuda, memory, shm

@@ -73,6 +73,7 @@ __all__ = [
     "wrap",
 ]
 
+_TORCH_VERSION: str
 __version__: str
 
 _Tensor: TypeAlias = torch.Tensor | TensorPtr | MaybeOwned

@@ -4,10 +4,10 @@ use std::ffi::CStr;
 use std::ptr::NonNull;
 
 use pyo3::exceptions::PyImportError;
+use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyCapsule, PyType};
-use pyo3::{ffi, intern};
 
 use crate::ptr::{gil, runtime};
 use crate::{DType, TORCH_VERSION};
@@ -68,7 +68,7 @@ pub(super) fn get(py: Python<'_>) -> PyResult<&'static Torch> {
     TORCH.get_or_try_init(py, || load(py))
 }
 
-/// Imports torch and checks that it is the version this crate was built for.
+/// Imports torch and checks that it has the minor version that this crate was built for.
 ///
 /// The first conversion does this anyway. Call it from a `#[pymodule]` to fail at import instead.
 ///
@@ -81,16 +81,7 @@ pub fn init(py: Python<'_>) -> PyResult<()> {
 #[cold]
 fn load(py: Python<'_>) -> PyResult<Torch> {
     let torch = py.import("torch")?;
-    let running = torch.getattr(intern!(py, "__version__"))?.str()?.to_string();
-    let rest = running.strip_prefix(TORCH_VERSION);
-    if rest.is_none_or(|rest| rest.starts_with(|next: char| next.is_ascii_digit())) {
-        return Err(PyImportError::new_err(format!(
-            "this module was built for torch {TORCH_VERSION}, but torch {running} is installed. \
-             Either install that torch, with `pip install torch=={TORCH_VERSION}`, or rebuild the \
-             module from its source folder, with `pip install --no-build-isolation --no-deps \
-             --force-reinstall .`"
-        )));
-    }
+    check_versions(&torch)?;
     // This registers the function that closes the gate at exit.
     gil::with(|| ());
     share_runtime(py)?;
@@ -108,9 +99,28 @@ fn load(py: Python<'_>) -> PyResult<Torch> {
     })
 }
 
+fn check_versions(torch: &Bound<'_, PyModule>) -> PyResult<()> {
+    // Without the GIL, objects have another header, and nothing here would exclude Python's threads.
+    if torch.py().import("sys")?.getattr("abiflags")?.contains("t")? {
+        let message = "rtorchptr does not support free-threaded Python. Use a build with the GIL";
+        return Err(PyImportError::new_err(message));
+    }
+    let running = torch.getattr("__version__")?.str()?.to_string();
+    // Patch releases have the same headers, and export the same symbols.
+    let minor = TORCH_VERSION.trim_end_matches(|last: char| last.is_ascii_digit());
+    if running.starts_with(minor) {
+        return Ok(());
+    }
+    Err(PyImportError::new_err(format!(
+        "this module was built for torch {TORCH_VERSION}, but torch {running} is installed. Either \
+         install that torch, with `pip install torch=={TORCH_VERSION}`, or rebuild the module from \
+         its source folder, with `pip install --no-build-isolation --no-deps --force-reinstall .`"
+    )))
+}
+
 /// Publishes our [`runtime`] in `sys`, or adopts the one that another extension has put there.
 fn share_runtime(py: Python<'_>) -> PyResult<()> {
-    const NAME: &CStr = c"_rtorchptr_runtime_v2";
+    const NAME: &CStr = c"_rtorchptr_runtime_v3";
     // SAFETY: the pointer is to a static, and Python never unloads an extension.
     let ours =
         unsafe { PyCapsule::new_with_pointer(py, NonNull::from(&runtime::OWN).cast(), NAME) }?;

@@ -12,22 +12,15 @@ ROOT = Path(__file__).parents[2]
 pytestmark = pytest.mark.not_under_memcheck
 
 
-def test_it_imports_first_with_no_library_path_and_starts_no_thread(monkeypatch):
+def test_it_imports_first_with_no_library_path_and_starts_neither_cuda_nor_a_thread(monkeypatch):
     monkeypatch.delenv("LD_LIBRARY_PATH", raising=False)
     done = run_python("""
-        import pathlib, rtorchptr
+        import pathlib, rtorchptr, torch
+        assert not torch.cuda.is_initialized()
         names = [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")]
         print(rtorchptr.wrap(bytearray(b"ab")).tolist(), any("rtorchptr" in name for name in names))
     """)
     assert done.stdout == "[97, 98] False\n"
-
-
-@pytest.mark.parametrize("module", ["rtorchptr", "harness"])
-def test_another_torch_is_an_import_error_that_gives_the_fix(module):
-    other = torch.__version__.split("+")[0] + "1"
-    done = run_python(f"import torch; torch.__version__ = {other!r}; import {module}", check=False)
-    last = done.stderr[done.stderr.rindex("ImportError") :]
-    assert done.returncode == 1 and other in last and "--no-build-isolation" in last
 
 
 def test_the_docstrings_run():
@@ -44,9 +37,12 @@ def test_the_docstrings_run():
     assert runner.failures == 0 and runner.tries > 15
 
 
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", ROOT / "docs/python.md"], ids=["README", "guide"]
-)
+PAGES = [
+    page for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")] if "```pycon" in page.read_text()
+]
+
+
+@pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.stem)
 def test_the_python_examples_in_the_docs_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"```pycon\n(.*?)```", page.read_text(), re.DOTALL)

@@ -65,6 +65,7 @@ mod _native {
         modules.set_item("rtorchptr.cuda._native", wrap_pymodule!(super::cuda::native)(py))?;
         modules.set_item("rtorchptr.memory._native", wrap_pymodule!(super::memory::native)(py))?;
         modules.set_item("rtorchptr.shm._native", wrap_pymodule!(super::shm::native)(py))?;
+        module.setattr("_TORCH_VERSION", crate::TORCH_VERSION)?;
         module.add("__version__", env!("CARGO_PKG_VERSION"))
     }
 }

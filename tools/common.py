@@ -1,0 +1,49 @@
+"""What the scripts behind `make wheel`, `make matrix` and `make installs` share."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+
+# A release of each supported torch, and the tch that goes with it.
+TORCH = {
+    "2.11.0": "0.24",
+    "2.12.0": "0.25",
+    "2.13.0": "0.26",
+    "2.14.0": None,
+    "2.15.0": "0.27",
+    "2.16.0": None,
+}
+
+
+def run(*command: str | Path, cwd: Path = ROOT, **variables: str | Path) -> None:
+    print("+", shlex.join(map(str, command)), flush=True)
+    subprocess.run(command, cwd=cwd, check=True, env=_with(variables))
+
+
+def output(*command: str | Path, cwd: Path = ROOT, **variables: str | Path) -> str:
+    """All that a command prints, whether or not it fails."""
+    done = subprocess.run(command, cwd=cwd, env=_with(variables), capture_output=True, text=True)
+    return done.stdout + done.stderr
+
+
+def _with(variables: dict[str, str | Path]) -> dict[str, str]:
+    """Our environment with these changes, where an empty value removes a variable."""
+    return {name: str(value) for name, value in (os.environ | variables).items() if value}
+
+
+@contextmanager
+def fresh_environment(folder: Path, python: str = sys.executable) -> Iterator[dict[str, Path]]:
+    """Makes a virtual environment, gives the variables that activate it, and deletes it."""
+    run("uv", "venv", "--quiet", "--clear", "--python", python, folder)
+    path = Path(f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}")
+    try:
+        yield {"VIRTUAL_ENV": folder, "PATH": path, "PYO3_PYTHON": folder / "bin/python"}
+    finally:
+        shutil.rmtree(folder)

@@ -1,0 +1,107 @@
+"""Runs the Python tests on the wheel under each torch, and builds the crate with each tch.
+
+It prints a row of the compatibility table for each.
+"""
+
+import argparse
+import json
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from xml.etree import ElementTree
+
+from common import ROOT, TORCH, fresh_environment, output, run
+
+WORK = ROOT / "target/matrix"
+Variables = dict[str, Path]
+
+
+def install(version: str, active: Variables) -> None:
+    # The test tools are those of the lock. What torch brings with it is torch's to choose.
+    pins = (ROOT / "requirements.lock").read_text().splitlines()
+    own = [pin for pin in pins if not re.match("torch|triton|nvidia|cuda|setuptools", pin)]
+    (WORK / "pins.txt").write_text("\n".join(own))
+    (wheel,) = (ROOT / "dist").glob("*.whl")
+    options = "--quiet", "--compile-bytecode", "--group", "test", "--constraint", WORK / "pins.txt"
+    run("uv", "pip", "install", *options, f"torch=={version}", wheel, **active)
+
+
+def build_extension(version: str, active: Variables) -> None:
+    """Builds a user's extension, and checks that those for other versions are refused clearly."""
+    run("maturin", "develop", "--quiet", "--locked", cwd=ROOT / "tests/harness", **active)
+    built = next(active["VIRTUAL_ENV"].glob("lib/*/site-packages/harness"))
+    own = version.rpartition(".")[0]
+    shutil.copytree(built, WORK / "extensions" / own / "harness", dirs_exist_ok=True)
+    for other in (WORK / "extensions").iterdir():
+        if other.name != own:
+            said = output("python", "-c", "import torch, harness", cwd=other, **active)
+            if f"ImportError: this module was built for torch {other.name}" not in said:
+                raise SystemExit(f"an extension for {other.name} was not refused clearly:\n{said}")
+
+
+def test_wheel(version: str, active: Variables) -> str:
+    build_extension(version, active)
+    report = WORK / "report.xml"
+    # The demo and the Rust examples belong to the development torch.
+    chosen = "--ignore", "tests/python/test_demo.py", "-m", "not soak and not cargo"
+    run("pytest", "--quiet", "-n", "logical", *chosen, "--junitxml", report, **active)
+    counts = ElementTree.parse(report).getroot()[0].attrib
+    return f"{int(counts['tests']) - int(counts['skipped'])} passed, {counts['skipped']} skipped"
+
+
+def test_tch(tch: str, active: Variables) -> str:
+    """Builds and runs an example as a user's crate, with the README's lines."""
+    crate = WORK / "with-tch"
+    crate.mkdir(exist_ok=True)
+    (crate / "Cargo.toml").write_text(f"""
+        [workspace]
+        [package]
+        name = "with-tch"
+        edition = "2024"
+        build = {json.dumps(str(ROOT / "examples/semantic-search/build.rs"))}
+        [[bin]]
+        name = "with-tch"
+        path = {json.dumps(str(ROOT / "examples/with_tch.rs"))}
+        [dependencies]
+        rtorchptr = {{ path = {json.dumps(str(ROOT))} }}
+        tch = "{tch}"
+        [profile.dev]
+        debug = false
+    """)
+    shutil.copy(ROOT / "Cargo.lock", crate)
+    run("cargo", "run", "--quiet", cwd=crate, LIBTORCH_USE_PYTORCH="1", **active)
+    return "passed"
+
+
+def outcome(test: Callable[[str, Variables], str], version: str, active: Variables) -> str:
+    try:
+        return test(version, active)
+    except subprocess.CalledProcessError:
+        return "FAILED"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("torch", nargs="*", default=list(TORCH))
+    parser.add_argument("--python", default=sys.executable)
+    parser.add_argument("--no-tch", action="store_true", help="each tch takes minutes to compile")
+    arguments = parser.parse_args()
+
+    shutil.rmtree(WORK / "extensions", ignore_errors=True)
+    rows = []
+    for version in arguments.torch:
+        with fresh_environment(WORK / "venv", arguments.python) as active:
+            install(version, active)
+            cells = [version, outcome(test_wheel, version, active)]
+            tch = None if arguments.no_tch else TORCH.get(version)
+            cells.append(f"{tch} {outcome(test_tch, tch, active)}" if tch else "")
+        rows.append(f"| {' | '.join(cells)} |")
+    print("\n| torch | The wheel's tests | tch |\n|---|---|---|", *rows, sep="\n")
+    return any("FAILED" in row for row in rows)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
