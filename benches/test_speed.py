@@ -1,6 +1,9 @@
 """Each statement includes freeing its result. The first of each group is ours."""
 
 import mmap
+import statistics
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -75,3 +78,13 @@ def test_resident_memory(note):
     assert counters.owners_made == counters.owners_released
     wraps = counters.owners_made - made
     note(f"{wraps:,} wraps and releases: resident memory {(resident() - before) / 1024:+.0f} KiB")
+
+
+def test_import_time(note):
+    code = """if True:
+        from time import perf_counter as now
+        start = now(); import torch; middle = now(); import rtorchptr
+        print(middle - start, now() - middle)"""
+    runs = [subprocess.check_output([sys.executable, "-c", code]).split() for _ in range(9)]
+    first, ours = (statistics.median(map(float, times)) * 1e3 for times in zip(*runs, strict=True))
+    note(f"import torch takes {first:.0f} ms, and import rtorchptr then takes {ours:.1f} ms")
