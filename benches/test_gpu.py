@@ -32,10 +32,11 @@ def seconds(work):
     return time.perf_counter() - start, result
 
 
-def report(what, unit, turns):
+def report(what, unit, target, turns):
     ours, stock = (statistics.median(column) for column in zip(*turns, strict=True))
     ratio = statistics.median(a / b for a, b in turns)
     print(f"\n{what}: ours {ours:.2f} {unit}, torch {stock:.2f} {unit}, ours / torch {ratio:.3f}")
+    print(f"  target: {target}")
 
 
 def test_wrap_and_release():
@@ -50,7 +51,7 @@ def test_wrap_and_release():
         return seconds(work)[0] / calls * 1e6
 
     turns = [(microseconds(rp.wrap), microseconds(torch.from_dlpack)) for _ in range(TURNS)]
-    report("wrap and release", "us", turns)
+    report("wrap and release", "us", "a ratio of at most 1", turns)
     assert rp.counters().pending_releases == 0
 
 
@@ -68,5 +69,10 @@ def test_pinning_and_copying():
         return pinning * 1e3, grown / 2**30, NBYTES / copying / 1e9
 
     turns = [[measure(pin) for pin in PINNERS.values()] for _ in range(TURNS)]
-    for column, label in enumerate([("pin 1.1 GiB", "ms"), ("resident", "GiB"), ("copy", "GB/s")]):
+    labels = [
+        ("pin 1.1 GiB", "ms", "a ratio of at most 0.333"),
+        ("resident", "GiB", "at most 1.12 GiB"),
+        ("copy", "GB/s", "a ratio of at least 0.98"),
+    ]
+    for column, label in enumerate(labels):
         report(*label, [(ours[column], stock[column]) for ours, stock in turns])

@@ -1,4 +1,5 @@
 // Copies to, from and within device memory. They are torch's own, so run on the current stream.
+// Each waits for that: the caller may free the memory next, or use it on another stream.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -27,6 +28,10 @@ inline at::Tensor borrowing(const void* data, c10::Device device, c10::IntArrayR
   return at::Tensor(std::move(tensor));
 }
 
+inline void synchronize(c10::Device device) {
+  c10::impl::getDeviceGuardImpl(device.type())->getStream(device).synchronize();
+}
+
 inline void device_transfer(const TensorImpl& impl, uint8_t* flat, bool to_device) {
   const PlainDispatch plain;
   const at::Tensor tensor(share(impl));
@@ -37,14 +42,15 @@ inline void device_transfer(const TensorImpl& impl, uint8_t* flat, bool to_devic
 inline void device_copy(const TensorImpl& to, const TensorImpl& from) {
   const PlainDispatch plain;
   at::Tensor(share(to)).copy_(at::Tensor(share(from)));
+  synchronize(to.device());
 }
 
 inline void device_fill(const TensorImpl& tensor, uint8_t value) {
   const PlainDispatch plain;
   at::Tensor(share(tensor)).fill_(value);
+  synchronize(tensor.device());
 }
 
-// It waits for the copy: whoever uses the result next, on any stream, does not know of it.
 inline RawDataPtr device_clone(RawDataPtr source, size_t nbytes) try {
   const PlainDispatch plain;
   const c10::DeviceGuard guard(source.device);
@@ -54,7 +60,7 @@ inline RawDataPtr device_clone(RawDataPtr source, size_t nbytes) try {
                      caffe2::TypeMeta::Make<uint8_t>());
   };
   bytes(fresh.get()).copy_(bytes(source.data));
-  c10::impl::getDeviceGuardImpl(source.device.type())->getStream(source.device).synchronize();
+  synchronize(source.device);
   return give(std::move(fresh));
 } catch (const c10::OutOfMemoryError&) {
   return give({});

@@ -35,6 +35,10 @@ inline bool storage_is_resizable(const StorageImpl& storage) noexcept {
   return storage.resizable();
 }
 
+inline bool storage_has_allocator(const StorageImpl& storage) noexcept {
+  return storage.allocator() != nullptr;
+}
+
 inline c10::Device storage_device(const StorageImpl& storage) noexcept {
   return storage.device();
 }

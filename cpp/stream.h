@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ATen/Context.h>
+#include <c10/core/DeviceGuard.h>
 #include <c10/core/Event.h>
 #include <dlfcn.h>
 
@@ -88,11 +89,14 @@ inline std::unique_ptr<Event> event_new(c10::Device device) {
   return std::make_unique<Event>(device.type());
 }
 
+// Without the guards, torch before 2.14 would make a context on this thread's own device.
 inline void event_record(Event& event, c10::Stream stream) {
+  const c10::DeviceGuard guard(stream.device());
   event.record(stream);
 }
 
 inline void event_block(const Event& event, c10::Stream stream) {
+  const c10::DeviceGuard guard(stream.device());
   event.block(stream);
 }
 

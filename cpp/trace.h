@@ -11,6 +11,13 @@ namespace rtorchptr {
 // The kind, numbered as `cuda::TraceKind`; then an event, a stream and an address, or 0 for none.
 using TraceFn = rust::Fn<void(uint8_t, size_t, size_t, size_t)>;
 
+// Is given something to pass to `trace_forward`.
+using ForwardFn = rust::Fn<void(const Void*)>;
+
+inline void trace_forward(const Void* call) {
+  (*static_cast<const std::function<void()>*>(call))();
+}
+
 class TraceListener final : public c10::impl::PyInterpreterVTable {
   using GPUTrace = c10::impl::GPUTrace;
   using Kind = c10::DeviceType;
@@ -22,18 +29,19 @@ class TraceListener final : public c10::impl::PyInterpreterVTable {
   using Keys = c10::DispatchKeySet;
 
  public:
-  explicit TraceListener(TraceFn notify) : notify_(notify) {
+  TraceListener(TraceFn notify, ForwardFn forward) : notify_(notify), forward_(forward) {
     while (!GPUTrace::gpuTraceState.compare_exchange_weak(previous_, &interpreter_)) {
     }
     GPUTrace::haveState = true;
   }
 
-#define EVENT(name, parameters, arguments, ...)     \
-  void trace_gpu_##name parameters const override { \
-    notify_(__VA_ARGS__);                           \
-    if (previous_) {                                \
-      (*previous_)->trace_gpu_##name arguments;     \
-    }                                               \
+#define EVENT(name, parameters, arguments, ...)                                             \
+  void trace_gpu_##name parameters const override {                                         \
+    notify_(__VA_ARGS__);                                                                   \
+    if (previous_) {                                                                        \
+      const std::function<void()> call = [&] { (*previous_)->trace_gpu_##name arguments; }; \
+      forward_(&call);                                                                      \
+    }                                                                                       \
   }
 
   EVENT(event_creation, (Kind k, uintptr_t event), (k, event), 0, event, 0, 0)
@@ -86,13 +94,14 @@ class TraceListener final : public c10::impl::PyInterpreterVTable {
 
  private:
   TraceFn notify_;
+  ForwardFn forward_;
   const c10::impl::PyInterpreter* previous_ = nullptr;
   const c10::impl::PyInterpreter interpreter_{this};
 };
 
 // Only the first call counts.
-inline void trace_listen(TraceFn notify) noexcept {
-  [[maybe_unused]] static auto* const listener = new TraceListener(notify);
+inline void trace_listen(TraceFn notify, ForwardFn forward) noexcept {
+  [[maybe_unused]] static auto* const listener = new TraceListener(notify, forward);
 }
 
 }  // namespace rtorchptr

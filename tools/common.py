@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+Variables = dict[str, str | Path]
 
 # A release of each supported torch, and the tch that goes with it.
 TORCH = {
@@ -22,27 +23,27 @@ TORCH = {
 }
 
 
-def run(*command: str | Path, cwd: Path = ROOT, **variables: str | Path) -> None:
+def run(*command: str | Path, cwd: str | Path = ROOT, **variables: str | Path) -> None:
     print("+", shlex.join(map(str, command)), flush=True)
     subprocess.run(command, cwd=cwd, check=True, env=_with(variables))
 
 
-def output(*command: str | Path, cwd: Path = ROOT, **variables: str | Path) -> str:
+def output(*command: str | Path, cwd: str | Path = ROOT, **variables: str | Path) -> str:
     """All that a command prints, whether or not it fails."""
     done = subprocess.run(command, cwd=cwd, env=_with(variables), capture_output=True, text=True)
     return done.stdout + done.stderr
 
 
-def _with(variables: dict[str, str | Path]) -> dict[str, str]:
+def _with(variables: Variables) -> dict[str, str]:
     """Our environment with these changes, where an empty value removes a variable."""
     return {name: str(value) for name, value in (os.environ | variables).items() if value}
 
 
 @contextmanager
-def fresh_environment(folder: Path, python: str = sys.executable) -> Iterator[dict[str, Path]]:
+def fresh_environment(folder: Path, python: str = sys.executable) -> Iterator[Variables]:
     """Makes a virtual environment, gives the variables that activate it, and deletes it."""
     run("uv", "venv", "--quiet", "--clear", "--python", python, folder)
-    path = Path(f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}")
+    path = f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}"
     try:
         yield {"VIRTUAL_ENV": folder, "PATH": path, "PYO3_PYTHON": folder / "bin/python"}
     finally:

@@ -4,12 +4,16 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from common import ROOT, TORCH, fresh_environment, output, run
+from common import ROOT, TORCH, Variables, fresh_environment, output, run
 
 OLDEST, NEWEST = min(TORCH), max(TORCH)
 WAYS = ["folder", "sdist", "git", "existing-torch"]
 # A user has none of our variables. Only compiled dependencies are shared between the ways.
-USER = {"LIBTORCH_USE_PYTORCH": "", "PYO3_PYTHON": "", "CARGO_TARGET_DIR": ROOT / "target/installs"}
+USER: Variables = {
+    "LIBTORCH_USE_PYTORCH": "",
+    "PYO3_PYTHON": "",
+    "CARGO_TARGET_DIR": ROOT / "target/installs",
+}
 
 
 def install(way: str, pip: list[str], scratch: Path) -> None:

@@ -10,13 +10,11 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from xml.etree import ElementTree
 
-from common import ROOT, TORCH, fresh_environment, output, run
+from common import ROOT, TORCH, Variables, fresh_environment, output, run
 
 WORK = ROOT / "target/matrix"
-Variables = dict[str, Path]
 
 
 def install(version: str, active: Variables) -> None:
@@ -32,7 +30,7 @@ def install(version: str, active: Variables) -> None:
 def build_extension(version: str, active: Variables) -> None:
     """Builds a user's extension, and checks that those for other versions are refused clearly."""
     run("maturin", "develop", "--quiet", "--locked", cwd=ROOT / "tests/harness", **active)
-    built = next(active["VIRTUAL_ENV"].glob("lib/*/site-packages/harness"))
+    built = next(WORK.glob("venv/lib/*/site-packages/harness"))
     own = version.rpartition(".")[0]
     shutil.copytree(built, WORK / "extensions" / own / "harness", dirs_exist_ok=True)
     for other in (WORK / "extensions").iterdir():

@@ -8,7 +8,6 @@ use std::sync::{Condvar, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use super::Stream;
-use super::driver::Driver;
 use crate::ptr::{gil, unpoisoned};
 
 /// How long a capture, or exit, waits for a destructor that is stuck.
@@ -37,13 +36,9 @@ static NO_LULLS: Condvar = Condvar::new();
 fn lock() -> MutexGuard<'static, State> {
     let mut state = unpoisoned(STATE.lock());
     state.captures.retain(|capture| {
-        capture.announced.is_some_and(|at| at.elapsed() < STARTING) || is_capturing(capture.stream)
+        capture.announced.is_some_and(|at| at.elapsed() < STARTING) || capture.stream.is_capturing()
     });
     state
-}
-
-fn is_capturing(stream: Stream) -> bool {
-    Driver::of(stream.device).is_ok_and(|driver| driver.is_capturing(stream))
 }
 
 fn this_thread() -> libc::pthread_t {
@@ -104,7 +99,7 @@ fn announce(state: &mut State, announced: Option<Instant>) {
 
 /// Whether `stream` is being captured. From then on that capture is known, whoever began it.
 pub(super) fn notice(stream: Stream) -> bool {
-    if !is_capturing(stream) {
+    if !stream.is_capturing() {
         return false;
     }
     let mut state = lock();

@@ -97,18 +97,13 @@ impl Driver {
 
     /// Whether an event recorded on `stream` would become part of a graph, or break its capture.
     pub(super) fn is_capturing(&self, stream: Stream) -> bool {
-        let ask = |handle| {
+        let ask = || {
             let mut state = 0;
             // SAFETY: by `Stream`'s invariant the handle is valid.
-            let status = unsafe { (self.api.is_capturing)(handle, &mut state) };
+            let status = unsafe { (self.api.is_capturing)(stream.as_raw()?, &mut state) };
             Ok(status == ffi::ERROR_STREAM_CAPTURE_IMPLICIT || status == 0 && state != 0)
         };
-        // The default stream is that of the current context.
-        let in_context = |handle: Handle| match handle.is_null() {
-            true => self.on(stream.device, || ask(handle)),
-            false => ask(handle),
-        };
-        stream.as_raw().and_then(in_context).unwrap_or(false)
+        self.on(stream.device, ask).unwrap_or(false)
     }
 
     /// # Safety

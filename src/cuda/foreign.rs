@@ -5,7 +5,7 @@ use std::ptr;
 use super::Stream;
 use super::driver::Driver;
 use super::order::Ready;
-use super::stream::start;
+use crate::ffi::storage::storage_has_allocator;
 use crate::ffi::stream::is_pinned;
 use crate::ffi::stream_hooks::tensor_record_stream;
 use crate::ptr::owner::Detached;
@@ -68,13 +68,20 @@ impl TensorPtr {
 /// is let go has finished. For device memory, torch's own `record_stream` does the same.
 ///
 /// # Errors
-/// Unless the tensor is on that kind of device, or in pinned memory of ours or torch's.
+/// Unless the tensor is on that kind of device or pinned, and its memory is ours or torch's.
 pub fn record_stream(tensor: &TensorImpl, stream: Stream) -> Result<()> {
-    start(stream.device())?;
-    if tensor.ask(|| Ok(tensor_record_stream(tensor, stream)?))? {
-        return Ok(());
-    }
-    Err(Error::Invalid(
-        "this host memory is not pinned, or was not pinned or wrapped by torch or rtorchptr".into(),
-    ))
+    let ready = Ready::new(stream.device())?;
+    // torch would pass over such memory without a word, unless it is ours.
+    let foreign = tensor.storage().ok().filter(|storage| {
+        storage.device().kind() == ready.device.kind() && !storage_has_allocator(storage)
+    });
+    let recorded = match foreign.map(|storage| storage.data_ptr()).transpose()? {
+        Some(bytes) => bytes.nbytes == 0 || ready.record(bytes.address, stream),
+        None => tensor.ask(|| Ok(tensor_record_stream(tensor, stream)?))?,
+    };
+    recorded.then_some(()).ok_or_else(|| {
+        let cause = "this memory is not pinned, or is another library's, so no stream can be \
+                     recorded for it. Take that library's array in through rtorchptr instead";
+        Error::Invalid(cause.into())
+    })
 }

@@ -11,19 +11,21 @@ use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use super::driver::Driver;
 use super::poll::{self, Job};
-use super::ranges::{Key, Ranges};
+use super::ranges::{Key, Ranges, Streams};
 use super::stream::{start, unavailable};
 use super::{Stream, capture};
 use crate::ffi::data_ptr::RawDataPtr;
+use crate::ffi::stream::stream_current;
 use crate::ffi::stream_hooks as ffi;
 use crate::ptr::runtime::Singleton;
-use crate::ptr::{gil, release, unpoisoned};
+use crate::ptr::{cow, gil, release, unpoisoned};
 use crate::{DataPtr, Device, Result};
 
 #[repr(C)]
 struct Table {
     prepare: extern "C" fn(Device) -> c_int,
     order: unsafe extern "C" fn(RawDataPtr, usize, Option<&Stream>) -> RawDataPtr,
+    record: extern "C" fn(usize, Stream) -> bool,
 }
 
 /// A device that has been started, and whose hooks are in place.
@@ -37,7 +39,7 @@ impl Ready {
     pub(super) fn new(device: Device) -> Result<Self> {
         let device = start(device)?;
         // SAFETY: this is the only user of that singleton.
-        let table = unsafe { Singleton::Streams.get(&Table { prepare, order }) };
+        let table = unsafe { Singleton::Streams.get(&Table { prepare, order, record }) };
         match (table.prepare)(device) {
             0 => Ok(Self { device, table }),
             IN_CHILD => Err(unavailable(
@@ -53,6 +55,11 @@ impl Ready {
         let nbytes = bytes.nbytes();
         // SAFETY: the result releases what it was given, once, and may do so on any thread.
         unsafe { bytes.map_ffi(|raw| (self.table.order)(raw, nbytes, stream.as_ref())) }
+    }
+
+    /// Notes that `stream` uses `address`. Returns whether any of our memory is there.
+    pub(super) fn record(self, address: usize, stream: Stream) -> bool {
+        (self.table.record)(address, stream)
     }
 }
 
@@ -107,17 +114,18 @@ fn hook(device: Device) -> io::Result<()> {
     if JOBS.get().is_none() {
         JOBS.set(poll::spawn()?).ok();
         release::refuse_flush_when(&(flush_would_hang as _));
-        let record = |address, stream| usable() && ranges().record(address, stream);
+        cow::pass_device_copies_through(&(order_copy as _));
         // SAFETY: this runs once. Being registered after CUDA's, our exit handler runs before it.
         unsafe {
             libc::atexit(at_exit);
-            ffi::hook_record_stream(record).map_err(io::Error::other)?;
+            ffi::hook_record_stream(|address, stream| record(address, stream))
+                .map_err(io::Error::other)?;
         }
     }
     // Loaded now, so that the polling thread is relaxed before its first query.
     Driver::of(device).ok();
     // We may be too late to be told of a capture.
-    crate::ffi::stream::stream_current(device).map(capture::notice).map_err(io::Error::other)?;
+    stream_current(device).map(capture::notice).map_err(io::Error::other)?;
     let starting = |stream| _ = usable().then(|| capture::starting(stream));
     let ended = || _ = usable().then(capture::ended);
     // SAFETY: this runs once for the kind, and after the other hook.
@@ -127,14 +135,39 @@ fn hook(device: Device) -> io::Result<()> {
 /// # Safety
 /// [`prepare`] has succeeded, and the caller gives up what `bytes` owns.
 unsafe extern "C" fn order(bytes: RawDataPtr, nbytes: usize, on: Option<&Stream>) -> RawDataPtr {
+    // SAFETY: the caller's promise.
+    unsafe { order_after(bytes, nbytes, on.into_iter().copied().collect()) }
+}
+
+/// The copy of read-only memory takes its place, so the same streams use it.
+///
+/// # Safety
+/// As for [`order`].
+unsafe extern "C" fn order_copy(copy: RawDataPtr, nbytes: usize, source: usize) -> RawDataPtr {
+    if !usable() {
+        return copy;
+    }
+    let current = stream_current(copy.device).ok();
+    let streams = ranges().streams_at(source, current);
+    // SAFETY: the caller's promise.
+    unsafe { order_after(copy, nbytes, streams) }
+}
+
+extern "C" fn record(address: usize, stream: Stream) -> bool {
+    usable() && ranges().record(address, stream)
+}
+
+/// # Safety
+/// As for [`order`].
+unsafe fn order_after(bytes: RawDataPtr, nbytes: usize, streams: Streams) -> RawDataPtr {
     let start = bytes.data.addr();
-    let key = ranges().insert(start..start + nbytes, on.into_iter().copied().collect());
+    let key = ranges().insert(start..start + nbytes, streams);
     let context = Box::into_raw(Box::new((bytes, key))).cast();
     RawDataPtr { context, deleter: Some(retire), ..bytes }
 }
 
 /// # Safety
-/// `context` came from [`order`], and is not used again.
+/// `context` came from [`order_after`], and is not used again.
 unsafe extern "C" fn retire(context: *mut c_void) {
     // SAFETY: the caller's promise.
     let (bytes, key) = *unsafe { Box::from_raw(context.cast::<(RawDataPtr, Key)>()) };

@@ -66,6 +66,7 @@ impl<T: Element> Buffer<T> {
     /// # Errors
     /// The error gives the buffer back.
     #[doc(alias = "cudaHostRegister", alias = "pin_memory")]
+    #[expect(clippy::result_large_err, reason = "pinning takes far longer than moving it")]
     pub fn pin(mut self) -> Result<Pinned<T>, PinError<T>> {
         let ready = match Ready::new(Driver::default_kind()) {
             Ok(ready) => ready,

@@ -53,18 +53,33 @@ impl Ranges {
     /// Adds `stream` to every range that has `address`. Returns whether there was any.
     pub(super) fn record(&mut self, address: usize, stream: Stream) -> bool {
         let mut found = false;
+        self.for_each_at(address, |streams| {
+            found = true;
+            add(streams, stream);
+        });
+        found
+    }
+
+    /// The streams of every range that has `address`, and `more`.
+    pub(super) fn streams_at(&mut self, address: usize, more: Option<Stream>) -> Streams {
+        let mut all = more.into_iter().collect();
+        self.for_each_at(address, |streams| streams.iter().for_each(|&it| add(&mut all, it)));
+        all
+    }
+
+    fn for_each_at(&mut self, address: usize, mut visit: impl FnMut(&mut Streams)) {
         for order in (0..u64::BITS).filter(|order| self.orders >> order & 1 == 1) {
             let first = Key { order, start: address.saturating_sub(1 << order), serial: 0 };
             let last = Key { order, start: address, serial: u64::MAX };
-            let near = self.ends_and_streams.range_mut(first..=last);
-            for (_, (_, streams)) in near.filter(|(_, (end, _))| address < *end) {
-                found = true;
-                if !streams.contains(&stream) {
-                    streams.push(stream);
-                }
-            }
+            let near = self.ends_and_streams.range_mut(first..=last).map(|(_, value)| value);
+            near.filter(|(end, _)| address < *end).for_each(|(_, streams)| visit(streams));
         }
-        found
+    }
+}
+
+fn add(streams: &mut Streams, stream: Stream) {
+    if !streams.contains(&stream) {
+        streams.push(stream);
     }
 }
 

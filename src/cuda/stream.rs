@@ -60,6 +60,10 @@ impl Stream {
         self.device
     }
 
+    pub(crate) fn is_capturing(self) -> bool {
+        Driver::of(self.device).is_ok_and(|driver| driver.is_capturing(self))
+    }
+
     /// Waits, without the GIL, for all the work queued so far.
     pub fn synchronize(self) -> Result<()> {
         gil::away(|| Ok(ffi::stream_synchronize(self)?))

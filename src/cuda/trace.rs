@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::ffi::cpython;
-use crate::ffi::stream_hooks::trace_listen;
+use crate::ffi::stream_hooks::{trace_forward, trace_listen};
+use crate::ffi::{Void, cpython};
 use crate::ptr::claim::{Access, Claim};
 use crate::ptr::gil;
 use crate::ptr::owner::contain_panic;
@@ -92,7 +92,8 @@ pub struct Listener(Callback);
 pub fn trace(callback: impl Fn(&TraceEvent) + Send + Sync + 'static) -> Result<Listener> {
     super::init()?;
     activate_pythons()?;
-    trace_listen(notify);
+    // SAFETY: the listener gives `forward` what it needs.
+    unsafe { trace_listen(notify, |call| forward(call)) };
     let callback: Callback = Arc::new(callback);
     with_callbacks(|callbacks| callbacks.push(callback.clone()));
     Ok(Listener(callback))
@@ -112,6 +113,21 @@ fn activate_pythons() -> Result<()> {
             .map(|done| (api.decref)(done))
             .ok_or(Error::NoInterpreter)
     })
+}
+
+/// torch's hook runs Python code, and would lose an exception that is freeing a tensor as it unwinds.
+///
+/// # Safety
+/// `call` is what the listener has just given.
+unsafe fn forward(call: *const Void) {
+    // SAFETY: the caller's promise.
+    let forward = || Ok(unsafe { trace_forward(call) }?);
+    // An event cannot fail, and torch has logged whatever its callbacks raised.
+    if gil::is_python_thread() {
+        gil::call(forward).ok()
+    } else {
+        gil::passing(forward).and_then(Result::ok)
+    };
 }
 
 fn notify(kind: u8, event: usize, stream: usize, address: usize) {

@@ -28,6 +28,7 @@ mod bridge {
         unsafe fn storage_delete(storage: *mut StorageImpl);
         fn storage_nbytes(storage: &StorageImpl) -> Result<usize>;
         fn storage_is_resizable(storage: &StorageImpl) -> bool;
+        fn storage_has_allocator(storage: &StorageImpl) -> bool;
         fn storage_device(storage: &StorageImpl) -> Device;
         /// Borrowed from the storage.
         fn storage_peek(storage: &StorageImpl) -> Result<RawDataPtr>;

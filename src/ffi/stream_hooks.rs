@@ -14,6 +14,7 @@ mod bridge {
         type Device = crate::ffi::device::Device;
         #[namespace = "c10"]
         type TensorImpl = crate::ffi::tensor::TensorImpl;
+        type Void = crate::ffi::Void;
 
         /// Call it once, and before `hook_host_allocator`.
         unsafe fn hook_record_stream(record: fn(usize, Stream) -> bool) -> Result<()>;
@@ -25,6 +26,11 @@ mod bridge {
         ) -> Result<()>;
         fn tensor_record_stream(tensor: &TensorImpl, stream: Stream) -> Result<bool>;
 
-        fn trace_listen(notify: fn(u8, usize, usize, usize));
+        /// `forward` is to call `trace_forward`, which passes the event on.
+        unsafe fn trace_listen(
+            notify: fn(u8, usize, usize, usize),
+            forward: unsafe fn(*const Void),
+        );
+        unsafe fn trace_forward(call: *const Void) -> Result<()>;
     }
 }

@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::claim::{Access, Claim};
 use super::counters::totals;
+use super::runtime::Singleton;
 use super::{DataPtr, gil, release};
 use crate::ffi::data_ptr::{RawDataPtr, allocate_on_cpu, copy_items};
 use crate::ffi::device_copy::device_clone;
@@ -108,10 +109,22 @@ fn copy_on_device(storage: &StorageImpl, nbytes: usize) -> Result<Option<RawData
     }
     // SAFETY: the guard keeps the source, which is that long.
     let copy = gil::away(|| Ok(unsafe { device_clone(source, nbytes) }?))?;
-    match copy.data.is_null() && nbytes > 0 {
-        true => Err(Error::OutOfMemory { nbytes }),
-        false => Ok(Some(copy)),
+    if copy.data.is_null() && nbytes > 0 {
+        return Err(Error::OutOfMemory { nbytes });
     }
+    // SAFETY: only this file uses that singleton. We own the copy, and take the result in its place.
+    Ok(Some(unsafe {
+        let hook = Singleton::DeviceCopies.peek::<CopyHook>();
+        hook.map_or(copy, |hook| hook(copy, nbytes, source.data.addr()))
+    }))
+}
+
+/// Takes a copy, its size and the address of its source, and gives what the storage is to have.
+type CopyHook = unsafe extern "C" fn(RawDataPtr, usize, usize) -> RawDataPtr;
+
+pub(crate) fn pass_device_copies_through(hook: &'static CopyHook) {
+    // SAFETY: only this file uses that singleton.
+    unsafe { Singleton::DeviceCopies.get(hook) };
 }
 
 /// The guards of sources that `Tensor._lazy_clone` still shares after their storage has died.

@@ -37,6 +37,7 @@ pub(crate) struct Runtime {
 pub(crate) enum Singleton {
     Streams,
     FlushVeto,
+    DeviceCopies,
     Memory,
     Shm,
 }

@@ -137,8 +137,8 @@ at::Tensor copy_from(const at::Tensor& from, const at::Tensor& to, bool non_bloc
   return to;
 }
 
+// Done at once, but like a kernel it does not wait for the stream.
 at::Tensor& fill(at::Tensor& tensor, const at::Scalar& value) {
-  current_stream(tensor.device()).synchronize();
   on_host(tensor, tensor.mutable_data_ptr()).fill_(value);
   return tensor;
 }

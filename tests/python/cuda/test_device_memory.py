@@ -79,7 +79,18 @@ def test_read_only_device_memory_is_copied_on_the_current_stream():
     register()
     array = np.arange(4, dtype=np.float32)
     array.flags.writeable = False
-    for source in Dlpack(array), CudaArray(array):
+
+    class Immutable(Dlpack, CudaArray):
+        """As JAX's arrays are, whose capsules have no version and so no flag."""
+
+        def __init__(self):
+            Dlpack.__init__(self, array.copy())
+            CudaArray.__init__(self, self.array, data=(self.array.ctypes.data, True))
+
+        def __dlpack__(self, stream):
+            return super().__dlpack__()
+
+    for source in Dlpack(array), CudaArray(array), Immutable():
         with pytest.raises(BufferError, match="read-only"):
             rp.wrap(source, writable=True)
         if torch.__version__ < (2, 13):
@@ -94,8 +105,14 @@ def test_read_only_device_memory_is_copied_on_the_current_stream():
         with stream(3):
             tensor[:2].fill_(7)
         assert gpu.take_log() == [("copy", 3)]
-        assert (harness.to_list(tensor), array.tolist()) == ([7, 7, 2, 3], [0, 1, 2, 3])
+        assert (harness.to_list(tensor), source.array.tolist()) == ([7, 7, 2, 3], [0, 1, 2, 3])
         assert rp.counters().bytes_copied == before + 16
+        # Both the source and its copy wait for the stream where the source was wrapped.
+        rp.flush(timeout=20)
+        launch(stream(0))
+        del tensor
+        assert gpu.wait_for_queries(5) and rp.counters().pending_releases == 2
+        complete(stream(0))
 
 
 @isolated
@@ -137,7 +154,9 @@ def test_the_safe_copies_come_after_the_work_on_the_current_stream():
 
     storage, other = (rp.StoragePtr(torch.zeros(4, dtype=torch.uint8).to("sim")) for _ in "ab")
     storage.copy_from(b"abc", offset=1)
+    launch(stream(0))
     storage.fill(ord("z"), nbytes=1)
+    assert queued(stream(0)) == 0
     other.copy_from(storage)
     other.copy_from(rp.wrap(torch.empty(0, dtype=torch.uint8)))
     assert (storage.compare(b"zabc"), storage.compare(other)) == (0, 0)

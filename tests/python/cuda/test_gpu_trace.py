@@ -1,6 +1,7 @@
 """The GPU trace, fed by the test device."""
 
 import json
+import sys
 import tempfile
 import threading
 import time
@@ -11,7 +12,7 @@ import harness
 import pytest
 import rtorchptr as rp
 import torch
-from device import register
+from device import Memory, register
 from support import isolated
 
 EVENT, STREAM, ADDRESS = 7, 0, 4096
@@ -60,14 +61,27 @@ def test_each_event_arrives_with_its_time_thread_and_handles():
 @isolated
 @pytest.mark.parametrize("sanitizer_first", [True, False])
 def test_it_coexists_with_torchs_sanitizer(sanitizer_first):
-    from torch.cuda._sanitizer import CUDASanitizerDispatchMode
+    def start_sanitizer():
+        # The import alone claims the slot.
+        from torch.cuda._sanitizer import CUDASanitizerDispatchMode
+
+        return CUDASanitizerDispatchMode()
 
     register()
-    sanitizer = CUDASanitizerDispatchMode() if sanitizer_first else None
+    assert "torch.cuda._sanitizer" not in sys.modules
+    sanitizer = start_sanitizer() if sanitizer_first else None
     with rp.cuda.trace() as trace:
-        sanitizer = sanitizer or CUDASanitizerDispatchMode()
+        sanitizer = sanitizer or start_sanitizer()
         harness.trace_all(EVENT, 5, ADDRESS)
     assert len(trace.events) == 10
     harness.trace_all(EVENT, 6, ADDRESS)
     assert {5, 6} <= sanitizer.event_handler.syncs.current_sync_states.keys()
     assert not torch.cuda.is_initialized()
+
+
+@isolated
+def test_an_exception_survives_the_events_of_the_tensors_that_it_frees():
+    register()
+    with rp.cuda.trace() as trace, pytest.raises(ZeroDivisionError):
+        print(Memory().tensor(), 1 / 0)
+    assert [event.kind for event in trace.events] == ["event_record"]

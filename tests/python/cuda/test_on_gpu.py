@@ -1,5 +1,6 @@
 """On a real GPU. These need only the wheel, pytest and CuPy: `pytest --noconftest` this file."""
 
+import contextlib
 import gc
 import json
 import os
@@ -7,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import textwrap
+import time
 import weakref
 
 import pytest
@@ -22,8 +24,9 @@ pytestmark = [pytest.mark.gpu, pytest.mark.not_under_memcheck]
 
 SIZE = 1 << 16
 ROUNDS = int(os.environ.get("GPU_ROUNDS", 1000))
-# A few milliseconds, in which the host frees the memory and uses it again.
-SLOW_CYCLES = 5_000_000
+# About 10 ms, in which the host frees the memory and uses it again.
+SLOW_CYCLES = 20_000_000
+SANITIZE = "import torch.cuda._sanitizer as it; it.enable_cuda_sanitizer()"
 
 
 class ArrayInterface:
@@ -34,7 +37,9 @@ class ArrayInterface:
 
 def run(code, prefix=(), **environment):
     command = [*prefix, sys.executable, "-c", textwrap.dedent(code)]
-    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
+    done = subprocess.run(
+        command, capture_output=True, text=True, env=os.environ | environment, timeout=220
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
@@ -45,7 +50,13 @@ def rerun(names, prefix=(), **environment):
     assert "passed" in run(code, prefix, GPU_ROUNDS="20", **environment)
 
 
-def wrong_reads_of_device_memory(wrap, rounds):
+def give_a_release_its_chance():
+    """An owner that waits for nothing is dropped in far less time than this."""
+    with contextlib.suppress(TimeoutError):
+        rp.flush(timeout=0.003)
+
+
+def wrong_reads_of_device_memory(wrap, rounds, record=True):
     side, wrong = torch.cuda.Stream(), 0
     for _ in range(rounds):
         tensor = wrap(cupy.ones(SIZE, cupy.float32))
@@ -53,8 +64,10 @@ def wrong_reads_of_device_memory(wrap, rounds):
         with torch.cuda.stream(side):
             torch.cuda._sleep(SLOW_CYCLES)
             total = tensor.sum()
-        tensor.record_stream(side)
+        if record:
+            tensor.record_stream(side)
         del tensor
+        give_a_release_its_chance()
         reuse = cupy.zeros(SIZE, cupy.float32)
         torch.cuda.synchronize()
         wrong += total.item() != SIZE
@@ -72,6 +85,7 @@ def wrong_reads_of_pinned_memory(make, rounds):
             torch.cuda._sleep(SLOW_CYCLES)
             target.copy_(source, non_blocking=True)
         del source
+        give_a_release_its_chance()
         reuse = make().fill_(0)
         torch.cuda.synchronize()
         wrong += target.sum().item() != SIZE
@@ -81,6 +95,10 @@ def wrong_reads_of_pinned_memory(make, rounds):
 
 def test_stock_torch_reads_freed_device_memory():
     assert wrong_reads_of_device_memory(torch.from_dlpack, 10) > 0
+
+
+def test_without_recording_the_stream_so_do_we():
+    assert wrong_reads_of_device_memory(rp.wrap, 10, record=False) > 0
 
 
 @pytest.mark.parametrize("offer", [lambda it: it, ArrayInterface], ids=["dlpack", "interface"])
@@ -105,13 +123,23 @@ def test_our_pinned_memory_is_never_read_after_it_is_freed(make):
     assert wrong_reads_of_pinned_memory(make, ROUNDS) == 0
 
 
+def test_a_non_blocking_copy_records_its_stream():
+    # Unpinning waits for the copy too, so wrong data could not show this for our own memory.
+    source, side = rp.cuda.pinned_empty(SIZE), torch.cuda.Stream()
+    with rp.cuda.trace() as trace:
+        with torch.cuda.stream(side):
+            source.to("cuda", non_blocking=True)
+        del source
+    assert ("event_record", side.cuda_stream) in {(it.kind, it.stream) for it in trace.events}
+
+
 @pytest.mark.parametrize("offer", [lambda it: it, ArrayInterface], ids=["dlpack", "interface"])
 def test_the_consumer_waits_for_the_producers_stream(offer):
     array = cupy.zeros(SIZE, cupy.float32)
     torch.cuda.synchronize()
     with cupy.cuda.Stream(non_blocking=True) as producer:
         with torch.cuda.stream(torch.cuda.ExternalStream(producer.ptr)):
-            torch.cuda._sleep(20 * SLOW_CYCLES)
+            torch.cuda._sleep(5 * SLOW_CYCLES)
         array.fill(1)
         tensor = rp.wrap(offer(array))
     assert tensor.sum().item() == SIZE and tensor.data_ptr() == array.data.ptr
@@ -121,11 +149,11 @@ def test_a_drop_does_not_wait_for_the_gpu_and_flush_does():
     source, side = ArrayInterface(cupy.ones(SIZE)), torch.cuda.Stream()
     tensor, alive = rp.wrap(source), weakref.ref(source)
     with torch.cuda.stream(side):
-        torch.cuda._sleep(200 * SLOW_CYCLES)
+        torch.cuda._sleep(50 * SLOW_CYCLES)
     rp.cuda.record_stream(tensor, side)
     del source, tensor
     assert not side.query() and alive() is not None
-    rp.flush()
+    rp.flush(timeout=60)
     assert side.query() and alive() is None
 
 
@@ -134,7 +162,7 @@ def test_torchs_own_memory_is_still_recorded():
     tensor, side = torch.ones(SIZE, device="cuda"), torch.cuda.Stream()
     side.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side):
-        torch.cuda._sleep(20 * SLOW_CYCLES)
+        torch.cuda._sleep(5 * SLOW_CYCLES)
         total = tensor.sum()
     rp.cuda.record_stream(tensor, side)
     del tensor
@@ -171,7 +199,7 @@ def test_a_release_that_frees_device_memory_does_not_break_a_capture():
     graph, static = torch.cuda.CUDAGraph(), torch.ones(4, device="cuda")
     doomed = [rp.wrap(unpooled()), rp.cuda.pinned_empty(SIZE)]
     gc.collect()
-    rp.flush()
+    rp.flush(timeout=60)
     released = rp.counters().owners_released
     with torch.cuda.graph(graph):
         result = static * 2
@@ -180,19 +208,21 @@ def test_a_release_that_frees_device_memory_does_not_break_a_capture():
         with pytest.raises(RuntimeError, match="graph capture"):
             rp.flush()
         result += 1
+        # Longer than a capture is taken on trust.
+        time.sleep(1.5)
         assert rp.counters().owners_released == released
     rp.flush(timeout=20)
     graph.replay()
     assert result.tolist() == [3] * 4 and rp.counters().owners_released == released + 2
 
 
-@pytest.mark.parametrize("first", ["", "torch.cuda._sanitizer.enable_cuda_sanitizer()"])
+@pytest.mark.parametrize("first", ["", SANITIZE], ids=["after", "before"])
 def test_the_trace_sees_torch_beside_the_sanitizer(first, tmp_path):
     run(f"""
-        import pytest, torch, torch.cuda._sanitizer, rtorchptr as rp
+        import pytest, torch, rtorchptr as rp
         {first}
         with rp.cuda.trace() as trace:
-            {"" if first else "torch.cuda._sanitizer.enable_cuda_sanitizer()"}
+            {"" if first else SANITIZE}
             tensor = torch.ones(4096, device="cuda")
             side, event = torch.cuda.Stream(), torch.cuda.Event()
             with pytest.raises(torch.cuda._sanitizer.CUDASanitizerErrors), torch.cuda.stream(side):

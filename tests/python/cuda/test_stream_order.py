@@ -64,7 +64,23 @@ def test_torchs_own_memory_is_passed_on_to_torch():
     gpu.take_log()
     tensor.record_stream(stream(3))
     rp.cuda.record_stream(tensor, stream(4))
-    assert gpu.take_log() == [("record_stream", 3), ("record_stream", 4)]
+    rp.wrap(tensor, offset=4).record_stream(stream(5))
+    assert gpu.take_log() == [("record_stream", number) for number in (3, 4, 5)]
+
+
+@isolated
+def test_memory_that_torch_took_in_is_protected_only_once_it_is_wrapped():
+    register()
+    memory = Memory()
+    stock = torch.from_dlpack(Dlpack(memory.array()).__dlpack__())
+    with pytest.raises(ValueError, match="another library's"):
+        rp.cuda.record_stream(stock, stream(3))
+    launch(stream(3))
+    rp.cuda.record_stream(rp.wrap(stock), stream(3))
+    del stock
+    memory.assert_kept()
+    complete(stream(3))
+    memory.assert_freed()
 
 
 @isolated
@@ -127,9 +143,11 @@ def test_a_release_during_a_capture_waits_for_its_end(announced):
     before.tensor()
     elsewhere, pinned = other.tensor(), rp.cuda.pinned_empty(4)
     with side:
+        captured = inside.tensor()
         harness.begin_capture() if announced else gpu.set_capturing(handle(side), True)
-        inside.tensor()
-        del elsewhere, pinned
+        with pytest.raises(RuntimeError, match="Wrap the array before the capture"):
+            Memory(on_free=int).tensor()
+        del elsewhere, pinned, captured
         rp.cuda.pinned_empty(4)
         complete(stream(0))
         with pytest.raises(RuntimeError, match="during this thread's graph capture"):

@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use smallvec::SmallVec;
 
-use super::{Hold, Source, ndarray, row_major};
+use super::{Hold, Source, check_can_wait, ndarray, row_major};
 use crate::Error;
 use crate::cuda::driver::Driver;
 use crate::cuda::{self, Stream};
@@ -63,9 +63,16 @@ pub(super) fn source(object: &Bound<'_, PyAny>) -> PyResult<Option<Source>> {
     })?)?;
     let own = stream.as_raw()?.addr().max(1);
     if let Some(producer) = producer.filter(|&producer| producer != own) {
+        check_can_wait(stream)?;
         // SAFETY: the protocol has the producer keep this stream alive, and spells it as CUDA does.
         unsafe { driver.wait_for(stream, ptr::with_exposed_provenance_mut(producer)) }?;
     }
     source.stream = Some(stream);
     Ok(Some(source))
+}
+
+/// Whether `object` has this interface, and it calls the memory read-only.
+pub(super) fn is_read_only(object: &Bound<'_, PyAny>) -> bool {
+    let interface = object.getattr(intern!(object.py(), "__cuda_array_interface__"));
+    interface.and_then(|it| it.get_item("data")?.get_item(1)?.is_truthy()).unwrap_or(false)
 }

@@ -6,7 +6,7 @@ use pyo3::types::{PyCapsule, PyDict};
 use pyo3::{ffi, intern};
 use smallvec::SmallVec;
 
-use super::{Hold, Source, row_major};
+use super::{Hold, Source, check_can_wait, cuda_array, row_major};
 use crate::cuda::Stream;
 use crate::ffi::dlpack::{dlpack_describe, dlpack_device};
 use crate::interop::dlpack::layout;
@@ -37,6 +37,7 @@ pub(super) fn source(
     let Some(export) = object.getattr_opt(intern!(py, "__dlpack__"))? else { return Ok(None) };
     let (options, stream) = (PyDict::new(py), device.map(Stream::current).transpose()?);
     if let Some(stream) = stream {
+        check_can_wait(stream)?;
         // The protocol calls the default stream 1.
         options.set_item(intern!(py, "stream"), stream.as_raw()?.addr().max(1))?;
     }
@@ -52,7 +53,13 @@ pub(super) fn source(
         }
         result => result,
     };
-    consume(capsule?.cast()?, stream).map(Some)
+    let capsule = capsule?.cast_into::<PyCapsule>()?;
+    // A capsule without a version has no flag, but an immutable array may say so the other way.
+    let immutable = stream.is_some()
+        && capsule.is_valid_checked(Some(c"dltensor"))
+        && cuda_array::is_read_only(object);
+    let source = consume(&capsule, stream)?;
+    Ok(Some(Source { read_only: source.read_only || immutable, ..source }))
 }
 
 /// Takes the tensor out of `capsule`. On failure it stays there, for the capsule to free.

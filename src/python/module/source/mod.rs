@@ -10,7 +10,7 @@ mod ndarray;
 use std::ops::Range;
 
 use numpy::PyUntypedArray;
-use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::exceptions::{PyRuntimeError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use smallvec::SmallVec;
 
@@ -170,9 +170,11 @@ impl Source {
     /// # Panics
     /// If it reaches beyond the items.
     pub(super) fn into_tensor(self, offset: usize, geometry: Geometry) -> Result<TensorPtr> {
-        // Device memory cannot be leased without hiding it from torch's allocator. Sharing the
-        // storage at least follows it when it moves.
-        if let [Hold::Storage(storage, first)] = &self.holds[..] {
+        // torch's own device memory cannot be leased without hiding it from its allocator. Sharing
+        // the storage at least follows it when it moves.
+        if let [Hold::Storage(storage, first)] = &self.holds[..]
+            && storage.is_resizable()
+        {
             let (start, size) = (first + offset, geometry.dtype().size());
             if !start.is_multiple_of(size) {
                 let address = self.data.addr() + offset;
@@ -223,6 +225,17 @@ fn addresses(
         }
     }
     range
+}
+
+/// A capturing stream cannot wait for one outside the capture: asking would end the capture.
+fn check_can_wait(stream: Stream) -> PyResult<()> {
+    match stream.is_capturing() {
+        true => Err(PyRuntimeError::new_err(
+            "the current stream is being captured, so it cannot wait for the array's producer. \
+             Wrap the array before the capture",
+        )),
+        false => Ok(()),
+    }
 }
 
 fn row_major(shape: &[usize], itemsize: usize) -> Strides {
