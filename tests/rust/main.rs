@@ -4,6 +4,7 @@ mod access;
 mod buffer;
 mod counts;
 mod data_ptr;
+mod dlpack;
 #[cfg(all(feature = "tch", feature = "ndarray"))]
 mod interop;
 mod make;
