@@ -1,0 +1,126 @@
+//! This copy's heap: its lock, the calls that torch makes, the thread that sweeps it, and `fork`.
+//!
+//! The holder of the lock never needs the GIL, runs a deleter or takes another of our locks.
+
+use std::cell::Cell;
+use std::ptr::{self, null_mut};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Condvar, Mutex, MutexGuard};
+use std::thread;
+
+use super::Cache;
+use super::heap::Heap;
+use super::table::Table;
+use crate::ffi::memory::forwarder_insert;
+use crate::ptr::unpoisoned;
+
+static HEAP: Mutex<Option<Heap>> = Mutex::new(None);
+/// `Heap::is_in_use`, readable without the lock.
+static IN_USE: AtomicBool = AtomicBool::new(false);
+static RECONFIGURED: Condvar = Condvar::new();
+
+fn lock() -> MutexGuard<'static, Option<Heap>> {
+    unpoisoned(HEAP.lock())
+}
+
+#[inline]
+pub(super) fn with<R>(f: impl FnOnce(&mut Heap) -> R) -> R {
+    f(lock().get_or_insert_with(new_heap))
+}
+
+#[cold]
+fn new_heap() -> Heap {
+    let (mut heap, cache) = (Heap::default(), Cache::default());
+    (heap.cache_cap, heap.cache_idle) = (cache.cap, cache.idle);
+    heap
+}
+
+/// As [`with`], for a change to whether the heap is in use, or to its cache.
+pub(super) fn change<R>(f: impl FnOnce(&mut Heap) -> R) -> R {
+    with(|heap| {
+        let (idle, result) = (heap.cache_idle, f(heap));
+        IN_USE.store(heap.is_in_use(), Relaxed);
+        heap.apply_cap();
+        if !heap.is_in_use() {
+            heap.sweep();
+        }
+        if heap.cache_idle != idle || !heap.is_in_use() {
+            RECONFIGURED.notify_one();
+        }
+        result
+    })
+}
+
+/// Has torch call this heap, unless another allocator was there first.
+pub(super) fn insert(table: &'static Table) {
+    // SAFETY: the lock keeps other callers out, and torch gives back only what it has done with.
+    with(|_| unsafe { forwarder_insert(ptr::from_ref(table).cast(), take, |it| give_back(it)) });
+}
+
+fn take(nbytes: usize, refusal: &mut String) -> *mut u8 {
+    if nbytes == 0 || !IN_USE.load(Relaxed) {
+        return null_mut();
+    }
+    match with(|heap| heap.allocate(nbytes)) {
+        Ok(address) => ptr::with_exposed_provenance_mut(address),
+        Err(reason) => {
+            *refusal = reason.to_string();
+            null_mut()
+        }
+    }
+}
+
+/// # Safety
+/// Nothing uses `block` any more.
+unsafe fn give_back(block: *mut u8) -> bool {
+    with(|heap| {
+        // SAFETY: the caller's promise.
+        let ours = unsafe { heap.free(block.addr()) };
+        if !heap.has_sweeper && heap.cached_bytes() > 0 {
+            let builder = thread::Builder::new().name("rtorchptr-cache".into());
+            heap.has_sweeper = builder.spawn(sweep_until_empty).is_ok();
+        }
+        ours
+    })
+}
+
+fn sweep_until_empty() {
+    let mut guard = lock();
+    while let Some(heap) = &mut *guard {
+        if heap.cached_bytes() == 0 {
+            heap.has_sweeper = false;
+            return;
+        }
+        let idle = heap.cache_idle;
+        let wait;
+        (guard, wait) = unpoisoned(RECONFIGURED.wait_timeout(guard, idle));
+        guard.iter_mut().filter(|_| wait.timed_out()).for_each(Heap::sweep);
+    }
+}
+
+thread_local! {
+    static FORKING: Cell<Option<MutexGuard<'static, Option<Heap>>>> = const { Cell::new(None) };
+}
+
+/// Holds the lock across a fork, as `ptr/fork.rs` does with those of its layer.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static WATCH_FORKS: extern "C" fn() = {
+    extern "C" fn prepare() {
+        FORKING.try_with(|held| held.set(Some(lock()))).ok();
+    }
+    extern "C" fn parent() {
+        FORKING.try_with(Cell::take).ok();
+    }
+    extern "C" fn child() {
+        if let Ok(Some(mut heap)) = FORKING.try_with(Cell::take) {
+            heap.iter_mut().for_each(Heap::after_fork);
+        }
+    }
+    extern "C" fn watch() {
+        // SAFETY: the handlers are sound to call at any fork.
+        unsafe { libc::pthread_atfork(Some(prepare), Some(parent), Some(child)) };
+    }
+    watch
+};

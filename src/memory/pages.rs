@@ -1,0 +1,145 @@
+//! Large blocks: runs of pages, cut from a few big mappings.
+//!
+//! A freed run merges with its neighbours, and a request takes the best fit. So blocks of ever
+//! changing sizes reuse the same pages, where size classes would each keep their own.
+
+use std::ops::Range;
+use std::{mem, ptr};
+
+use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use rustix::param::page_size;
+
+use super::extents::Extents;
+
+/// The address space that is mapped at a time. It takes no memory until it is written to.
+const SEGMENT: usize = 1 << 30;
+const HUGE_PAGE: usize = 2 << 20;
+
+/// # Invariants
+/// `idle` is within `cached`, that within `free`, and that within the segments. No block that is
+/// in use has any part in `free`.
+#[derive(Default)]
+pub(super) struct Pages {
+    segments: Vec<Segment>,
+    free: Extents,
+    /// What has been used, and not given back to the system since.
+    cached: Extents,
+    /// What has stayed cached since the last `sweep`.
+    idle: Extents,
+}
+
+impl Pages {
+    pub(super) fn cached_bytes(&self) -> usize {
+        self.cached.nbytes()
+    }
+
+    pub(super) fn reuse(&mut self, nbytes: usize) -> Option<usize> {
+        self.cached.best_fit(whole_pages(nbytes)?).map(|run| self.occupy(run))
+    }
+
+    pub(super) fn grow(&mut self, nbytes: usize) -> Option<usize> {
+        let nbytes = whole_pages(nbytes)?;
+        if self.free.best_fit(nbytes).is_none() {
+            self.unmap_unused();
+            let segment = Segment::map(nbytes.max(SEGMENT)).or_else(|| Segment::map(nbytes))?;
+            self.free.insert(segment.usable.clone());
+            self.segments.push(segment);
+        }
+        self.free.best_fit(nbytes).map(|run| self.occupy(run))
+    }
+
+    fn occupy(&mut self, run: Range<usize>) -> usize {
+        for set in [&mut self.free, &mut self.cached, &mut self.idle] {
+            set.remove(&run);
+        }
+        run.start
+    }
+
+    /// # Safety
+    /// `reuse` or `grow` gave `address` for `nbytes`, and nothing uses it any more.
+    pub(super) unsafe fn put(&mut self, address: usize, nbytes: usize) {
+        let run = address..address + nbytes.next_multiple_of(page_size());
+        self.free.insert(run.clone());
+        self.cached.insert(run);
+    }
+
+    /// Gives back all that is cached beyond `nbytes`.
+    pub(super) fn shrink_to(&mut self, nbytes: usize) {
+        while self.cached_bytes() > nbytes
+            && let Some(run) = self.cached.longest()
+        {
+            let keep = run.end.saturating_sub(self.cached_bytes() - nbytes);
+            self.discard((keep - keep % HUGE_PAGE).max(run.start)..run.end);
+        }
+    }
+
+    /// Gives back what has not been used since the last call.
+    pub(super) fn sweep(&mut self) {
+        mem::take(&mut self.idle).iter().for_each(|run| self.discard(run));
+        self.idle = self.cached.clone();
+        if self.cached_bytes() == 0 {
+            self.empty();
+        }
+    }
+
+    /// Gives back every free page. Huge pages make more of those resident than were ever used.
+    pub(super) fn empty(&mut self) {
+        self.unmap_unused();
+        self.free.clone().iter().for_each(|run| self.discard(run));
+    }
+
+    /// `run` is within `free`.
+    fn discard(&mut self, run: Range<usize>) {
+        self.cached.remove(&run);
+        self.idle.remove(&run);
+        let start = ptr::with_exposed_provenance_mut(run.start);
+        // SAFETY: by the invariant the pages are ours and unused. If they are locked they just stay.
+        unsafe { mm::madvise(start, run.len(), Advice::LinuxDontNeed) }.ok();
+    }
+
+    fn unmap_unused(&mut self) {
+        for segment in mem::take(&mut self.segments) {
+            if self.free.before(segment.usable.end).as_ref() == Some(&segment.usable) {
+                self.occupy(segment.usable.clone());
+            } else {
+                self.segments.push(segment);
+            }
+        }
+    }
+}
+
+fn whole_pages(nbytes: usize) -> Option<usize> {
+    nbytes.checked_next_multiple_of(page_size())
+}
+
+/// A mapping of our own. At least a page is spare at its end, so that the runs of two segments
+/// never merge, and a kernel that reads a little past its input does not fault.
+struct Segment {
+    mapped: Range<usize>,
+    usable: Range<usize>,
+}
+
+impl Segment {
+    fn map(nbytes: usize) -> Option<Self> {
+        let length = nbytes.checked_add(HUGE_PAGE)?;
+        // The system is left to refuse a request that it could never serve.
+        let spare = if nbytes == SEGMENT { MapFlags::NORESERVE } else { MapFlags::empty() };
+        let (access, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | spare);
+        // SAFETY: this makes a new mapping, and advises on that alone.
+        let start = unsafe {
+            let start = mm::mmap_anonymous(ptr::null_mut(), length, access, flags).ok()?;
+            mm::madvise(start, length, Advice::LinuxHugepage).ok();
+            start.expose_provenance()
+        };
+        let aligned = start.next_multiple_of(HUGE_PAGE);
+        Some(Self { mapped: start..start + length, usable: aligned..aligned + nbytes })
+    }
+}
+
+impl Drop for Segment {
+    fn drop(&mut self) {
+        let start = ptr::with_exposed_provenance_mut(self.mapped.start);
+        // SAFETY: we made the mapping, and `Pages` drops a segment only when all of it is free.
+        unsafe { mm::munmap(start, self.mapped.len()) }.ok();
+    }
+}

@@ -1,0 +1,144 @@
+//! The tracker behind `track`, which finds the user's line on Python's stack.
+
+use std::ffi::CString;
+use std::sync::Arc;
+
+use pyo3::exceptions::PyRuntimeWarning;
+use pyo3::prelude::*;
+use pyo3::types::PyString;
+
+use super::super::handle::Slot;
+use super::frames::{Frame, Layout, PyFrame_Type};
+use crate::memory::{Allocation, Line, Locate, Place, Share, Tracker};
+use crate::ptr::gil;
+use crate::python::error::expected;
+
+/// Chooses the innermost frame of the lowest rank.
+struct UsersLine {
+    layout: Option<Layout>,
+    /// The first prefix that a file's name has gives its rank. With none it is the user's, 0.
+    ranks: Vec<(String, u8)>,
+    buffer: String,
+}
+
+impl Locate for UsersLine {
+    fn locate(&mut self) -> Place<'_> {
+        let Some(layout) = self.layout.as_ref().filter(|_| !gil::is_closed()) else {
+            return Place::UNKNOWN;
+        };
+        let mut best: Option<(u8, Frame<'_>, u32)> = None;
+        // SAFETY: we are inside the allocator, and `atexit` waits for that to stop every tracker.
+        for frame in unsafe { layout.frames() } {
+            let file = frame.file(&mut self.buffer);
+            let rule = self.ranks.iter().find(|rule| file.starts_with(&rule.0));
+            let rank = rule.map_or(0, |rule| rule.1);
+            // A library's line is looked up only if it could be the answer, since that is slow.
+            if best.is_none_or(|best| rank < best.0)
+                && let Some(line) = frame.line()
+            {
+                best = Some((rank, frame, line));
+                if rank == 0 {
+                    break;
+                }
+            }
+        }
+        best.map_or(Place::UNKNOWN, |(_, frame, line)| {
+            Place::new(frame.file(&mut self.buffer), line)
+        })
+    }
+}
+
+/// A file and a line, or two `None`s.
+type Where<'py> = (Option<Bound<'py, PyString>>, Option<u32>);
+type Shares<'py> = Vec<(Where<'py>, usize, usize)>;
+type Reading<'py> =
+    (Vec<(Where<'py>, usize, Block)>, usize, Shares<'py>, Vec<(f64, usize, Shares<'py>)>);
+
+/// Records allocations until it is closed.
+#[pyclass(name = "Tracker", module = "rtorchptr.memory._native", frozen)]
+pub(super) struct PyTracker(Slot<Tracker>);
+
+#[pymethods]
+impl PyTracker {
+    #[new]
+    fn new(py: Python<'_>, ranks: Vec<(Bound<'_, PyString>, u8)>) -> PyResult<Self> {
+        let layout = Layout::of(py);
+        if layout.is_none() {
+            let message =
+                format!("tracking finds no source lines on Python {}", Python::version_str());
+            PyErr::warn(py, &py.get_type::<PyRuntimeWarning>(), &CString::new(message)?, 1)?;
+        }
+        // From now on `gil::is_closed` says when Python has begun to exit.
+        gil::with(|| ());
+        let ranks = ranks.iter().map(|(prefix, rank)| (prefix.to_string_lossy().into(), *rank));
+        let locator = UsersLine { layout, ranks: ranks.collect(), buffer: String::new() };
+        Ok(Self(Slot::new(Tracker::start(locator)?)))
+    }
+
+    /// The live blocks, the peak, its shares and the timeline.
+    fn read<'py>(&self, py: Python<'py>) -> PyResult<Reading<'py>> {
+        let report = self.0.with(|tracker| tracker.report())?;
+        let mut files = std::collections::HashMap::<Arc<str>, _>::new();
+        let mut place = |line: &Option<Line>| {
+            let found = line.as_ref().map(|Line { file, number }| {
+                let name = files.entry(file.clone()).or_insert_with(|| PyString::new(py, file));
+                (name.clone(), *number)
+            });
+            found.unzip()
+        };
+        let live = report.live.into_iter().map(|it| (place(&it.line), it.nbytes, Block(it)));
+        let live = live.collect();
+        let mut shares = |shares: &[Share]| -> Shares<'py> {
+            shares.iter().map(|share| (place(&share.line), share.nbytes, share.count)).collect()
+        };
+        let samples = report.timeline.iter();
+        let timeline = samples.map(|it| (it.time.as_secs_f64(), it.nbytes, shares(&it.largest)));
+        let timeline = timeline.collect();
+        Ok((live, report.peak_bytes, shares(&report.peak), timeline))
+    }
+
+    fn close(&self) {
+        self.0.close();
+    }
+}
+
+/// The identity of an allocation.
+#[pyclass(module = "rtorchptr.memory._native", frozen)]
+pub(super) struct Block(Allocation);
+
+#[pymethods]
+impl Block {
+    #[getter]
+    fn address(&self) -> usize {
+        self.0.address
+    }
+
+    #[getter]
+    fn alive(&self) -> bool {
+        self.0.is_alive()
+    }
+}
+
+/// The variables of a function's frame, or `None` if `f_locals` is the way to them.
+///
+/// Before Python 3.13 that leaves a copy in the frame, which would keep a deleted tensor alive.
+#[pyfunction]
+pub(super) fn variables<'py>(
+    frame: &Bound<'py, PyAny>,
+) -> PyResult<Option<Vec<(String, Bound<'py, PyAny>)>>> {
+    let py = frame.py();
+    if frame.get_type_ptr().cast_const() != &raw const PyFrame_Type {
+        return Err(expected("a frame", frame.as_borrowed()));
+    }
+    let Some(layout) = Layout::of(py).filter(|_| py.version_info() < (3, 13)) else {
+        return Ok(None);
+    };
+    let code = frame.getattr("f_code")?;
+    let name = |slot: usize| code.call_method1("_varname_from_oparg", (slot,))?.extract::<String>();
+    let names: Vec<_> = (0..).map_while(|slot| name(slot).ok()).collect();
+    // SAFETY: the code has a variable for each of those names.
+    let values = unsafe { layout.locals(frame, names.len()) };
+    Ok(Some(
+        names.into_iter().zip(values).filter_map(|(name, value)| Some((name, value?))).collect(),
+    ))
+}

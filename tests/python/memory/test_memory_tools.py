@@ -1,0 +1,135 @@
+"""`rtorchptr run`, the pytest plugin and the page of the manual."""
+
+import doctest
+import json
+import re
+import textwrap
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+import rtorchptr as rp
+import torch
+from rtorchptr.memory._run import main
+from support import run_python
+
+pytestmark = pytest.mark.not_under_memcheck
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def write(name, text):
+    Path(name).write_text(textwrap.dedent(text).lstrip())
+
+
+def run(*arguments):
+    code = f"from rtorchptr.memory._run import main; raise SystemExit(main({list(arguments)}))"
+    return run_python(code, check=False)
+
+
+def test_a_script_runs_unchanged_and_is_reported():
+    write("sibling.py", "SIZE = 1 << 20")
+    write(
+        "train.py",
+        """
+        import os, pickle, sys, threading, sibling, torch
+        class Config: pass
+        def late():
+            threading.main_thread().join()
+            history.append(torch.ones(sibling.SIZE))
+        history = []
+        threading.Thread(target=late).start()
+        print(__name__, sys.argv, type(pickle.loads(pickle.dumps(Config()))) is Config)
+        os.chdir("/")
+        sys.exit(3)
+        """,
+    )
+    plot = ["--plot", "out.png"] if find_spec("matplotlib") else []
+    done = run("--json", "out.json", *plot, "train.py", "--json", "-h", "--", "x")
+    assert done.returncode == 3, done.stderr
+    assert done.stdout == "__main__ ['train.py', '--json', '-h', '--', 'x'] True\n"
+    assert "train.py:5  history.append" in done.stderr and "held by history[0]" in done.stderr
+    assert json.loads(Path("out.json").read_text())["live_bytes"] == 4 << 20
+    assert not plot or Path("out.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_script_that_passes_its_limit_is_reported_too():
+    write("grow.py", "import torch\nkept = []\nwhile True: kept.append(torch.ones(1 << 18))")
+    done = run("--limit", "8MiB", "grow.py")
+    assert done.returncode == 1 and "_run.py" not in done.stderr
+    assert "OutOfMemoryError" in done.stderr and "Still alive: 8 MiB" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ([], "required"),
+        (["missing.py"], "cannot read missing.py"),
+        (["--limit", "lots", "a.py"], "not a size"),
+        (["--json", "missing/out.json", "a.py"], "cannot write"),
+        (["--plot", "out.doc", "a.py"], "format|matplotlib"),
+    ],
+)
+def test_a_bad_command_fails_before_the_script_runs(arguments, cause, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(arguments)
+    assert re.search(cause, capsys.readouterr().err)
+
+
+def run_pytest(monkeypatch, tests):
+    write("test_user.py", tests)
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    options = ["-p", "pytest_rtorchptr", "--strict-markers", "-v", "test_user.py"]
+    return run_python(f"import pytest; pytest.main({options})").stdout
+
+
+def test_the_markers_fail_a_test_and_name_the_line(monkeypatch):
+    output = run_pytest(
+        monkeypatch,
+        """
+        import pytest, torch
+        CACHE = []
+        @pytest.mark.limit_tensor_leaks
+        def test_leaks():
+            CACHE.append(torch.ones(1024))
+        @pytest.mark.limit_tensor_peak("1 MiB")
+        def test_peaks():
+            torch.ones(1 << 20)
+        @pytest.mark.limit_tensor_leaks(size="4 KiB")
+        @pytest.mark.limit_tensor_peak("1 MiB")
+        def test_within():
+            CACHE.append(torch.ones(1024))
+            cycle = [torch.ones(1024)]
+            cycle.append(cycle)
+        @pytest.mark.limit_tensor_leaks
+        def test_fails_by_itself():
+            kept = torch.ones(7)
+            assert "own" == "reason"
+        @pytest.mark.limit_tensor_peak("lots")
+        def test_bad_size(): pass
+        @pytest.mark.limit_tensor_peak
+        def test_no_size(): pass
+        """,
+    )
+    assert "5 failed, 1 passed" in output and "test_within PASSED" in output
+    assert "test_user.py:5  CACHE.append" in output and "CACHE[0]" in output
+    assert "Peak: 4 MiB" in output and "test_user.py:8  torch.ones(1 << 20)" in output
+    assert "'own' == 'reason'" in output and "28 bytes" not in output
+    assert '"lots" is not a size' in output and "argument: 'size'" in output
+
+
+def test_the_plugin_imports_nothing_where_it_is_unused(monkeypatch):
+    tests = "import sys\ndef test(): assert not {'torch', 'rtorchptr'} & set(sys.modules)"
+    assert "1 passed" in run_pytest(monkeypatch, tests)
+
+
+def test_the_examples_in_the_manual_run():
+    page = Path(__file__).parents[3] / "docs/memory.md"
+    blocks = re.findall(r"```pycon\n(.*?)```", page.read_text(), re.DOTALL)
+    names = {"rp": rp, "torch": torch}
+    test = doctest.DocTestParser().get_doctest("\n".join(blocks), names, page.name, str(page), 0)
+    failed, tried = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(test)
+    assert failed == 0 and tried > 0
