@@ -1,15 +1,16 @@
-"""Runs one workload in this process, and prints what it measured as JSON.
+"""Runs one workload in this process: python workloads.py WORKLOAD stock|installed|tracked
 
-python workloads.py WORKLOAD stock|installed|tracked ITERATIONS
+After each step it prints a line of JSON and stops itself, so that processes can take turns.
 """
 
 import contextlib
 import hashlib
+import itertools
 import json
 import random
 import re
 import resource
-import statistics
+import signal
 import sys
 import time
 from pathlib import Path
@@ -36,9 +37,14 @@ def minilm():
     from transformers import AutoModel
 
     model = AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2").eval()
-    lengths = random.Random(0).sample(range(8, 257), 8)
-    batches = [torch.randint(1000, 20000, (16, length)) for length in lengths]
-    return torch.inference_mode()(lambda: torch.cat([model(ids).pooler_output for ids in batches]))
+    lengths = itertools.chain([256], map(random.Random(0).randrange, itertools.repeat(256)))
+
+    @torch.inference_mode()
+    def step():
+        batches = [torch.randint(1000, 20000, (8, 8 + next(lengths))) for _ in range(2)]
+        return torch.cat([model(ids).pooler_output for ids in batches])
+
+    return step
 
 
 def small():
@@ -80,26 +86,24 @@ def faults():
     return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 
 
-def measure(workload, mode, iterations):
+def main(workload, mode):
     torch.manual_seed(0)
     if mode == "installed":
         rp.memory.install()
     step = WORKLOADS[workload]()
     with rp.memory.track() if mode == "tracked" else contextlib.nullcontext():
-        digest = hashlib.sha256(step().numpy()).hexdigest()
-        step()
-        times, faults_before = [], faults()
-        for _ in range(iterations):
-            start = time.perf_counter()
-            step()
-            times.append(time.perf_counter() - start)
-    return {
-        "seconds": statistics.median(times),
-        "faults": (faults() - faults_before) / iterations,
-        "peak": peak_resident(),
-        "digest": digest,
-    }
+        while True:
+            faults_before, start = faults(), time.perf_counter()
+            result = step()
+            figures = {"seconds": time.perf_counter() - start, "faults": faults() - faults_before}
+            figures |= {
+                "peak": peak_resident(),
+                "digest": hashlib.sha256(result.numpy()).hexdigest(),
+            }
+            del result
+            print(json.dumps(figures), flush=True)
+            signal.raise_signal(signal.SIGSTOP)
 
 
 if __name__ == "__main__":
-    print(json.dumps(measure(sys.argv[1], sys.argv[2], int(sys.argv[3]))))
+    main(*sys.argv[1:])

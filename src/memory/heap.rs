@@ -14,6 +14,9 @@ use crate::Size;
 /// Reading the resident size takes microseconds, so it is done once for this many new bytes.
 const RESIDENT_STEP: usize = 256 << 10;
 
+/// How far live and cached memory may always pass the peak.
+const SLACK: usize = 32 << 20;
+
 #[derive(Clone, Copy)]
 pub(super) struct Block {
     pub(super) nbytes: usize,
@@ -88,6 +91,7 @@ impl Heap {
         }
         let address = if small { Bins::grow(nbytes) } else { self.pages.grow(nbytes) };
         let address = address.ok_or(Cause::System)?;
+        self.keep_near_peak(nbytes);
         if watches_resident {
             // Or `torch.empty` would pass the limit now, and break it when it is written to.
             for byte in (address..address + nbytes).step_by(rustix::param::page_size()) {
@@ -96,6 +100,14 @@ impl Heap {
             }
         }
         Ok(address)
+    }
+
+    /// After growing by `nbytes`, drops cached pages that would take us far past the peak. They
+    /// were no use to this request, and ever larger ones would leave ever more of them.
+    fn keep_near_peak(&mut self, nbytes: usize) {
+        let live = self.live_bytes + nbytes;
+        let peak = self.peak_bytes.max(live);
+        self.pages.shrink_to(peak - live + peak / 4 + SLACK);
     }
 
     fn check_resident(&mut self, nbytes: usize, limit: usize) -> Result<(), Cause> {

@@ -6,8 +6,7 @@ import inspect
 import sys
 import traceback
 import types
-from collections import deque
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -17,30 +16,35 @@ import torch
 from .._native import MaybeOwned, TensorPtr
 from ._names import attributes_of, step_between, variables_of
 
-__all__ = ["Graph", "is_node", "roots"]
+__all__ = ["Graph", "Route", "is_node"]
 
 _LEAVES = frozenset(map(id, [str, bytes, int, float, bool, types.NoneType, types.CodeType]))
+# How one object leads to another, if that is known yet, and the other.
+Step = tuple[str | None, object]
+Route = list[tuple[str, object]]
+
 _OURS = __name__.rpartition(".")[0]
 
 
-def roots() -> Iterator[tuple[str, object]]:
-    """Every variable, with its name: those of running code first, then those of modules."""
-    namespaces = []
+def _roots() -> tuple[list[Step], list[object]]:
+    """Every variable, those of running code first, and the namespaces that they are in."""
+    variables: list[Step] = []
+    namespaces: dict[int, tuple[str, Any]] = {}
     for frame in _frames():
-        namespaces.append(("", frame.f_globals))
         if frame.f_code.co_flags & inspect.CO_OPTIMIZED:
             function = frame.f_code.co_qualname.rpartition("<locals>.")[2]
-            yield from ((f"{function}().{name}", value) for name, value in variables_of(frame))
+            variables += [(f"{function}().{name}", value) for name, value in variables_of(frame)]
         else:
-            namespaces.append(("", frame.f_locals))
+            namespaces[id(frame.f_locals)] = "", frame.f_locals
+        namespaces[id(frame.f_globals)] = "", frame.f_globals
     for name, module in list(sys.modules.items()):
         if issubclass(type(module), types.ModuleType):
-            namespaces.append(("" if name == "__main__" else f"{name}.", attributes_of(module)))
-    seen = set()
-    for prefix, namespace in namespaces:
-        if id(namespace) not in seen and isinstance(namespace, dict):
-            seen.add(id(namespace))
-            yield from ((f"{prefix}{name}", value) for name, value in list(namespace.items()))
+            namespace = attributes_of(module)
+            namespaces[id(namespace)] = "" if name == "__main__" else f"{name}.", namespace
+    plain = [entry for entry in namespaces.values() if type(entry[1]) is dict]
+    for prefix, namespace in plain:
+        variables += [(f"{prefix}{name}", value) for name, value in list(namespace.items())]
+    return variables, [namespace for _, namespace in plain]
 
 
 def _frames() -> list[types.FrameType]:
@@ -61,7 +65,7 @@ def is_node(item: object) -> bool:
 def _is_node_class(kind: type) -> bool:
     return (
         issubclass(kind, torch._C._FunctionBase)
-        or getattr(torch._C._functions, kind.__name__, None) is kind  # type: ignore[attr-defined]
+        or getattr(torch._C._functions, kind.__name__, None) is kind
         or (kind.__name__ == "CppFunction" and kind.__module__ == "builtins")
     )
 
@@ -118,51 +122,62 @@ def _opener(kind: type) -> Any:
 
 
 class Graph:
-    """A breadth-first walk, which remembers the shortest way to each object."""
+    """A breadth-first walk, which remembers the shortest way to each object.
 
-    def __init__(self) -> None:
-        # By id: the object, the one before it, and the step between them if that is known.
+    Types are known by their ids, since hashing one can run its metaclass's code.
+    """
+
+    def __init__(self, is_wanted: Callable[[type], bool], outside: "Graph | None" = None) -> None:
+        self._is_wanted = is_wanted
+        # By id: the object, the one before it, and the step between them.
         self._reached: dict[int, tuple[object, object, str | None]] = {}
+        self._reached |= outside._reached if outside else {}
         self._openers: dict[int, Any] = {}
 
     def __contains__(self, item: object) -> bool:
         return id(item) in self._reached
 
-    def references(self, item: object) -> list[tuple[str | None, object]]:
+    def references(self, item: object) -> list[Step]:
         kind = type(item)
+        referents = gc.get_referents(item)
+        if kind is list or kind is tuple:
+            referents.reverse()
+        steps: list[Step] = [(None, it) for it in referents if id(type(it)) not in _LEAVES]
         if id(kind) not in self._openers:
             self._openers[id(kind)] = _opener(kind)
-        found: dict[int, tuple[str | None, object]] = {
-            id(other): (None, other) for other in gc.get_referents(item)
-        }
         if opener := self._openers[id(kind)]:
+            named = []
             # A closed handle, a freed graph or an exotic tensor has nothing more to show.
             with suppress(RuntimeError, ValueError, TypeError):
-                for step, other in opener(item):
-                    found[id(other)] = step, other
-        return list(found.values())
+                for step in opener(item):
+                    named.append(step)
+            return named + steps
+        return steps
 
-    def walk(
-        self, starts: Iterable[tuple[str, object]], avoiding: Container[object] = ()
-    ) -> Iterator[tuple[object, str | None, object]]:
-        """Every reference from `starts` on: its owner or `None`, its step, and its target."""
+    def from_variables(self) -> Iterator[tuple[object, str | None, object]]:
+        variables, namespaces = _roots()
+        self._reached |= {id(namespace): (namespace, None, "") for namespace in namespaces}
+        return self.walk(variables)
+
+    def walk(self, starts: list[Step]) -> Iterator[tuple[object, str | None, object]]:
+        """Each reference to an object of a wanted type: its owner or `None`, a step, and it."""
         reached = self._reached
-        pending: deque[tuple[object, Iterable[tuple[str | None, object]] | None]]
-        pending = deque([(None, starts)])
-        while pending:
-            owner, steps = pending.popleft()
-            for step, item in self.references(owner) if steps is None else steps:
-                if id(type(item)) in _LEAVES or item in avoiding:
-                    continue
-                if id(item) not in reached:
+        wanted: dict[int, bool] = {}
+        owners: list[object] = [None]
+        for owner in owners:
+            for step, item in starts if owner is None else self.references(owner):
+                if item is not None and id(item) not in reached:
                     reached[id(item)] = item, owner, step
-                    pending.append((item, None))
-                yield owner, step, item
+                    owners.append(item)
+                if (kind := id(type(item))) not in wanted:
+                    wanted[kind] = self._is_wanted(type(item))
+                if wanted[kind]:
+                    yield owner, step, item
 
-    def route(self, owner: object, step: str | None, item: object) -> list[tuple[str, object]]:
+    def route(self, owner: object, step: str | None, item: object) -> Route:
         """The steps from a start to `item`, each with the object that it leads to."""
         route = []
         while owner is not None:
-            route.append((step_between(owner, item) if step is None else step, item))
+            route.append((step or step_between(owner, item), item))
             item, owner, step = self._reached[id(owner)]
         return [(step or "", item), *reversed(route)]

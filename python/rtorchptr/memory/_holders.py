@@ -2,7 +2,8 @@
 
 import gc
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -10,7 +11,7 @@ import numpy as np
 import torch
 
 from .._native import DataPtr, MaybeOwned, StoragePtr, TensorPtr
-from ._graph import Graph, is_node, roots
+from ._graph import Graph, Route, is_node
 from ._native import format_size
 from ._records import Allocation
 
@@ -21,10 +22,10 @@ MAX_HOLDERS = 20
 MAX_STEPS = 16
 
 Kind = Literal["variable", "view", "autograd", "cycle", "handle", "native"]
-Route = list[tuple[str, object]]
 Holdable = torch.Tensor | torch.UntypedStorage | TensorPtr | StoragePtr | MaybeOwned | Allocation
 
 _HANDLES = TensorPtr, StoragePtr, MaybeOwned, DataPtr
+_OWNERS = torch.Tensor, torch.UntypedStorage, *_HANDLES
 _NAME = r"\['(\w+)'\]"
 
 
@@ -38,6 +39,9 @@ class Holder:
 
     def __str__(self) -> str:
         return f"{self.path}: {self.note}" if self.note else self.path
+
+
+_NATIVE = Holder("native", "native code", "C++, Rust or a running expression has it")
 
 
 class Holders(list[Holder]):
@@ -78,6 +82,8 @@ def _span_of(target: Holdable) -> range:
     if isinstance(target, Allocation):
         return range(target.address, target.address + target.nbytes * target.alive)
     storage = StoragePtr(target)
+    if not storage.data_address:
+        return range(0)
     return range(storage.data_address, storage.data_address + storage.nbytes)
 
 
@@ -86,78 +92,62 @@ def _is_view(kind: type) -> bool:
     return kind.__name__ == "View" and kind.__module__ == "rtorchptr._native"
 
 
-class _Matcher:
-    """Finds the objects that own a share of some spans of memory."""
+def _owns_memory(kind: type) -> bool:
+    return issubclass(kind, _OWNERS) or _is_view(kind)
 
-    def __init__(self, spans: list[range]) -> None:
-        self._spans = spans
-        self._owns_memory: dict[int, bool] = {}
 
-    def positions(self, item: Any) -> list[int]:
-        kind = type(item)
-        if id(kind) not in self._owns_memory:
-            owners = torch.Tensor, torch.UntypedStorage, *_HANDLES
-            self._owns_memory[id(kind)] = issubclass(kind, owners) or _is_view(kind)
-        if not self._owns_memory[id(kind)]:
-            return []
-        try:
-            if _is_view(kind):
-                address = np.asarray(item).ctypes.data
-            else:
-                address = item.address if kind is DataPtr else StoragePtr(item).data_address
-        except (TypeError, ValueError, RuntimeError):
-            # It is closed, or has no storage.
-            return []
-        return [position for position, span in enumerate(self._spans) if address in span]
+def _address(item: Any) -> int:
+    """Of the memory that `item` owns a share of, or 0."""
+    kind = type(item)
+    # It may be closed, or have no storage.
+    with suppress(TypeError, ValueError, RuntimeError):
+        if _is_view(kind):
+            return np.asarray(item).ctypes.data
+        if issubclass(kind, _OWNERS):
+            return int(item.address if kind is DataPtr else StoragePtr(item).data_address)
+    return 0
 
 
 def _search(spans: list[range]) -> list[Holders]:
     found = [Holders() for _ in spans]
     if not any(spans):
         return found
-    graph, matcher = Graph(), _Matcher(spans)
-    everything = gc.get_objects()
-    for owner, step, item in graph.walk(roots()):
-        for position in matcher.positions(item):
-            if len(found[position]) < MAX_HOLDERS and position not in matcher.positions(owner):
-                holder = _explain(graph.route(owner, step, item), spans[position])
-                found[position] += [holder] * (holder not in found[position])
-    if any(span and not reasons for span, reasons in zip(spans, found, strict=True)):
-        # Our own frames and lists are among these, and refer to what was asked about.
-        unnamed = (item for item in everything if item not in graph)
-        _search_unnamed(unnamed, graph, matcher, spans, found)
+    everything, graph = gc.get_objects(), Graph(_owns_memory)
+    for owner, step, item in graph.from_variables():
+        address = _address(item)
+        for span, reasons in zip(spans, found, strict=True):
+            if address in span and len(reasons) < MAX_HOLDERS and _address(owner) not in span:
+                holder = _explain(graph.route(owner, step, item), span)
+                if holder not in reasons:
+                    reasons.append(holder)
+
+    referrers, owners = _among_unnamed([item for item in everything if item not in graph], graph)
+    for span, reasons in zip(spans, found, strict=True):
+        # Paths that can be typed come first.
+        reasons.sort(key=lambda holder: "<" in holder.path)
+        if cycle := _cycle_above([item for item in owners if _address(item) in span], referrers):
+            reasons[MAX_HOLDERS - 1 :] = [_explain_cycle(cycle, span, graph)]
+        elif span and not reasons:
+            reasons.append(_NATIVE)
     return found
 
 
-def _search_unnamed(
-    unnamed: Iterable[object],
-    named: Graph,
-    matcher: _Matcher,
-    spans: list[range],
-    found: list[Holders],
-) -> None:
-    """Explains the spans that no variable leads to."""
-    referrers: dict[int, list[object]] = {}
-    owners: dict[int, list[object]] = {}
-    pending = list(unnamed)
-    seen = set(map(id, pending))
-    for item in pending:
-        for position in matcher.positions(item):
-            owners.setdefault(position, []).append(item)
+def _among_unnamed(
+    unnamed: list[object], named: Graph
+) -> tuple[dict[int, list[object]], list[object]]:
+    """Who refers to what where no variable leads, and the owners of memory that are met there."""
+    referrers: dict[int, list[object]] = {id(item): [] for item in unnamed}
+    owners = {}
+    for item in unnamed:
         for _, other in named.references(item):
-            if other not in named:
-                referrers.setdefault(id(other), []).append(item)
-                if id(other) not in seen:
-                    seen.add(id(other))
-                    pending.append(other)
-    for position, span in enumerate(spans):
-        if span and not found[position]:
-            cycle = _cycle_above(owners.get(position, []), referrers)
-            found[position].append(
-                _explain_cycle(cycle, matcher, position, span, named)
-                if cycle
-                else Holder("native", "native code", "C++ or Rust has it, and no variable does")
-            )
+            if _owns_memory(type(other)):
+                owners[id(other)] = other
+            elif other in named:
+                continue
+            if id(other) not in referrers and other not in named:
+                unnamed.append(other)
+            referrers.setdefault(id(other), []).append(item)
+    return referrers, list(owners.values())
 
 
 def _cycle_above(owners: list[object], referrers: dict[int, list[object]]) -> list[object]:
@@ -179,14 +169,11 @@ def _cycle_above(owners: list[object], referrers: dict[int, list[object]]) -> li
     return []
 
 
-def _explain_cycle(
-    cycle: list[object], matcher: _Matcher, position: int, span: range, named: Graph
-) -> Holder:
-    start = next((item for item in cycle if type(item) is not dict), cycle[0])
-    graph = Graph()
-    steps = graph.walk([(f"<{type(start).__name__}>", start)], avoiding=named)
-    routes = (graph.route(*step) for step in steps if position in matcher.positions(step[2]))
-    holder = _explain(next(routes, [(f"<{type(start).__name__}>", start)]), span)
+def _explain_cycle(cycle: list[object], span: range, named: Graph) -> Holder:
+    member = next((item for item in cycle if type(item) is not dict), cycle[0])
+    start, graph = (f"<{type(member).__name__}>", member), Graph(_owns_memory, outside=named)
+    routes = (graph.route(*step) for step in graph.walk([start]) if _address(step[2]) in span)
+    holder = _explain(next(routes, [start]), span)
     note = "a reference cycle that no variable leads to, which gc.collect() may free"
     return Holder("cycle", holder.path, "; ".join(filter(None, [note, holder.note])))
 
@@ -217,4 +204,5 @@ def _spell(route: Route) -> str:
     if len(steps) > MAX_STEPS:
         steps[MAX_STEPS // 2 : -MAX_STEPS // 2] = [" ... "]
     path = re.sub(rf"\.__dict__{_NAME}", r".\1", "".join(steps))
+    path = re.sub(r"\._modules\['(\d+)'\]", r"[\1]", path)
     return re.sub(rf"\._(?:modules|parameters|buffers){_NAME}", r".\1", path)

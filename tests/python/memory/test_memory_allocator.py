@@ -2,6 +2,7 @@ import copy
 import os
 import pickle
 import resource
+import shutil
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -32,6 +33,26 @@ def test_importing_changes_nothing_and_older_memory_goes_back_to_torch():
         assert rp.memory.stats().live_bytes == rp.memory.stats().cached_bytes == 0
         assert grown.resize_(1000)[:4].sum() == 4
         assert rp.memory.stats().live_bytes == 4000
+    """)
+
+
+@slow
+def test_another_extension_shares_the_allocator(tmp_path):
+    other = shutil.copy(rp._native.__file__, tmp_path)
+    run_python(f"""
+        import importlib.util as util, sys, pytest, torch, rtorchptr as rp
+        first = rp.memory
+        spec = util.spec_from_file_location("other._native", {other!r})
+        spec.loader.exec_module(util.module_from_spec(spec))
+        second = sys.modules["rtorchptr.memory._native"]
+        assert second.Stats is not first.Stats
+        second.install()
+        with first.track() as report, first.limit(5000):
+            kept = torch.ones(1000)
+            assert first.stats().live_bytes == second.stats().live_bytes == 4000
+            assert second.stats().limit_bytes == 5000
+            pytest.raises(torch.OutOfMemoryError, torch.ones, 1000)
+        assert report.live[0].file == "<string>"
     """)
 
 
@@ -133,6 +154,14 @@ def test_freed_pages_serve_other_sizes_without_faults_until_trimmed():
     assert 64 * MIB <= memory.trim() == full.cached_bytes < 65 * MIB
     assert memory.stats().cached_bytes == 0
     assert memory.stats().resident_bytes < full.resident_bytes - 60 * MIB
+
+
+def test_holes_that_are_no_use_are_not_kept():
+    memory.reset_peak()
+    kept = [block(16 * MIB) for _ in range(32)][::2]
+    kept.append(block(256 * MIB))
+    stats = memory.stats()
+    assert stats.live_bytes + stats.cached_bytes <= 1.25 * stats.peak_bytes + 32 * MIB
 
 
 @pytest.mark.parametrize("cap", [0, 1000, 5 * MIB])

@@ -44,14 +44,14 @@ def test_every_path_is_spelled_as_python_would():
     def make():
         t = torch.ones(100)
         model = torch.nn.Sequential(torch.nn.Identity())
-        model.register_buffer("table", t)
+        model[0].register_buffer("table", t)
         space = types.SimpleNamespace(cache={"key": [0, t]})
         return space, Slotted(t), model, lambda: t, suspended(t), t.numpy(), t.untyped_storage()
 
     assert set(explain(make)) == {
         ("variable", "kept[0].cache['key'][1]"),
         ("variable", "kept[1].field"),
-        ("variable", "kept[2].table"),
+        ("variable", "kept[2][0].table"),
         ("variable", "kept[3].__closure__[0]"),
         ("variable", "kept[4].<suspended>.tensor"),
         ("variable", "kept[5]"),
@@ -105,17 +105,20 @@ def test_a_checkpoint_is_not_recomputed():
     assert memory.holders(inputs) and calls == [1]
 
 
-def test_a_reference_cycle():
+@pytest.mark.parametrize("named", [False, True])
+def test_a_reference_cycle(named):
     def make():
         job = Slotted(None)
         job.field = [job, torch.ones(100)]
+        return job.field[1] if named else None
 
     gc.disable()
     try:
-        [(kind, text)] = explain(make)
+        *others, (kind, text) = explain(make)
     finally:
         gc.enable()
     assert kind == "cycle" and "[1]: a reference cycle" in text
+    assert others == [("variable", "kept")] * named
 
 
 def test_our_handles():

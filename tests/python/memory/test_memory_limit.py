@@ -109,7 +109,20 @@ def test_sizes_read_as_people_type_them(size, nbytes):
     "size",
     [
         *["", "GB", ".", "-1G", "+1G", "1.5", "1..5G", "1,5G", "2 G B", "2GiBs", "1e9", "nan"],
-        *["8EiB", "9" * 50, "1\xe9", "\ud800", -1, 2**63, 2**200, 1.5, float("inf"), True, None, []],
+        *[
+            "8EiB",
+            "9" * 50,
+            "1\xe9",
+            "\ud800",
+            -1,
+            2**63,
+            2**200,
+            1.5,
+            float("inf"),
+            True,
+            None,
+            [],
+        ],
     ],
     ids=ascii,
 )

@@ -93,8 +93,12 @@ def test_trackers_nest_and_survive_an_exception():
 @pytest.mark.filterwarnings("ignore")
 def test_it_works_under_coverage_and_leaves_it_working():
     coverage = pytest.importorskip("coverage").Coverage(data_file=None, include=[__file__])
+
+    def add(a, b):
+        return a + b, here()
+
     with coverage.collect(), memory.track() as report:
-        _kept, line = torch.ones(3) + torch.ones(3), here()
+        _kept, line = add(torch.ones(3), torch.ones(3))
     assert [where(entry) for entry in report.live] == [line]
     assert line[1] in coverage.get_data().lines(__file__)
 
@@ -118,7 +122,10 @@ def test_a_constructor_called_from_c_has_its_own_line():
 
 def test_an_installed_package_is_the_users_only_if_it_does_the_tracking():
     file, package = f"{site.getsitepackages()[0]}/service/app.py", {"torch": torch, "rp": rp}
-    exec(compile("make = lambda: torch.ones(3)\ntrack = lambda: rp.memory.track()", file, "exec"), package)
+    exec(
+        compile("make = lambda: torch.ones(3)\ntrack = lambda: rp.memory.track()", file, "exec"),
+        package,
+    )
     with memory.track() as ours, package["track"]() as theirs:
         _kept, line = package["make"](), here()
     assert (where(ours.live[0]), where(theirs.live[0])) == (line, (file, 1))

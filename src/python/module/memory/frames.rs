@@ -6,7 +6,7 @@
 //! what they refer to stays alive, so it can read its own as `faulthandler` does.
 
 use std::ffi::c_int;
-use std::{iter, slice};
+use std::{array, iter, slice};
 
 use pyo3::ffi;
 use pyo3::prelude::*;
@@ -14,7 +14,7 @@ use pyo3::prelude::*;
 unsafe extern "C" {
     pub(super) static PyFrame_Type: ffi::PyTypeObject;
     static PyCode_Type: ffi::PyTypeObject;
-    /// It only reads the code's table of lines.
+    /// It only reads the code's table of lines. A negative offset gives the first line.
     fn PyCode_Addr2Line(code: *const u8, offset: c_int) -> c_int;
 }
 
@@ -36,6 +36,7 @@ const FRAME_INSTRUCTION: usize = 56;
 const FRAME_LOCALS: usize = 72;
 const FRAME_OBJECT_FRAME: usize = 24;
 const CODE_FILENAME: usize = 112;
+const CODE_LINE_TABLE: usize = 136;
 const STRING_LENGTH: usize = 16;
 const STRING_STATE: usize = 32;
 
@@ -111,15 +112,22 @@ pub(super) struct Frame<'a> {
 }
 
 impl<'a> Frame<'a> {
-    /// Nothing for the interpreter's own frames, and for instructions that belong to no line.
-    pub(super) fn line(self) -> Option<u32> {
-        // SAFETY: the invariant.
-        let line = unsafe {
+    /// The offset of its instruction in the code, the code's first line, and its table of lines.
+    fn position(self) -> (c_int, c_int, &'a [u8]) {
+        // SAFETY: the invariant. The table is a `bytes`, and these calls only read its fields.
+        unsafe {
             let instruction: usize = field(self.frame, FRAME_INSTRUCTION);
             let offset = instruction.wrapping_sub(self.code.addr() + self.layout.bytecode);
-            PyCode_Addr2Line(self.code, offset as c_int)
-        };
-        line.try_into().ok().filter(|&line| line > 0)
+            let table = field(self.code, CODE_LINE_TABLE);
+            let (data, length) = (ffi::PyBytes_AsString(table), ffi::PyBytes_Size(table));
+            let table = slice::from_raw_parts(data.cast(), length as usize);
+            (offset as c_int, PyCode_Addr2Line(self.code, -1), table)
+        }
+    }
+
+    /// Whether it is at no line, as the frames that the interpreter makes for itself are.
+    pub(super) fn is_hidden(self) -> bool {
+        self.position().1 <= 0
     }
 
     /// The name of the file. Unless that is ASCII it is decoded into `buffer`.
@@ -151,5 +159,36 @@ impl<'a> Frame<'a> {
                 .extend(points.map(|it| char::from_u32(it).unwrap_or(char::REPLACEMENT_CHARACTER)));
             buffer
         }
+    }
+}
+
+/// The lines last looked up. CPython decodes a table from its start, which in a long script takes
+/// longer than an operator. An entry is known by its contents, since a code object's address may
+/// pass to another.
+pub(super) struct Lines(Box<[KnownLine; 61]>);
+
+#[derive(Default)]
+struct KnownLine {
+    offset: c_int,
+    first: c_int,
+    table: Vec<u8>,
+    line: u32,
+}
+
+impl Lines {
+    pub(super) fn new() -> Self {
+        Self(Box::new(array::from_fn(|_| KnownLine::default())))
+    }
+
+    /// An instruction that belongs to no line counts as the first.
+    pub(super) fn of(&mut self, frame: Frame<'_>) -> u32 {
+        let (offset, first, table) = frame.position();
+        let known = &mut self.0[(offset ^ first) as usize % self.0.len()];
+        if (known.offset, known.first, &known.table[..]) != (offset, first, table) {
+            // SAFETY: by `Frame`'s invariant the code is alive.
+            let line = unsafe { PyCode_Addr2Line(frame.code, offset) }.max(first) as u32;
+            *known = KnownLine { offset, first, table: table.into(), line };
+        }
+        known.line
     }
 }

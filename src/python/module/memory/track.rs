@@ -1,14 +1,14 @@
 //! The tracker behind `track`, which finds the user's line on Python's stack.
 
+use std::collections::HashMap;
 use std::ffi::CString;
-use std::sync::Arc;
 
 use pyo3::exceptions::PyRuntimeWarning;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 
 use super::super::handle::Slot;
-use super::frames::{Frame, Layout, PyFrame_Type};
+use super::frames::{Frame, Layout, Lines, PyFrame_Type};
 use crate::memory::{Allocation, Line, Locate, Place, Share, Tracker};
 use crate::ptr::gil;
 use crate::python::error::expected;
@@ -19,6 +19,7 @@ struct UsersLine {
     /// The first prefix that a file's name has gives its rank. With none it is the user's, 0.
     ranks: Vec<(String, u8)>,
     buffer: String,
+    lines: Lines,
 }
 
 impl Locate for UsersLine {
@@ -26,25 +27,21 @@ impl Locate for UsersLine {
         let Some(layout) = self.layout.as_ref().filter(|_| !gil::is_closed()) else {
             return Place::UNKNOWN;
         };
-        let mut best: Option<(u8, Frame<'_>, u32)> = None;
+        let mut best: Option<(u8, Frame<'_>)> = None;
         // SAFETY: we are inside the allocator, and `atexit` waits for that to stop every tracker.
         for frame in unsafe { layout.frames() } {
             let file = frame.file(&mut self.buffer);
             let rule = self.ranks.iter().find(|rule| file.starts_with(&rule.0));
             let rank = rule.map_or(0, |rule| rule.1);
-            // A library's line is looked up only if it could be the answer, since that is slow.
-            if best.is_none_or(|best| rank < best.0)
-                && let Some(line) = frame.line()
-            {
-                best = Some((rank, frame, line));
+            if best.is_none_or(|best| rank < best.0) && !frame.is_hidden() {
+                best = Some((rank, frame));
                 if rank == 0 {
                     break;
                 }
             }
         }
-        best.map_or(Place::UNKNOWN, |(_, frame, line)| {
-            Place::new(frame.file(&mut self.buffer), line)
-        })
+        let Some((_, frame)) = best else { return Place::UNKNOWN };
+        Place::new(frame.file(&mut self.buffer), self.lines.of(frame))
     }
 }
 
@@ -71,14 +68,19 @@ impl PyTracker {
         // From now on `gil::is_closed` says when Python has begun to exit.
         gil::with(|| ());
         let ranks = ranks.iter().map(|(prefix, rank)| (prefix.to_string_lossy().into(), *rank));
-        let locator = UsersLine { layout, ranks: ranks.collect(), buffer: String::new() };
+        let locator = UsersLine {
+            layout,
+            ranks: ranks.collect(),
+            buffer: String::new(),
+            lines: Lines::new(),
+        };
         Ok(Self(Slot::new(Tracker::start(locator)?)))
     }
 
     /// The live blocks, the peak, its shares and the timeline.
     fn read<'py>(&self, py: Python<'py>) -> PyResult<Reading<'py>> {
         let report = self.0.with(|tracker| tracker.report())?;
-        let mut files = std::collections::HashMap::<Arc<str>, _>::new();
+        let mut files = HashMap::new();
         let mut place = |line: &Option<Line>| {
             let found = line.as_ref().map(|Line { file, number }| {
                 let name = files.entry(file.clone()).or_insert_with(|| PyString::new(py, file));
@@ -119,13 +121,13 @@ impl Block {
     }
 }
 
+type Variable<'py> = (String, Bound<'py, PyAny>);
+
 /// The variables of a function's frame, or `None` if `f_locals` is the way to them.
 ///
 /// Before Python 3.13 that leaves a copy in the frame, which would keep a deleted tensor alive.
 #[pyfunction]
-pub(super) fn variables<'py>(
-    frame: &Bound<'py, PyAny>,
-) -> PyResult<Option<Vec<(String, Bound<'py, PyAny>)>>> {
+pub(super) fn variables<'py>(frame: &Bound<'py, PyAny>) -> PyResult<Option<Vec<Variable<'py>>>> {
     let py = frame.py();
     if frame.get_type_ptr().cast_const() != &raw const PyFrame_Type {
         return Err(expected("a frame", frame.as_borrowed()));
