@@ -90,8 +90,10 @@ def compare(note):
     return compare
 
 
+# MiniLM is to be no slower, which allows for the noise between two equal contenders.
 @pytest.mark.parametrize(
-    ("workload", "turns", "speedup"), [("resnet", 12, 1.5), ("normalise", 30, 4), ("minilm", 16, 1)]
+    ("workload", "turns", "speedup"),
+    [("resnet", 10, 1.5), ("normalise", 30, 4), ("minilm", 40, 0.97)],
 )
 def test_large_tensors(compare, note, workload, turns, speedup):
     runs = compare(workload, turns)

@@ -14,6 +14,8 @@ use super::extents::Extents;
 /// The address space that is mapped at a time. It takes no memory until it is written to.
 const SEGMENT: usize = 1 << 30;
 const HUGE_PAGE: usize = 2 << 20;
+/// How much may stay idle in parts of huge pages while the rest of the cache is in use.
+const IDLE_SCRAPS: usize = 16 << 20;
 
 /// # Invariants
 /// `idle` is within `cached`, that within `free`, and that within the segments. No block that is
@@ -75,11 +77,20 @@ impl Pages {
 
     /// Gives back what has not been used since the last call.
     pub(super) fn sweep(&mut self) {
-        mem::take(&mut self.idle).iter().for_each(|run| self.discard(run));
-        self.idle = self.cached.clone();
-        if self.cached_bytes() == 0 {
-            self.empty();
+        if self.idle.nbytes() == self.cached_bytes() {
+            return self.empty();
         }
+        // Discarding part of a huge page splits it, and slows the blocks that use the rest.
+        for run in self.idle.clone().iter() {
+            let whole = run.start.next_multiple_of(HUGE_PAGE)..run.end - run.end % HUGE_PAGE;
+            if !whole.is_empty() {
+                self.discard(whole);
+            }
+        }
+        if self.idle.nbytes() > IDLE_SCRAPS {
+            self.idle.clone().iter().for_each(|run| self.discard(run));
+        }
+        self.idle = self.cached.clone();
     }
 
     /// Gives back every free page. Huge pages make more of those resident than were ever used.

@@ -183,6 +183,14 @@ def test_an_idle_cache_is_given_back():
 
 
 @slow
+def test_a_busy_cache_gives_back_the_part_that_is_idle():
+    block(128 * MIB)
+    memory.install(idle=0.01)
+    while memory.stats().cached_bytes > 20 * MIB:
+        block(MIB)
+
+
+@slow
 @pytest.mark.skipif(
     not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="Linux has no huge pages"
 )
