@@ -2,7 +2,7 @@
 
 use std::io;
 
-use crate::{DType, Device, Dims, MAX_DIMS, TensorPtr};
+use crate::{DType, Device, Dims, MAX_DIMS, Size, TensorPtr};
 
 /// A result whose error is ours.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -107,6 +107,23 @@ pub enum Error {
     /// There is no GPU, driver or such device, or this process cannot use it.
     #[error("{0}")]
     DeviceUnavailable(String),
+
+    /// The time ran out. The message says what was being waited for.
+    #[error("{0}")]
+    TimedOut(String),
+
+    #[error(
+        "this needs {} and can never fit an arena of {}. Raise the capacity, or send it in parts",
+        Size(*.nbytes), Size(*.capacity)
+    )]
+    TooLarge { nbytes: usize, capacity: usize },
+
+    #[error("the other end of the connection has closed it, or has died")]
+    Disconnected,
+
+    /// Another process sent something, or left something in shared memory, that fails a check.
+    #[error("{0}")]
+    BadPeer(String),
 
     #[error("flush was called inside a deleter, where it would wait for itself")]
     FlushInDeleter,

@@ -1,7 +1,8 @@
 //! Our errors as Python's own kinds.
 
 use pyo3::exceptions::{
-    PyBufferError, PyNotImplementedError, PyRuntimeError, PyTypeError, PyValueError,
+    PyBrokenPipeError, PyBufferError, PyConnectionError, PyNotImplementedError, PyRuntimeError,
+    PyTimeoutError, PyTypeError, PyValueError,
 };
 use pyo3::prelude::*;
 
@@ -30,6 +31,7 @@ impl From<Error> for PyErr {
             | Overlaps { .. }
             | OutOfBounds { .. }
             | UnknownOperator { .. }
+            | TooLarge { .. }
             | Invalid(_)
             | Undefined
             | UnknownDevice { .. } => PyValueError::new_err,
@@ -41,6 +43,9 @@ impl From<Error> for PyErr {
             | NoPythonDispatch { .. }
             | BadStack { .. } => PyTypeError::new_err,
             NotUnique { .. } | MaybeUninitialised => PyBufferError::new_err,
+            TimedOut(_) => PyTimeoutError::new_err,
+            Disconnected => PyBrokenPipeError::new_err,
+            BadPeer(_) => PyConnectionError::new_err,
             Unsupported(_) => PyNotImplementedError::new_err,
             OutOfMemory { .. } => OutOfMemoryError::new_err,
             DeviceUnavailable(_) | FlushInDeleter | NoInterpreter | Torch(_) => {

@@ -1,3 +1,14 @@
-"""Tensors between processes."""
+"""Tensors between processes, at the speed of memory and through any crash.
 
-__all__: list[str] = []
+>>> queue = rp.shm.Queue(capacity="16MiB")
+>>> queue.put({"step": 1, "weights": torch.ones(3)})
+>>> queue.get()
+{'step': 1, 'weights': tensor([1., 1., 1.])}
+"""
+
+from ._connection import Connection, Listener, Message, connect, listen
+from ._loader import DataLoader
+from ._native import empty
+from ._queue import Queue
+
+__all__ = ["Connection", "DataLoader", "Listener", "Message", "Queue", "connect", "empty", "listen"]

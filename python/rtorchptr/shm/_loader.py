@@ -1,0 +1,129 @@
+"""`DataLoader`. torch's own iterator does the work, with our queue for its results."""
+
+import copy
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from multiprocessing.context import BaseContext
+from queue import Empty
+from typing import Any, TypeVar
+
+import torch
+from torch._utils import ExceptionWrapper
+from torch.utils.data import dataloader
+from torch.utils.data._utils.collate import collate_tensor_fn, default_collate_fn_map
+
+from . import _native, _pickling
+from ._queue import Queue
+
+T_co = TypeVar("T_co", covariant=True)
+
+# The queues of finished iterators. Using one again finds its pages ready, and means that batches
+# kept from any number of epochs keep only a few arenas open.
+_idle: list[_native.Queue] = []
+os.register_at_fork(after_in_child=_idle.clear)
+
+
+class DataLoader(dataloader.DataLoader[T_co]):
+    """`torch.utils.data.DataLoader`, with workers that collate straight into shared memory.
+
+    It takes the same arguments, and gives the same batches in the same order. Batches may be kept
+    for as long as the machine has memory.
+
+    >>> list(rp.shm.DataLoader(range(5), batch_size=3, num_workers=1))
+    [tensor([0, 1, 2]), tensor([3, 4])]
+    """
+
+    def _get_iterator(self) -> dataloader._BaseDataLoaderIter:
+        if self.num_workers == 0:
+            return super()._get_iterator()
+        self.check_worker_number_rationality()
+        return _MultiProcessingDataLoaderIter(self)
+
+
+class _MultiProcessingDataLoaderIter(dataloader._MultiProcessingDataLoaderIter):
+    """Named as torch's is, since profiles show the name."""
+
+    _borrowed: _native.Queue | None = None
+
+    def __init__(self, loader: DataLoader[Any]) -> None:
+        try:
+            borrowed = _idle.pop()
+        except IndexError:
+            borrowed = _native.Queue(0, _native.ample_capacity())
+        context = _Context(loader.multiprocessing_context or torch.multiprocessing, borrowed)
+        loader = copy.copy(loader)
+        loader.multiprocessing_context = context
+        super().__init__(loader)  # type: ignore[no-untyped-call]
+        self._borrowed, self._pid = borrowed, os.getpid()
+
+    def _shutdown_workers(self) -> None:
+        super()._shutdown_workers()
+        borrowed, self._borrowed = self._borrowed, None
+        # torch leaves `_shutdown` false when Python is exiting.
+        if borrowed is None or not self._shutdown or self._pid != os.getpid():
+            return
+        if not any(worker.is_alive() for worker in self._workers):
+            self._worker_result_queue.close()
+            with suppress(Empty):
+                while True:
+                    borrowed.get(0)
+            _idle.append(borrowed)
+
+
+class _Pickler(_pickling.Pickler):
+    def reduce_on_device(self, obj: Any) -> Any:
+        """A batch on a GPU goes torch's own way."""
+        return NotImplemented
+
+
+class _Results(Queue[tuple[Any, Any]]):
+    """Carries each batch after its index."""
+
+    _pickler = _Pickler
+
+    def __init__(self, shared: _native.Queue) -> None:
+        self._shared = shared
+
+    def put(self, obj: tuple[Any, Any], block: bool = True, timeout: float | None = None) -> None:
+        try:
+            super().put(obj, block, timeout)
+        except Exception:
+            # With torch's queue, a batch that cannot be pickled is awaited for ever.
+            failure = ExceptionWrapper(where="while a DataLoader worker was sending a batch")
+            super().put((obj[0], failure), block, timeout)
+
+    def collate(self, batch: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
+        """torch's `collate_tensor_fn`, which is also left whatever is unusual or will fail."""
+        first = batch[0]
+        if not (
+            all(type(sample) is torch.Tensor for sample in batch)
+            and all(_native.is_plain(sample) and sample.shape == first.shape for sample in batch)
+        ):
+            return collate_tensor_fn(batch, collate_fn_map=collate_fn_map)
+        out = self.empty_tensor((len(batch), *first.shape), first.dtype)
+        return torch.stack(batch, 0, out=out)  # type: ignore[arg-type]
+
+
+class _Context(BaseContext):
+    """What torch's iterator uses of a context. The first queue that it makes is for results."""
+
+    def __init__(self, real: Any, shared: _native.Queue) -> None:
+        self._real, self._results = real, _Results(shared)
+        self._unclaimed = [self._results]
+
+    def Queue(self, maxsize: int = 0) -> Any:
+        return self._unclaimed.pop() if self._unclaimed else self._real.Queue(maxsize)
+
+    def Event(self) -> Any:
+        return self._real.Event()
+
+    def Process(self, target: Callable[..., None], args: tuple[Any, ...]) -> Any:
+        return self._real.Process(target=_work, args=(self._results, target, *args))
+
+
+def _work(results: _Results, loop: Callable[..., None], *arguments: Any) -> None:
+    # This also serves a user's own `collate_fn` that calls `default_collate`.
+    if default_collate_fn_map.get(torch.Tensor) is collate_tensor_fn:
+        default_collate_fn_map[torch.Tensor] = results.collate
+    loop(*arguments)

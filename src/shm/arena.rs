@@ -1,0 +1,147 @@
+//! An arena as one process has it: the mapping, our place in it, and the blocks that we hold.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use super::holder::Holder;
+use super::layout::Mapping;
+use super::ledger::{Ledger, Owner, Span};
+use super::sweep;
+use super::wait::{TICK, Wait};
+use crate::ptr::unpoisoned;
+use crate::{Error, Result};
+
+/// The lock is held for microseconds. A living process that keeps it this long has been stopped.
+pub(super) const STALL: Duration = Duration::from_secs(1);
+
+#[derive(Debug)]
+pub(super) struct Arena {
+    pub(super) mapping: Mapping,
+    /// Our holder's id, or 0 in a forked child that could not be given a holder.
+    pub(super) id: AtomicU32,
+    /// Taken after the shared lock, so nobody has it while waiting for that.
+    local: Mutex<Local>,
+}
+
+#[derive(Debug)]
+pub(super) struct Local {
+    pub(super) holder: Holder,
+    /// By start. We have one hold on a block, however many users it has here.
+    pub(super) held: BTreeMap<usize, Held>,
+    /// Holds that we are done with, to be ended by whoever next has the lock.
+    overdue: Vec<usize>,
+}
+
+#[derive(Debug)]
+pub(super) struct Held {
+    pub(super) hold: usize,
+    pub(super) users: usize,
+    nbytes: usize,
+}
+
+impl Local {
+    /// Adds a user to the block that has these bytes of the heap.
+    pub(super) fn borrow(&mut self, offset: usize, nbytes: usize) -> Option<Span> {
+        let (&start, held) = self.held.range_mut(..=offset).next_back()?;
+        (offset - start).checked_add(nbytes).filter(|&end| end <= held.nbytes)?;
+        held.users += 1;
+        Some(Span { start, nbytes: held.nbytes })
+    }
+}
+
+/// Both locks. No `Block` may be dropped under them, so what they hand out is a [`Span`].
+pub(super) struct Locked<'a> {
+    pub(super) local: MutexGuard<'a, Local>,
+    pub(super) ledger: Ledger<'a>,
+}
+
+impl Arena {
+    pub(super) fn new(mapping: Mapping) -> Result<Self> {
+        let holder = Holder::new(&mapping)?;
+        let id = AtomicU32::new(holder.id);
+        let local = Mutex::new(Local { holder, held: BTreeMap::new(), overdue: Vec::new() });
+        Ok(Self { mapping, id, local })
+    }
+
+    pub(super) fn local(&self) -> MutexGuard<'_, Local> {
+        unpoisoned(self.local.lock())
+    }
+
+    pub(super) fn try_lock(&self, patience: Duration) -> Result<Option<Locked<'_>>> {
+        let id = self.id.load(Relaxed);
+        if id == 0 {
+            return Err(Error::Os {
+                what: "use an inherited arena",
+                source: std::io::Error::other(
+                    "at the fork it had no room for another process, or no descriptor was free",
+                ),
+            });
+        }
+        let Some(ledger) = Ledger::lock(&self.mapping, id, patience)? else { return Ok(None) };
+        let mut local = self.local();
+        local.overdue.drain(..).try_for_each(|hold| ledger.release(hold))?;
+        Ok(Some(Locked { local, ledger }))
+    }
+
+    /// However short `wait` is, this gives a running process time to finish with the lock.
+    pub(super) fn lock(&self, wait: Wait) -> Result<Locked<'_>> {
+        sweep::attend(self);
+        let mut since = None;
+        loop {
+            if let Some(locked) = self.try_lock(Duration::from_micros(500))? {
+                return Ok(locked);
+            }
+            if since.get_or_insert_with(Instant::now).elapsed() > STALL && wait.is_over() {
+                let pid = self.mapping.pid(self.mapping.header().lock.holder());
+                return Err(Error::TimedOut(format!(
+                    "process {pid} is keeping the arena locked. It may have been stopped"
+                )));
+            }
+            // The lock is let go again, since its holder must not wait for the GIL.
+            wait.nap(|_| drop(self.try_lock(TICK)))?;
+        }
+    }
+
+    /// Removes a user from a block. This never waits for long: a deleter cannot be interrupted.
+    pub(super) fn let_go(&self, start: usize) {
+        let mut local = self.local();
+        let Entry::Occupied(mut held) = local.held.entry(start) else { return };
+        held.get_mut().users -= 1;
+        if held.get().users > 0 {
+            return;
+        }
+        let hold = held.remove().hold;
+        local.overdue.push(hold);
+        let patience = if local.overdue.len() == 1 { STALL } else { Duration::ZERO };
+        drop(local);
+        drop(self.try_lock(patience));
+        sweep::attend(self);
+    }
+}
+
+impl Locked<'_> {
+    pub(super) fn us(&self) -> Owner {
+        Owner::Holder(self.local.holder.id)
+    }
+
+    /// Our hold on a block that has a user here.
+    pub(super) fn hold_on(&self, span: Span) -> usize {
+        self.local.held[&span.start].hold
+    }
+
+    /// Makes a user of a hold that has just become ours.
+    pub(super) fn keep(&mut self, hold: usize) -> Result<Span> {
+        let span = self.ledger.span(self.ledger.hold(hold)?)?;
+        let held = self.local.held.entry(span.start);
+        let held = held.or_insert(Held { hold, users: 0, nbytes: span.nbytes });
+        held.users += 1;
+        if held.hold != hold {
+            self.ledger.release(hold)?;
+        }
+        Ok(span)
+    }
+}

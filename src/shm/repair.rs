@@ -1,0 +1,117 @@
+//! Clearing up after the dead, and saying who has what.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::ledger::{Ledger, Owner, ROOM};
+use crate::{Result, Size};
+
+impl Ledger<'_> {
+    /// Makes every index again, after a holder has died with the lock.
+    ///
+    /// The only truth that this changes is to end the holds of items that are not in a lane. So it
+    /// can itself be cut short at any point, and run again.
+    pub(super) fn repair(&self) -> Result<()> {
+        let header = self.header();
+        let (mut blocks, mut queued) = (Vec::new(), Vec::new());
+        header.spare_hold.set(0);
+        for (index, hold) in self.all_holds() {
+            match Owner::of(hold) {
+                Owner::Holder(_) => {}
+                Owner::Item { lane, number }
+                    if (self.lane(lane).head.get()..self.lane(lane).tail.get())
+                        .contains(&number) =>
+                {
+                    queued.push((lane, number, hold.rank.get(), index));
+                }
+                _ => {
+                    Owner::Nobody.take(hold);
+                    hold.link.set(header.spare_hold.get());
+                    header.spare_hold.set(index);
+                    continue;
+                }
+            }
+            blocks.push((self.span(hold)?.extent(), index));
+        }
+        header.live_holds.set(blocks.len());
+
+        header.lanes.iter().for_each(|line| line.first.set(0));
+        queued.sort_unstable();
+        queued.iter().try_for_each(|&(lane, .., index)| self.append(self.lane(lane), index))?;
+
+        header.gaps.set(0);
+        let mut end = 0;
+        blocks.sort_unstable_by_key(|(extent, _)| extent.start);
+        for ring in blocks.chunk_by(|a, b| a.0.start == b.0.start) {
+            let (extent, first) = &ring[0];
+            self.hold(*first)?.previous.set(*first);
+            self.hold(*first)?.next.set(*first);
+            ring[1..].iter().try_for_each(|&(_, index)| self.join_ring(index, *first))?;
+            if end < extent.start {
+                self.give_back(end..extent.start)?;
+            }
+            end = extent.end;
+        }
+        if end < self.heap_len() {
+            self.give_back(end..self.heap_len())?;
+        }
+        self.mark_used(0..header.reach.get());
+        (0..=ROOM).for_each(|event| self.fire(event));
+        Ok(())
+    }
+
+    /// Ends the holds of the dead, and returns whether there were any.
+    pub(super) fn reap(&self) -> Result<bool> {
+        let mut alive = BTreeMap::new();
+        for (index, hold) in self.all_holds() {
+            if let Owner::Holder(id) = Owner::of(hold)
+                && !*alive.entry(id).or_insert_with(|| self.is_alive(id))
+            {
+                self.release(index)?;
+            }
+        }
+        Ok(alive.values().any(|alive| !alive))
+    }
+
+    /// "3.0 MiB is in 3 queued items, process 71 (this one) holds 1.0 MiB in 2 blocks, and ..."
+    pub(super) fn report(&self, own_id: u32) -> Result<String> {
+        const NAMED: usize = 5;
+        let mut blocks = BTreeMap::<_, BTreeSet<_>>::new();
+        for (_, hold) in self.all_holds() {
+            let holder = match Owner::of(hold) {
+                Owner::Nobody => continue,
+                Owner::Holder(id) => Some(id),
+                Owner::Item { .. } => None,
+            };
+            let extent = self.span(hold)?.extent();
+            blocks.entry(holder).or_default().insert((extent.start, extent.len()));
+        }
+        let bytes = |blocks: &BTreeSet<(usize, usize)>| {
+            Size(blocks.iter().map(|&(_, len)| len).fold(0, usize::saturating_add))
+        };
+        let mut largest: Vec<_> = blocks.iter().map(|(id, of)| (bytes(of), of.len(), id)).collect();
+        largest.sort_unstable_by(|a, b| b.cmp(a));
+
+        let items = self.lane(0).len().saturating_add(self.lane(1).len());
+        let mut parts = Vec::new();
+        for &(size, count, holder) in largest.iter().take(NAMED) {
+            parts.push(match *holder {
+                None => format!("{size} is in {}", counted(items, "queued item")),
+                Some(id) => {
+                    let this = if id == own_id { " (this one)" } else { "" };
+                    let (pid, blocks) = (self.pid(id), counted(count, "block"));
+                    format!("process {pid}{this} holds {size} in {blocks}")
+                }
+            });
+        }
+        if largest.len() > NAMED {
+            parts.push(format!("less is with {}", counted(largest.len() - NAMED, "other holder")));
+        }
+        let widest = self.free()?.iter().map(|gap| gap.get().len()).max().unwrap_or(0);
+        parts.push(format!("and the largest free stretch is {}", Size(widest)));
+        Ok(parts.join(", "))
+    }
+}
+
+pub(super) fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

@@ -1,0 +1,158 @@
+//! Sending and receiving through one lane, for queues and connections alike.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::event::PollFlags;
+use rustix::net::RecvFlags;
+
+use super::arena::{Arena, Locked};
+use super::block::Block;
+use super::layout::check_version;
+use super::ledger::Span;
+use super::outgoing::Outgoing;
+use super::room::{Attempt, Lack};
+use super::ticket::Ticket;
+use super::wait::Wait;
+use super::{Message, damaged, socket};
+use crate::{Error, Result, TensorPtr};
+
+/// How many packets to read past in one go. Only a peer that is flooding us sends more.
+const MAX_SKIPPED: usize = 4096;
+
+pub(super) struct Route<'a> {
+    pub(super) arena: &'a Arc<Arena>,
+    pub(super) lane: usize,
+    /// Carries an item's tickets, as one parcel with a stamp. Parcels are posted and collected under
+    /// the lock, so they keep the order of their items.
+    pub(super) post: BorrowedFd<'a>,
+    /// A connection's socket. It has a packet to read whenever the lane has an item.
+    pub(super) bell: Option<BorrowedFd<'a>>,
+}
+
+impl Route<'_> {
+    pub(super) fn send(&self, tensors: &[TensorPtr], data: &[u8], wait: Wait) -> Result<()> {
+        let item = Outgoing::new(self.arena, tensors, data, wait)?;
+        let sizes = item.sizes();
+        let fresh = self.arena.with_room(wait, |locked| match self.has_place(locked)? {
+            true => locked.allocate(&sizes),
+            false => Ok(Err(Lack::Places)),
+        })?;
+        let blocks = item.write(Block::all(self.arena, fresh))?;
+        self.arena.with_room(wait, |locked| self.publish(locked, &blocks, &item.tickets))
+    }
+
+    /// Fails if this is a connection whose other end has gone.
+    pub(super) fn check_peer(&self) -> Result<()> {
+        match self.bell.filter(|&bell| socket::ready(bell, PollFlags::empty(), Duration::ZERO)) {
+            Some(bell) => silence(bell).and(Err(Error::Disconnected)),
+            None => Ok(()),
+        }
+    }
+
+    fn has_place(&self, locked: &Locked<'_>) -> Result<bool> {
+        self.check_peer()?;
+        let maxsize = locked.ledger.header().maxsize.get();
+        Ok(maxsize == 0 || locked.ledger.lane(self.lane).len() < maxsize)
+    }
+
+    /// The parcel and the bell go first. A death then leaves one too many of them, never one too few.
+    fn publish(&self, locked: &Locked<'_>, blocks: &[Block], tickets: &[Ticket]) -> Attempt<()> {
+        let line = locked.ledger.lane(self.lane);
+        if !self.has_place(locked)? {
+            return Ok(Err(Lack::Places));
+        }
+        if !locked.ledger.has_holds(blocks.len()) {
+            return Ok(Err(Lack::Holds));
+        }
+        let mut stamp = 0;
+        if !tickets.is_empty() {
+            line.posted.add(1);
+            stamp = line.posted.get();
+            let files: Vec<_> = tickets.iter().map(Ticket::as_fd).collect();
+            if !socket::send(self.post, &stamp.to_ne_bytes(), &files)? {
+                return Ok(Err(Lack::Postage));
+            }
+        }
+        if let Some(bell) = self.bell.filter(|_| line.len() == 0) {
+            socket::send(bell, &[0], &[])?;
+        }
+        let holds = blocks.iter().map(|block| locked.hold_on(block.span));
+        locked.ledger.push(self.lane, holds, stamp).map(Ok)
+    }
+
+    pub(super) fn receive(&self, wait: Wait) -> Result<Message> {
+        loop {
+            let mut locked = self.arena.lock(wait)?;
+            let taken = self.take(&mut locked)?;
+            let is_open = self.tidy(&locked);
+            if let Some((spans, tickets)) = taken {
+                drop(locked);
+                return Message::read(&Block::all(self.arena, spans), &tickets);
+            }
+            is_open?;
+            if wait.is_over() {
+                return Err(Error::TimedOut("nothing has arrived".into()));
+            }
+            if let Some(bell) = self.bell {
+                drop(locked);
+                wait.nap(|limit| _ = socket::ready(bell, PollFlags::IN, limit))?;
+            } else {
+                let sleep = self.arena.mapping.header().events[self.lane].arm();
+                drop(locked);
+                wait.nap(sleep)?;
+            }
+        }
+    }
+
+    fn take(&self, locked: &mut Locked<'_>) -> Result<Option<(Vec<Span>, Vec<OwnedFd>)>> {
+        let Some(stamp) = locked.ledger.peek(self.lane)? else { return Ok(None) };
+        let tickets = if stamp == 0 { Vec::new() } else { self.peek_parcel(stamp)? };
+        let holds = locked.ledger.pop(self.lane, locked.us())?;
+        if stamp != 0 {
+            socket::receive(self.post, RecvFlags::empty()).ok();
+        }
+        let spans = holds.into_iter().map(|hold| locked.keep(hold)).collect::<Result<_>>()?;
+        Ok(Some((spans, tickets)))
+    }
+
+    /// Leaves the parcel in the socket, so that the item is still whole if we die now. Those ahead of
+    /// it were left by the dead.
+    fn peek_parcel(&self, stamp: usize) -> Result<Vec<OwnedFd>> {
+        for _ in 0..MAX_SKIPPED {
+            let Some(parcel) = socket::receive(self.post, RecvFlags::PEEK)? else { break };
+            if parcel.words[0] == stamp.to_ne_bytes() {
+                return parcel.into_files();
+            }
+            socket::receive(self.post, RecvFlags::empty())?;
+        }
+        Err(damaged("the descriptors of an item are missing"))
+    }
+
+    /// Empties the sockets if the lane is empty. Fails if nothing more can come.
+    fn tidy(&self, locked: &Locked<'_>) -> Result<()> {
+        let line = locked.ledger.lane(self.lane);
+        if line.len() > 0 {
+            return Ok(());
+        }
+        if line.cleared.get() != line.posted.get() {
+            let next = || socket::receive(self.post, RecvFlags::empty()).ok()?;
+            std::iter::from_fn(next).take(MAX_SKIPPED).for_each(drop);
+            line.cleared.set(line.posted.get());
+        }
+        self.bell.map_or(Ok(()), silence)
+    }
+}
+
+/// Reads every ring. A longer packet is the greeting of a listener that has refused us, and is left.
+fn silence(bell: BorrowedFd<'_>) -> Result<()> {
+    for _ in 0..MAX_SKIPPED {
+        let Some(packet) = socket::receive(bell, RecvFlags::PEEK)? else { break };
+        if packet.len > 1 {
+            check_version(packet.words[0], u64::from_le_bytes(packet.words[1]))?;
+        }
+        socket::receive(bell, RecvFlags::empty())?;
+    }
+    Ok(())
+}
