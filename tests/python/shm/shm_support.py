@@ -1,0 +1,93 @@
+"""Real processes, and a look at arenas from outside."""
+
+import contextlib
+import multiprocessing
+import os
+import time
+from pathlib import Path
+
+import torch
+
+# Long enough for a loaded machine. Only a failing test waits for all of it.
+PATIENCE = 60
+MiB = 1 << 20
+FORK = multiprocessing.get_context("fork")
+
+
+def _run(target, *args):
+    # OpenMP's threads do not survive a fork.
+    torch.set_num_threads(1)
+    target(*args)
+
+
+def start(target, *args, method="fork"):
+    context = multiprocessing.get_context(method)
+    process = context.Process(target=_run, args=(target, *args), daemon=True)
+    process.start()
+    return process
+
+
+def finish(process, exitcode=0):
+    process.join(PATIENCE)
+    found = process.exitcode
+    kill(process)
+    assert found == exitcode
+
+
+def kill(process):
+    process.kill()
+    process.join()
+
+
+@contextlib.contextmanager
+def running(target, *args, method="fork", exitcode=0):
+    """A process, which must end by itself after the block."""
+    process = start(target, *args, method=method)
+    try:
+        yield process
+        finish(process, exitcode)
+    finally:
+        kill(process)
+
+
+def in_child(target, *args):
+    finish(start(target, *args))
+
+
+def eventually(condition):
+    """For what has no event to wait on."""
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def is_asleep(pid):
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "S"
+
+
+def arena_fd(queue):
+    return queue._shared.fds()[0]
+
+
+def resident(queue):
+    return os.fstat(arena_fd(queue)).st_blocks * 512
+
+
+def mappings():
+    """The inode and the addresses of each mapping of an arena."""
+    lines = Path("/proc/self/maps").read_text().splitlines()
+    fields = [line.split() for line in lines if "memfd:rtorchptr" in line]
+    return [(int(of[4]), range(*(int(end, 16) for end in of[0].split("-")))) for of in fields]
+
+
+def arena_of(tensor):
+    return next((inode for inode, span in mappings() if tensor.data_ptr() in span), None)
+
+
+def filled(nbytes, value):
+    return torch.full((nbytes,), value, dtype=torch.uint8)
+
+
+def is_all(tensor, value):
+    return bool((tensor.numpy() == value).all())

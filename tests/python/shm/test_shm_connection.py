@@ -1,0 +1,259 @@
+"""`listen` and `connect`, with peers that behave and peers that do not."""
+
+import fcntl
+import mmap
+import os
+import random
+import select
+import signal
+import socket
+import stat
+import struct
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from queue import Empty, Full
+
+import pytest
+import rtorchptr as rp
+import torch
+from shm_support import PATIENCE, MiB, arena_fd, filled, finish, in_child, is_all, running, start
+
+pytestmark = pytest.mark.not_under_memcheck
+
+ROOT = Path(__file__).parents[3]
+
+
+@pytest.fixture
+def path():
+    # pytest's own folders can be too long for a socket's address.
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder, "socket")
+
+
+@pytest.fixture
+def listener(path):
+    with rp.shm.listen(path) as listener:
+        yield listener
+
+
+def is_readable(pollable):
+    return bool(select.select([pollable], [], [], 0)[0])
+
+
+def test_tensors_and_bytes_go_both_ways(path, listener):
+    def client():
+        connection, base = rp.shm.connect(path), torch.arange(6.0)
+        shared, own = connection.empty_tensor(2).zero_(), rp.shm.empty(2).zero_()
+        connection.send(base, base[1::2], shared, own, data=bytearray(b"label"))
+        assert connection.recv(PATIENCE) == ([], b"done")
+        assert is_all(shared, 1) and is_all(own, 1) and base[1] == 1
+
+    with running(client), listener.accept(PATIENCE) as connection:
+        (base, odd, *shared), label = connection.recv(PATIENCE)
+        base.neg_()
+        assert (odd.tolist(), label) == ([-1, -3, -5], b"label")
+        for tensor in shared:
+            tensor.fill_(1)
+        connection.send(data=b"done")
+
+
+def test_only_dense_tensors_and_bytes_are_sent(path, listener):
+    client = rp.shm.connect(path)
+    for bad in [{"a": 1}, b"bytes", torch.eye(2).to_sparse(), torch.ones(2, device="meta")]:
+        with pytest.raises(TypeError):
+            client.send(bad)
+    with pytest.raises(TypeError):
+        client.send(data="text")
+    client.close()
+    with pytest.raises(ValueError, match="closed"):
+        client.recv()
+
+
+def test_the_descriptors_are_readable_exactly_when_there_is_news(path, listener):
+    assert not is_readable(listener)
+    with pytest.raises(TimeoutError):
+        listener.accept(0)
+    client = rp.shm.connect(path)
+    assert is_readable(listener)
+    server = listener.accept(0)
+    for sender, receiver in [(client, server), (server, client)]:
+        for number in range(1000):
+            sender.send(data=b"%d" % number)
+        for number in range(1000):
+            assert is_readable(receiver) and not is_readable(sender)
+            assert receiver.recv(0).data == b"%d" % number
+        assert not is_readable(receiver)
+        with pytest.raises(TimeoutError):
+            receiver.recv(0)
+    client.close()
+    assert is_readable(server)
+
+
+def test_what_a_killed_peer_sent_arrives_before_the_end(path, listener):
+    def client():
+        connection = rp.shm.connect(path)
+        connection.send(filled(MiB, 1))
+        connection.send(rp.shm.empty(MiB, torch.uint8).fill_(2))
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    finish(start(client), -signal.SIGKILL)
+    server = listener.accept(0)
+    with pytest.raises(BrokenPipeError):
+        server.send()
+    assert all(is_all(server.recv().tensors[0], value) for value in [1, 2])
+    with pytest.raises(EOFError):
+        server.recv()
+
+
+def test_a_peer_that_leaves_messages_unread_loses_none_of_its_own(path, listener):
+    client, server = rp.shm.connect(path, capacity="1MiB"), listener.accept()
+    server.send(rp.shm.empty(1), filled(MiB, 0))
+    client.send(rp.shm.empty(1).fill_(3))
+    client.close()
+    assert server.recv().tensors[0] == 3
+    with pytest.raises(BrokenPipeError):
+        server.empty_tensor(MiB, torch.uint8)
+
+
+def test_a_path_is_taken_over_only_from_the_dead(path):
+    with pytest.raises(FileNotFoundError, match=str(path)):
+        rp.shm.connect(path)
+    in_child(lambda: (rp.shm.listen(path), os._exit(0)))
+    with pytest.raises(ConnectionRefusedError):
+        rp.shm.connect(path)
+    with rp.shm.listen(path) as listener:
+        in_child(listener.close)
+        with pytest.raises(OSError, match="in use"):
+            rp.shm.listen(path)
+        rp.shm.connect(path).send(data=b"still ours")
+        assert listener.accept(0).recv().data == b"still ours"
+    assert not path.exists()
+    path.write_text("precious")
+    with pytest.raises(OSError, match="in use"):
+        rp.shm.listen(path)
+    assert path.read_text() == "precious"
+    with pytest.raises(ValueError, match="108 bytes"):
+        rp.shm.listen(path.with_name("x" * 200))
+
+
+def test_the_socket_file_is_private(path, listener):
+    assert stat.S_IMODE(path.stat().st_mode) == 0o600
+
+
+def plain_socket():
+    return socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+
+
+def greet(path, words, fds):
+    peer = plain_socket()
+    peer.connect(str(path))
+    socket.send_fds(peer, [struct.pack("<8sQ", *words)], fds)
+    return peer
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can be a second user")
+def test_another_user_is_refused_by_both_ends(path, listener):
+    path.parent.chmod(0o755)
+    path.chmod(0o666)
+
+    def stranger():
+        os.setuid(65534)
+        with pytest.raises(PermissionError, match="another user"):
+            rp.shm.connect(path)
+        queue = rp.shm.Queue()
+        greet(path, (b"rtorchpt", 1), queue._shared.fds()[:2])
+
+    in_child(stranger)
+    with pytest.raises(TimeoutError):
+        listener.accept(0)
+
+
+def test_another_version_is_named_at_both_ends(path, listener):
+    peer = greet(path, (b"rtorchpt", 2), [])
+    with pytest.raises(ConnectionError, match="has version 2 .* this one has 1"):
+        listener.accept()
+    assert peer.recv(100) == struct.pack("<8sQ", b"rtorchpt", 1)
+
+    with plain_socket() as newer:
+        newer.bind(str(path.with_name("newer")))
+        newer.listen()
+        client = rp.shm.connect(path.with_name("newer"))
+        with newer.accept()[0] as refusing:
+            refusing.send(struct.pack("<8sQ", b"rtorchpt", 2))
+    for call in [client.recv, client.send]:
+        with pytest.raises(ConnectionError, match="has version 2 .* this one has 1"):
+            call()
+
+
+@pytest.mark.parametrize(
+    ("words", "seals", "complaint"),
+    [
+        ((b"rtorchpt", 1, MiB), 0, "not sealed"),
+        ((b"rtorchpt", 1, MiB), fcntl.F_SEAL_SHRINK, "does not match its capacity"),
+        ((b"rtorchpt", 1, 2**64 - 1), fcntl.F_SEAL_SHRINK, "does not match its capacity"),
+        ((b"rtorchpt", 9, MiB), fcntl.F_SEAL_SHRINK, "version 9"),
+        ((b"whatever", 1, MiB), fcntl.F_SEAL_SHRINK, "not using rtorchptr"),
+    ],
+)
+def test_a_false_arena_is_refused(path, listener, words, seals, complaint):
+    with open(os.memfd_create("false", os.MFD_ALLOW_SEALING), "wb", buffering=0) as file:
+        file.write(struct.pack("8sQQ", *words))
+        fcntl.fcntl(file, fcntl.F_ADD_SEALS, seals)
+        greet(path, (b"rtorchpt", 1), [file.fileno()] * 2).close()
+    with pytest.raises(ConnectionError, match=complaint):
+        listener.accept()
+    rp.shm.connect(path).send(data=b"next")
+    assert listener.accept().recv().data == b"next"
+
+
+def test_no_number_in_an_arena_is_trusted():
+    """Overwrites each word in use, in the tables and in an envelope, and carries on."""
+    values = [0, 1, 2, 65, 1 << 20, 1 << 40, 1 << 63, (1 << 64) - 1]
+
+    def prepare():
+        queue = rp.shm.Queue(capacity="64KiB")
+        held = [queue.empty_tensor(4).zero_() for _ in range(3)]
+        del held[1]
+        queue._shared.put([held[0][1:], torch.zeros(2, 3)], b"", 0)
+        return queue, held, memoryview(mmap.mmap(arena_fd(queue), 0)).cast("Q")
+
+    def damage_each():
+        queue, _, words = prepare()
+        starts = [0, 4096, 4096 + 64 * MiB, 81 * MiB]
+        places = [start // 8 + index for start in starts for index in range(64)]
+        assert all(any(words[start // 8 : start // 8 + 64]) for start in starts)
+        refusals = 0
+        # Word 5 is the lock, and a false holder only makes everybody wait.
+        for place in set(places) - {5}:
+            for value in random.Random(place).sample(values, 3):
+                queue, _held, words = prepare()
+                words[place] = value
+                try:
+                    for tensor in queue._shared.get(0)[0]:
+                        tensor.untyped_storage().fill_(0)
+                    queue.put_nowait(filled(100, 0))
+                    queue.empty_tensor(64 << 10, torch.uint8, timeout=0).zero_()
+                except ConnectionError:
+                    refusals += 1
+                except (Empty, Full):
+                    pass
+        assert refusals > 50
+
+    in_child(damage_each)
+
+
+@pytest.mark.cargo
+def test_a_rust_producer_feeds_a_python_consumer(path):
+    command = [sys.executable, ROOT / "examples/shm_consumer.py", path]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as consumer:
+        try:
+            assert consumer.stdout.readline().startswith("listening")
+            cargo = "cargo run --locked --no-default-features --example shm_producer".split()
+            subprocess.run([*cargo, path], cwd=ROOT, check=True)
+            lines = consumer.communicate(timeout=PATIENCE)[0].splitlines()
+        finally:
+            consumer.kill()
+    assert lines == [f"frame {number}: (3, 480, 640), mean {number}" for number in range(100)]
+    assert consumer.returncode == 0

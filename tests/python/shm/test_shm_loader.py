@@ -1,0 +1,175 @@
+"""Our `DataLoader` beside torch's."""
+
+import inspect
+import os
+import resource
+import signal
+import threading
+
+import numpy as np
+import pytest
+import rtorchptr as rp
+import torch
+from shm_support import MiB, arena_of, in_child, is_all
+from torch.utils import data
+
+pytestmark = [
+    pytest.mark.not_under_memcheck,
+    pytest.mark.filterwarnings("ignore:This DataLoader will create"),
+]
+LOADERS = [rp.shm.DataLoader, data.DataLoader]
+
+
+class Samples(data.Dataset):
+    def __init__(self, make, length=11):
+        self.make, self.length = make, length
+
+    def __len__(self):
+        return self.length
+
+    def __getitem__(self, index):
+        return self.make(index)
+
+
+def mixed(index):
+    noise = torch.rand(2, 3).T
+    return {"noise": noise, "pair": (np.full(2, index), torch.tensor(index)), "weight": index / 2}
+
+
+class Stream(data.IterableDataset):
+    def __iter__(self):
+        worker = data.get_worker_info().id
+        return (torch.tensor([worker, step]) for step in range(4 + 5 * worker))
+
+
+def padded(batch):
+    return data.default_collate(batch)["noise"][1:], len(batch)
+
+
+def test_it_takes_the_same_arguments():
+    assert inspect.signature(rp.shm.DataLoader) == inspect.signature(data.DataLoader)
+    assert issubclass(rp.shm.DataLoader, data.DataLoader)
+
+
+@pytest.mark.parametrize(
+    ("dataset", "arguments"),
+    [
+        (Samples(mixed), {"batch_size": 3, "num_workers": 0, "shuffle": True}),
+        (Samples(mixed), {"batch_size": 3, "shuffle": True, "drop_last": True}),
+        (Samples(mixed), {"batch_size": 4, "collate_fn": padded, "persistent_workers": True}),
+        (Samples(mixed), {"batch_size": None, "prefetch_factor": 1}),
+        (Samples(mixed), {"batch_sampler": [[3, 1], [2]], "worker_init_fn": torch.manual_seed}),
+        (Stream(), {"batch_size": 2}),
+    ],
+)
+def test_it_gives_the_same_batches_in_the_same_order(dataset, arguments):
+    def two_epochs(kind):
+        torch.manual_seed(0)
+        loader = kind(dataset, **{"num_workers": 2, **arguments})
+        return [list(loader), list(loader), torch.rand(1)]
+
+    torch.testing.assert_close(*map(two_epochs, LOADERS), rtol=0, atol=0)
+
+
+def test_it_works_under_spawn():
+    rows = torch.arange(12.0).reshape(6, 2)
+    loader = rp.shm.DataLoader(rows, 2, num_workers=1, multiprocessing_context="spawn")
+    batches = list(loader)
+    assert torch.equal(torch.cat(batches), rows) and all(map(arena_of, batches))
+    assert loader.multiprocessing_context.get_start_method() == "spawn"
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda index: 1 // (index - 3),
+        lambda index: torch.ones(index + 1),
+        lambda index: torch.ones(2, requires_grad=True),
+        lambda index: torch.ones(2, dtype=[torch.int64, torch.float32][index % 2]),
+        lambda index: [torch.ones(2), None][index % 2],
+        lambda index: torch.eye(2).to_sparse(),
+        lambda index: object(),
+    ],
+)
+def test_it_raises_the_same_errors(make):
+    def failure(kind):
+        try:
+            list(kind(Samples(make), 2, num_workers=1))
+        except Exception as error:
+            lines = str(error).strip().splitlines()
+            return type(error), lines[0], lines[-1]
+
+    ours, theirs = map(failure, LOADERS)
+    assert ours == theirs is not None
+
+
+def test_a_dead_worker_and_a_slow_one_are_reported():
+    def check():
+        dying = Samples(lambda _: os.kill(os.getpid(), signal.SIGKILL))
+        with pytest.raises(RuntimeError, match=r"DataLoader worker \(pid"):
+            list(rp.shm.DataLoader(dying, num_workers=1))
+        gate = torch.multiprocessing.Event()
+        batches = iter(
+            rp.shm.DataLoader(Samples(lambda _: gate.wait()), num_workers=1, timeout=0.1)
+        )
+        with pytest.raises(RuntimeError, match="timed out after 0.1 seconds"):
+            next(batches)
+        gate.set()
+
+    in_child(as_a_main_process, check)
+
+
+def as_a_main_process(body):
+    """A daemon may have no children, and torch's signal handler should not outlive the test."""
+    torch.multiprocessing.current_process().daemon = False
+    body()
+
+
+def test_a_batch_that_cannot_be_pickled_is_an_error():
+    loader = rp.shm.DataLoader(range(3), num_workers=1, collate_fn=lambda _: threading.Lock())
+    with pytest.raises(TypeError, match="cannot pickle"):
+        list(loader)
+
+
+def test_workers_collate_straight_into_the_arena():
+    def collate(batch):
+        stacked = data.default_collate(batch)
+        return stacked, stacked.data_ptr()
+
+    for make in [torch.ones, np.ones]:
+        loader = rp.shm.DataLoader(
+            Samples(lambda _, f=make: f(3)), 4, num_workers=1, collate_fn=collate
+        )
+        # A forked worker has the arena at the same address.
+        assert all(batch.data_ptr() == address for batch, address in loader)
+
+
+def test_an_abandoned_epoch_leaves_nothing_for_the_next():
+    loader = rp.shm.DataLoader(range(20), num_workers=2, prefetch_factor=4)
+    assert next(iter(loader)) == 0
+    assert [(int(a), int(b)) for a, b in zip(loader, loader, strict=True)] == [
+        (index, index) for index in range(20)
+    ]
+
+
+def test_keeping_every_batch_never_stalls_it():
+    def keep():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+        small = rp.shm.DataLoader(Samples(lambda index: torch.tensor(index), 600), num_workers=2)
+        epochs = [list(small), list(small)]
+        assert all(torch.cat(epoch).tolist() == list(range(600)) for epoch in epochs)
+        assert arena_of(epochs[0][0]) == arena_of(epochs[1][0])
+
+        # More than a queue's usual capacity. Only the first page of each is touched.
+        def large(batch):
+            batch = data._utils.collate.default_collate_fn_map[torch.Tensor].__self__.empty_tensor(
+                128 * MiB, torch.uint8
+            )
+            batch[:8] = 1
+            return batch
+
+        kept = list(rp.shm.DataLoader(range(24), num_workers=1, collate_fn=large))
+        assert len({batch.data_ptr() for batch in kept}) == 24
+        assert all(is_all(batch[:8], 1) for batch in kept)
+
+    in_child(as_a_main_process, keep)
