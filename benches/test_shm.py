@@ -107,6 +107,17 @@ def by_copying(nbytes):
     return timed(lambda: (np.copyto(target, source), touch(target)))
 
 
+def into_new_pages(nbytes):
+    """What the first item costs, or one after a pause. Both ends are in this process."""
+    source = torch.ones(nbytes, dtype=torch.uint8)
+
+    def exchange():
+        queue = rp.shm.Queue()
+        return timed(lambda: (queue.put(source), touch(queue.get().numpy())))()
+
+    return exchange
+
+
 def race(title, contenders, repeats, warm_ups=1, stock=STOCK):
     """Each contender gives the seconds that it took once. A turn is the mean of `repeats`."""
     turns = {name: [] for name in contenders}
@@ -138,6 +149,7 @@ def test_64_mib(processes, note):
     contenders = {
         "rp.shm, an ordinary tensor": by_queues(processes, rp.shm.Queue, 64 * MiB),
         "rp.shm, made in the arena": by_queues(processes, rp.shm.Queue, 64 * MiB, in_arena=True),
+        "rp.shm, ordinary, into new pages": into_new_pages(64 * MiB),
         STOCK: by_queues(processes, FORK.Queue, 64 * MiB),
         "a Unix socket": by_socket(processes, 64 * MiB),
         "one copy": by_copying(64 * MiB),

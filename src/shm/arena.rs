@@ -34,6 +34,8 @@ pub(super) struct Local {
     pub(super) held: BTreeMap<usize, Held>,
     /// Holds that we are done with, to be ended by whoever next has the lock.
     overdue: Vec<usize>,
+    /// Whether our last wait for an item was short.
+    pub(super) is_brisk: bool,
 }
 
 #[derive(Debug)]
@@ -63,8 +65,8 @@ impl Arena {
     pub(super) fn new(mapping: Mapping) -> Result<Self> {
         let holder = Holder::new(&mapping)?;
         let id = AtomicU32::new(holder.id);
-        let local = Mutex::new(Local { holder, held: BTreeMap::new(), overdue: Vec::new() });
-        Ok(Self { mapping, id, local })
+        let local = Local { holder, held: BTreeMap::new(), overdue: Vec::new(), is_brisk: false };
+        Ok(Self { mapping, id, local: Mutex::new(local) })
     }
 
     pub(super) fn local(&self) -> MutexGuard<'_, Local> {
@@ -96,9 +98,9 @@ impl Arena {
                 return Ok(locked);
             }
             if since.get_or_insert_with(Instant::now).elapsed() > STALL && wait.is_over() {
-                let pid = self.mapping.pid(self.mapping.header().lock.holder());
+                let name = self.mapping.name(self.mapping.header().lock.holder());
                 return Err(Error::TimedOut(format!(
-                    "process {pid} is keeping the arena locked. It may have been stopped"
+                    "{name} is keeping the arena locked. It may have been stopped"
                 )));
             }
             // The lock is let go again, since its holder must not wait for the GIL.

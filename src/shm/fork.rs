@@ -63,8 +63,9 @@ fn bequeath(arena: Arc<Arena>) -> Bequest {
 }
 
 fn heir(Locked { local, ledger }: &Locked<'_>) -> Option<(Holder, Vec<usize>)> {
-    let fits = || ledger.has_holds(local.held.len());
-    if !(fits() || ledger.reap().ok()? && fits()) {
+    // Children seldom end their holds, so those of earlier ones would pile up.
+    ledger.reap().ok()?;
+    if !ledger.has_holds(local.held.len()) {
         return None;
     }
     let holder = Holder::new(ledger).ok()?;
@@ -83,7 +84,7 @@ extern "C" fn in_child() {
     for Bequest { local, heir, arena } in &mut frozen.arenas {
         arena.id.store(heir.as_ref().map_or(0, |(holder, _)| holder.id), Relaxed);
         if let Some((holder, holds)) = heir.take() {
-            arena.mapping.sign(holder.id);
+            holder.sign();
             local.holder = holder;
             local.held.values_mut().zip(holds).for_each(|(held, hold)| held.hold = hold);
         }

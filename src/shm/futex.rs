@@ -54,7 +54,7 @@ impl Lock {
             if waited >= patience {
                 return None;
             }
-            // Nobody wakes us if the holder dies. Ids are not reused, so it cannot come back.
+            // Nobody wakes us if the holder dies. Its id is not given out while it is in here.
             if seen != 0
                 && swap(seen, awaited)
                 && !sleep(&self.0, awaited, waited.clamp(Duration::from_millis(1), TICK))

@@ -1,20 +1,23 @@
 //! Who is alive, as the kernel knows it.
 //!
-//! A holder has an id that is never used again, and locks the byte of the arena's file at that
-//! offset. The lock belongs to an open file description, so it lasts exactly until the last
-//! descriptor for that is closed. Pids, their reuse and their namespaces play no part.
+//! A holder has an id, and locks a range of the arena's file that starts at an offset made from it.
+//! The lock belongs to an open file description, so it lasts exactly until the last descriptor for
+//! that is closed. Its length is the holder's pid, which only error messages use.
 
-use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
+use std::{io, process};
 
+use libc::{F_OFD_GETLK, F_OFD_SETLK, F_UNLCK, F_WRLCK, c_int, c_short};
 use rustix::fs::{self, Mode, OFlags};
 
 use super::futex::Lock;
 use super::layout::Mapping;
 use super::{damaged, os};
 use crate::Result;
+
+/// Between the ranges of two ids. It is more than any pid.
+const SPACING: i64 = 1 << 23;
 
 #[derive(Debug)]
 pub(super) struct Holder {
@@ -23,36 +26,47 @@ pub(super) struct Holder {
 }
 
 impl Holder {
+    /// Ids come round again after 2^31, and one that is still in use is then passed over.
     pub(super) fn new(mapping: &Mapping) -> Result<Self> {
-        let file = reopen(mapping.as_fd())?;
-        let next = |last| (last < Lock::MAX_ID).then(|| last + 1);
-        let last = mapping.header().holders.fetch_update(Relaxed, Relaxed, next);
-        let id = last.map_err(|_| damaged("it has run out of holder ids"))? + 1;
-        lock_call(file.as_fd(), libc::F_OFD_SETLK, id).map_err(os("join an arena"))?;
-        mapping.sign(id);
-        Ok(Self { id, file })
+        let (file, header) = (reopen(mapping.as_fd())?, mapping.header());
+        for _ in 0..1 << 16 {
+            let id = header.holders.fetch_add(1, Relaxed) & Lock::MAX_ID;
+            if id == 0 || id == header.lock.holder() {
+                continue;
+            }
+            match lock_call(file.as_fd(), F_OFD_SETLK, F_WRLCK, start(id), process::id().into()) {
+                Ok(_) => return Ok(Self { id, file }),
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                Err(error) => return Err(os("join an arena")(error)),
+            }
+        }
+        Err(damaged("no holder's id is free"))
+    }
+
+    /// Gives the lock the length of this process's pid. Its first byte stays locked throughout.
+    pub(super) fn sign(&self) {
+        let (file, start, pid) = (self.file.as_fd(), start(self.id), process::id().into());
+        lock_call(file, F_OFD_SETLK, F_WRLCK, start, pid).ok();
+        lock_call(file, F_OFD_SETLK, F_UNLCK, start + pid, SPACING - pid).ok();
     }
 }
 
 impl Mapping {
     /// When in doubt it is, since the price of that is only a leak.
     pub(super) fn is_alive(&self, id: u32) -> bool {
-        let found = lock_call(self.as_fd(), libc::F_OFD_GETLK, id);
-        !found.is_ok_and(|lock| lock.l_type == libc::F_UNLCK as libc::c_short)
+        !self.lock_of(id).is_ok_and(|lock| lock.l_type == F_UNLCK as c_short)
     }
 
-    /// Records that this holder is in this process.
-    pub(super) fn sign(&self, id: u32) {
-        self.pid_slot(id).store(std::process::id(), Relaxed);
+    /// A holder, for people.
+    pub(super) fn name(&self, id: u32) -> String {
+        match self.lock_of(id) {
+            Ok(lock) if lock.l_type != F_UNLCK as c_short => format!("process {}", lock.l_len),
+            _ => "a process that has just ended".into(),
+        }
     }
 
-    pub(super) fn pid(&self, id: u32) -> u32 {
-        self.pid_slot(id).load(Relaxed)
-    }
-
-    fn pid_slot(&self, id: u32) -> &AtomicU32 {
-        let pids = &self.header().pids;
-        &pids[id as usize % pids.len()]
+    fn lock_of(&self, id: u32) -> io::Result<libc::flock> {
+        lock_call(self.as_fd(), F_OFD_GETLK, F_WRLCK, start(id), 1)
     }
 }
 
@@ -63,15 +77,20 @@ pub(super) fn reopen(file: BorrowedFd<'_>) -> Result<OwnedFd> {
         .map_err(os("open an arena through /proc/self/fd"))
 }
 
-fn lock_call(file: BorrowedFd<'_>, command: libc::c_int, id: u32) -> io::Result<libc::flock> {
-    let mut lock = libc::flock {
-        l_type: libc::F_WRLCK as libc::c_short,
-        l_whence: libc::SEEK_SET as libc::c_short,
-        l_start: id.into(),
-        l_len: 1,
-        l_pid: 0,
-    };
-    // SAFETY: both commands take a pointer to a `flock`.
+fn start(id: u32) -> i64 {
+    i64::from(id) * SPACING
+}
+
+fn lock_call(
+    file: BorrowedFd<'_>,
+    command: c_int,
+    kind: c_int,
+    l_start: i64,
+    l_len: i64,
+) -> io::Result<libc::flock> {
+    let (l_type, l_whence) = (kind as c_short, libc::SEEK_SET as c_short);
+    let mut lock = libc::flock { l_type, l_whence, l_start, l_len, l_pid: 0 };
+    // SAFETY: both commands that we use take a pointer to a `flock`.
     match unsafe { libc::fcntl(file.as_raw_fd(), command, &raw mut lock) } {
         -1 => Err(io::Error::last_os_error()),
         _ => Ok(lock),

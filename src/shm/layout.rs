@@ -56,10 +56,10 @@ pub(super) struct Header {
     /// Whether its blocks travel by reference through the queues of other arenas too.
     pub(super) roams: Word,
     pub(super) lock: Lock,
-    /// The last holder's id.
+    /// Counts out the holders' ids.
     pub(super) holders: AtomicU32,
     /// An arrival in each lane, and then room for more.
-    pub(super) events: [Event; 4],
+    pub(super) events: [Event; 3],
     pub(super) lanes: [Lane; 2],
     /// The last hold that has ever been used. Holds count from 1, and 0 stands for none.
     pub(super) last_hold: Word,
@@ -71,8 +71,6 @@ pub(super) struct Header {
     pub(super) reach: Word,
     /// In milliseconds of the monotonic clock.
     pub(super) swept_at: Word,
-    /// By holder id, modulo their number. Only error messages use them.
-    pub(super) pids: [AtomicU32; 512],
 }
 
 /// A line of items. Those numbered from `head` up to `tail` are in it.

@@ -98,8 +98,8 @@ impl Ledger<'_> {
                 None => format!("{size} is in {}", counted(items, "queued item")),
                 Some(id) => {
                     let this = if id == own_id { " (this one)" } else { "" };
-                    let (pid, blocks) = (self.pid(id), counted(count, "block"));
-                    format!("process {pid}{this} holds {size} in {blocks}")
+                    let (name, blocks) = (self.name(id), counted(count, "block"));
+                    format!("{name}{this} holds {size} in {blocks}")
                 }
             });
         }

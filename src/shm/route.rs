@@ -2,7 +2,8 @@
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use rustix::event::PollFlags;
 use rustix::net::RecvFlags;
@@ -20,6 +21,10 @@ use crate::{Error, Result, TensorPtr};
 
 /// How many packets to read past in one go. Only a peer that is flooding us sends more.
 const MAX_SKIPPED: usize = 4096;
+
+/// Waking an idle core can take ten times as long as passing an item. So a receiver whose last wait
+/// was shorter than this stays awake for this much of its next.
+const BRISK: Duration = Duration::from_micros(250);
 
 pub(super) struct Route<'a> {
     pub(super) arena: &'a Arc<Arena>,
@@ -83,10 +88,14 @@ impl Route<'_> {
     }
 
     pub(super) fn receive(&self, wait: Wait) -> Result<Message> {
+        let mut waiting_since = None::<Instant>;
         loop {
             let mut locked = self.arena.lock(wait)?;
             let taken = self.take(&mut locked)?;
             let is_open = self.tidy(&locked);
+            if let Some(since) = waiting_since {
+                locked.local.is_brisk = since.elapsed() < BRISK;
+            }
             if let Some((spans, tickets)) = taken {
                 drop(locked);
                 return Message::read(&Block::all(self.arena, spans), &tickets);
@@ -95,7 +104,11 @@ impl Route<'_> {
             if wait.is_over() {
                 return Err(Error::TimedOut("nothing has arrived".into()));
             }
-            if let Some(bell) = self.bell {
+            let since = *waiting_since.get_or_insert_with(Instant::now);
+            if locked.local.is_brisk {
+                drop(locked);
+                wait.nap(|_| self.watch(since))?;
+            } else if let Some(bell) = self.bell {
                 drop(locked);
                 wait.nap(|limit| _ = socket::ready(bell, PollFlags::IN, limit))?;
             } else {
@@ -103,6 +116,14 @@ impl Route<'_> {
                 drop(locked);
                 wait.nap(sleep)?;
             }
+        }
+    }
+
+    /// Waits for an item without going to sleep, for as long as the wait still counts as brisk.
+    fn watch(&self, since: Instant) {
+        let line = &self.arena.mapping.header().lanes[self.lane];
+        while line.len() == 0 && since.elapsed() < BRISK {
+            thread::yield_now();
         }
     }
 

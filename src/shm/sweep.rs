@@ -12,7 +12,7 @@ use std::time::Duration;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::arena::Arena;
-use super::layout::CHUNK;
+use super::layout::{CHUNK, Hold};
 use super::ledger::Ledger;
 use super::registry;
 use super::wait::TICK;
@@ -21,7 +21,7 @@ use crate::Result;
 const PERIOD: Duration = Duration::from_secs(1);
 /// How many sweeps a chunk's free pages go at, counting from when one was last freed.
 const SWEEPS: u8 = 2;
-/// An arena that reaches no further than this is left alone.
+/// An arena with no more than this in its heap, and in its table of holds, is left alone.
 const NEGLIGIBLE: usize = 2 * CHUNK;
 
 static RUNNING: AtomicBool = AtomicBool::new(false);
@@ -57,7 +57,8 @@ fn run() {
 
 impl Arena {
     fn is_worth_sweeping(&self) -> bool {
-        self.mapping.header().reach.get() > NEGLIGIBLE
+        let header = self.mapping.header();
+        header.reach.get() > NEGLIGIBLE || header.last_hold.get() > NEGLIGIBLE / size_of::<Hold>()
     }
 
     fn sweep(&self) -> Result<()> {

@@ -54,7 +54,7 @@ class _MultiProcessingDataLoaderIter(dataloader._MultiProcessingDataLoaderIter):
         context = _Context(loader.multiprocessing_context or torch.multiprocessing, borrowed)
         loader = copy.copy(loader)
         loader.multiprocessing_context = context
-        super().__init__(loader)  # type: ignore[no-untyped-call]
+        super().__init__(loader)
         self._borrowed, self._pid = borrowed, os.getpid()
 
     def _shutdown_workers(self) -> None:
@@ -90,7 +90,8 @@ class _Results(Queue[tuple[Any, Any]]):
             super().put(obj, block, timeout)
         except Exception:
             # With torch's queue, a batch that cannot be pickled is awaited for ever.
-            failure = ExceptionWrapper(where="while a DataLoader worker was sending a batch")
+            where = "while a DataLoader worker was sending a batch"
+            failure = ExceptionWrapper(where=where)  # type: ignore[no-untyped-call]
             super().put((obj[0], failure), block, timeout)
 
     def collate(self, batch: Sequence[Any], *, collate_fn_map: Any = None) -> Any:

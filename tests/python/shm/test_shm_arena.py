@@ -1,8 +1,11 @@
 """Where the memory is, what holds it, and when it comes back."""
 
 import gc
+import mmap
 import os
 import resource
+import signal
+import struct
 from queue import Full
 
 import pytest
@@ -72,7 +75,7 @@ def test_unused_pages_go_back_to_the_system():
     queue.get()
     between = queue.get()
     told = FORK.Event()
-    holder = start(lambda: (last := queue.get(), told.set(), last, FORK.Event().wait()))
+    holder = start(lambda: (queue.get(), told.set(), signal.pause()))
     assert told.wait(PATIENCE)
     kill(holder)
     eventually(lambda: resident(queue) < MiB // 4)
@@ -182,6 +185,19 @@ def test_a_child_does_not_keep_its_dead_parents_blocks():
         queue.empty_tensor(MiB, torch.uint8, timeout=0)
     ours.send("check")
     assert ours.recv()
+
+
+def test_holders_ids_come_round_without_taking_a_living_ones():
+    queue = rp.shm.Queue(capacity="1MiB")
+    mmap.mmap(arena_fd(queue), mmap.PAGESIZE)[44:48] = struct.pack("I", 2**31 - 1)
+    held = [queue.empty_tensor(MiB, torch.uint8)]
+    for _ in range(3):
+        in_child(lambda: queue.put(len(held)))
+    with pytest.raises(Full, match=rf"{os.getpid()} \(this one\) holds 1.0 MiB"):
+        queue.empty_tensor(MiB, torch.uint8, timeout=0)
+    held.clear()
+    assert [queue.get_nowait() for _ in range(3)] == [1] * 3
+    queue.empty_tensor(MiB, torch.uint8, timeout=0)
 
 
 def test_a_fork_with_no_descriptor_to_spare_is_still_safe():

@@ -5,6 +5,7 @@ import os
 import resource
 import signal
 import threading
+import traceback
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ import rtorchptr as rp
 import torch
 from shm_support import MiB, arena_of, in_child, is_all
 from torch.utils import data
+from torch.utils.data._utils.collate import default_collate_fn_map
 
 pytestmark = [
     pytest.mark.not_under_memcheck,
@@ -96,6 +98,8 @@ def test_it_raises_the_same_errors(make):
         try:
             list(kind(Samples(make), 2, num_workers=1))
         except Exception as error:
+            # An iterator that is left to the collector takes torch five seconds to shut down.
+            traceback.clear_frames(error.__traceback__)
             lines = str(error).strip().splitlines()
             return type(error), lines[0], lines[-1]
 
@@ -127,8 +131,33 @@ def as_a_main_process(body):
 
 def test_a_batch_that_cannot_be_pickled_is_an_error():
     loader = rp.shm.DataLoader(range(3), num_workers=1, collate_fn=lambda _: threading.Lock())
-    with pytest.raises(TypeError, match="cannot pickle"):
+    with pytest.raises(TypeError, match="cannot pickle") as raised:
         list(loader)
+    traceback.clear_frames(raised.tb)
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_batches_are_pinned():
+    rows = torch.arange(12.0).reshape(6, 2)
+    batches = list(rp.shm.DataLoader(rows, 2, num_workers=2, pin_memory=True))
+    assert torch.equal(torch.cat(batches), rows) and all(batch.is_pinned() for batch in batches)
+
+
+def test_batches_pass_through_the_pinning_thread(monkeypatch):
+    accelerator = {
+        "is_available": lambda: True,
+        "current_accelerator": lambda **_: torch.device("cuda"),
+        "current_device_index": lambda: 0,
+        "set_device_index": lambda _: None,
+    }
+    for name, stand_in in accelerator.items():
+        monkeypatch.setattr(torch.accelerator, name, stand_in)
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor, *_: -tensor)
+    loader = rp.shm.DataLoader(range(6), 2, num_workers=2, pin_memory=True)
+    threads = torch.get_num_threads()
+    assert [torch.cat(list(loader)).tolist() for _ in range(2)] == [[0, -1, -2, -3, -4, -5]] * 2
+    torch.set_num_threads(threads)
 
 
 def test_workers_collate_straight_into_the_arena():
@@ -160,16 +189,13 @@ def test_keeping_every_batch_never_stalls_it():
         assert all(torch.cat(epoch).tolist() == list(range(600)) for epoch in epochs)
         assert arena_of(epochs[0][0]) == arena_of(epochs[1][0])
 
-        # More than a queue's usual capacity. Only the first page of each is touched.
-        def large(batch):
-            batch = data._utils.collate.default_collate_fn_map[torch.Tensor].__self__.empty_tensor(
-                128 * MiB, torch.uint8
-            )
-            batch[:8] = 1
-            return batch
+        # Far more than a queue's usual capacity, though only a page of each is touched.
+        def large(_):
+            results = default_collate_fn_map[torch.Tensor].__self__
+            return results.empty_tensor(128 * MiB, torch.uint8)[:8].fill_(1)
 
         kept = list(rp.shm.DataLoader(range(24), num_workers=1, collate_fn=large))
         assert len({batch.data_ptr() for batch in kept}) == 24
-        assert all(is_all(batch[:8], 1) for batch in kept)
+        assert all(is_all(batch, 1) for batch in kept)
 
     in_child(as_a_main_process, keep)

@@ -13,7 +13,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from shm_support import PATIENCE, MiB, arena_of, filled, is_all
-from support import tensor_of_kind
+from support import KINDS, tensor_of_kind
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 
@@ -108,11 +108,12 @@ def test_subclasses_attributes_and_storages_survive(queue):
     assert storage.data_ptr() == base.data_ptr() and arena_of(base)
 
 
-@pytest.mark.parametrize(
-    "kind",
-    "plain,transposed,expanded,scalar,empty,integer,bfloat16,parameter,non-leaf,read-only,shared,"
-    "inference,conjugate,negative,sparse,csr,quantized,nested,meta".split(","),
-)
+WITHOUT_BYTES = ["functional", "zero", "failed resize", "emptied"]
+# What pickle itself cannot carry, and what is not a value.
+OTHERS = ["mkldnn", "jagged", "fake", "symbolic", "wrapper", "batched"]
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in WITHOUT_BYTES + OTHERS])
 def test_each_kind_of_tensor_arrives_as_it_left(queue, kind):
     sent = tensor_of_kind(kind)
     with warnings.catch_warnings():
@@ -126,7 +127,7 @@ def test_each_kind_of_tensor_arrives_as_it_left(queue, kind):
         torch.testing.assert_close(received, sent, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("kind", ["functional", "zero", "failed resize", "emptied"])
+@pytest.mark.parametrize("kind", WITHOUT_BYTES)
 def test_a_tensor_without_its_bytes_is_refused(queue, kind):
     with pytest.raises((TypeError, ValueError), match="bytes"):
         queue.put(tensor_of_kind(kind))
