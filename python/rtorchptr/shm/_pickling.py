@@ -58,12 +58,21 @@ def _storage(whole: torch.Tensor) -> torch.UntypedStorage:
     return whole.untyped_storage()
 
 
+def _rebuild_tensor_v3(storage: torch.UntypedStorage, *arguments: Any) -> Any:
+    """For the newer dtypes torch pickles an untyped storage, and expects a typed one back."""
+    torch_: Any = torch
+    typed = torch_.TypedStorage(wrap_storage=storage, dtype=torch.uint8, _internal=True)
+    return torch_._utils._rebuild_tensor_v3(typed, *arguments)
+
+
 class _Unpickler(pickle.Unpickler):
     tensors: list[torch.Tensor]
 
     def find_class(self, module: str, name: str) -> Any:
         if module == __name__ and name == _tensor.__name__:
             return self.tensors.__getitem__
+        if module == "torch._utils" and name == _rebuild_tensor_v3.__name__:
+            return _rebuild_tensor_v3
         return super().find_class(module, name)
 
 

@@ -108,9 +108,16 @@ def test_subclasses_attributes_and_storages_survive(queue):
     assert storage.data_ptr() == base.data_ptr() and arena_of(base)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.uint16, torch.float8_e4m3fn])
+def test_a_subclass_may_have_any_dtype(queue, dtype):
+    received = through(queue, torch.arange(3).to(dtype).as_subclass(Tagged))
+    assert (type(received), received.dtype) == (Tagged, dtype) and arena_of(received)
+    assert received.float().tolist() == [0, 1, 2]
+
+
 WITHOUT_BYTES = ["functional", "zero", "failed resize", "emptied"]
-# What pickle itself cannot carry, and what is not a value.
-OTHERS = ["mkldnn", "jagged", "fake", "symbolic", "wrapper", "batched"]
+# What pickle itself cannot carry, and what has no values to compare.
+OTHERS = ["mkldnn", "fake", "symbolic", "wrapper", "batched"]
 
 
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in WITHOUT_BYTES + OTHERS])
@@ -121,7 +128,7 @@ def test_each_kind_of_tensor_arrives_as_it_left(queue, kind):
         received = through(queue, sent)
     for name in ["__class__", "dtype", "layout", "device", "requires_grad"]:
         assert getattr(received, name) == getattr(sent, name)
-    if kind == "nested":
+    if sent.is_nested:
         sent, received = sent.unbind(), received.unbind()
     if kind != "meta":
         torch.testing.assert_close(received, sent, rtol=0, atol=0)
