@@ -1,8 +1,12 @@
 """Real processes, and a look at arenas from outside."""
 
 import contextlib
+import fcntl
 import multiprocessing
 import os
+import random
+import signal
+import struct
 import time
 from pathlib import Path
 
@@ -68,6 +72,27 @@ def is_asleep(pid):
 
 def arena_fd(queue):
     return queue._shared.fds()[0]
+
+
+def pid_with_the_lock(queue):
+    holder = struct.unpack("I", os.pread(arena_fd(queue), 4, 40))[0] % 2**31
+    question = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, holder << 23, 1, 0)
+    answer = fcntl.fcntl(arena_fd(queue), fcntl.F_OFD_GETLK, question)
+    kind, _, _, length, _ = struct.unpack("hhqqi4x", answer)
+    return length if kind == fcntl.F_WRLCK else None
+
+
+def stop_with_the_lock(queue, process):
+    """Stops it again and again, until that finds it half way through a change."""
+    deadline = time.monotonic() + PATIENCE
+    while time.monotonic() < deadline:
+        os.kill(process.pid, signal.SIGSTOP)
+        assert os.WIFSTOPPED(os.waitpid(process.pid, os.WUNTRACED)[1])
+        if pid_with_the_lock(queue) == process.pid:
+            return
+        os.kill(process.pid, signal.SIGCONT)
+        time.sleep(random.uniform(0, 0.0002))
+    raise TimeoutError("it never had the lock")
 
 
 def resident(queue):

@@ -19,7 +19,6 @@ from shm_support import (
     FORK,
     PATIENCE,
     MiB,
-    arena_fd,
     eventually,
     filled,
     finish,
@@ -29,6 +28,7 @@ from shm_support import (
     kill,
     running,
     start,
+    stop_with_the_lock,
 )
 from support import run_python
 
@@ -122,12 +122,13 @@ class Storm:
     """Producers and consumers that note what they have done, in memory that outlives them."""
 
     CAPACITY = 2 * MiB
-    ITEMS = 1 << 14
+    ITEMS = 1 << 17
 
     def __init__(self, lives):
         self.queue = rp.shm.Queue(16, capacity=self.CAPACITY)
         notes = np.frombuffer(mmap.mmap(-1, 2 * lives * self.ITEMS), np.uint8)
         self.sent, self.received = notes.reshape(2, -1)
+        self.latest = FORK.RawValue("q", -1)
 
     def produce(self, life):
         makers = [torch.empty] * 4 + [self.queue.empty_tensor] * 4 + [rp.shm.empty]
@@ -137,20 +138,20 @@ class Storm:
             parts = [choose.choice(makers)(size, dtype=torch.int32) for size in sizes]
             self.queue.put((number, sizes, [part.fill_(number) for part in parts]))
             self.sent[number] = 1
-        signal.pause()
 
     def consume(self, life=None, timeout=None):
         kept = collections.deque(maxlen=3)
         while True:
             kept.append(self.queue.get(timeout=timeout))
             self.received[kept[-1][0]] += 1
+            self.latest.value = kept[-1][0]
             # The oldest would show a block that was reused while we held it.
             for number, sizes, parts in [kept[-1], kept[0]]:
                 assert list(map(len, parts)) == sizes and is_all(torch.cat(parts), number)
 
     def wait_for_progress(self):
-        before = np.count_nonzero(self.received)
-        eventually(lambda: np.count_nonzero(self.received) > before)
+        before = self.latest.value
+        eventually(lambda: self.latest.value != before)
 
 
 def weather(seed, kills):
@@ -162,6 +163,9 @@ def weather(seed, kills):
             storm.wait_for_progress()
             time.sleep(choose.uniform(0, 0.01))
             victim = choose.randrange(4)
+            # The lock is held so briefly that chance alone would seldom find it.
+            if life % 2:
+                stop_with_the_lock(storm.queue, processes[victim])
             processes[victim].kill()
             finish(processes[victim], -signal.SIGKILL)
             processes[victim] = start(roles[victim], life)
@@ -179,7 +183,7 @@ def weather(seed, kills):
 
 @pytest.mark.parametrize("seed", range(2))
 def test_random_kills_tear_nothing_and_leak_nothing(seed):
-    weather(seed, 20)
+    weather(seed, 16)
 
 
 @pytest.mark.soak
@@ -189,8 +193,7 @@ def test_a_thousand_random_kills(seed):
 
 
 def test_a_stopped_holder_of_the_lock_is_named_and_its_death_frees_it():
-    queue, lock_word = rp.shm.Queue(capacity="1MiB"), slice(40, 44)
-    header = mmap.mmap(arena_fd(queue), mmap.PAGESIZE)
+    queue = rp.shm.Queue(capacity="1MiB")
 
     def churn():
         many = [torch.ones(1) for _ in range(1000)]
@@ -198,15 +201,8 @@ def test_a_stopped_holder_of_the_lock_is_named_and_its_death_frees_it():
             queue.put(many)
             queue.get()
 
-    def is_stopped_with_the_lock():
-        os.kill(process.pid, signal.SIGCONT)
-        time.sleep(random.uniform(0, 0.002))
-        os.kill(process.pid, signal.SIGSTOP)
-        os.waitpid(process.pid, os.WUNTRACED)
-        return any(header[lock_word])
-
     with running(churn, exitcode=-signal.SIGKILL) as process:
-        eventually(is_stopped_with_the_lock)
+        stop_with_the_lock(queue, process)
         with pytest.raises(Empty, match=f"process {process.pid} is keeping the arena locked"):
             queue.get(timeout=0)
         process.kill()
