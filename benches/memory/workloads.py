@@ -1,0 +1,109 @@
+"""Runs one workload in this process: python workloads.py WORKLOAD stock|installed|tracked
+
+After each step it prints a line of JSON and stops itself, so that processes can take turns.
+"""
+
+import contextlib
+import hashlib
+import itertools
+import json
+import random
+import re
+import resource
+import signal
+import sys
+import time
+from pathlib import Path
+
+import rtorchptr as rp
+import torch
+
+
+def resnet():
+    from transformers import ResNetConfig, ResNetModel
+
+    # The default configuration is ResNet-50. Its weights do not change what it allocates.
+    model, images = ResNetModel(ResNetConfig()).eval(), torch.randn(16, 3, 224, 224)
+    return torch.inference_mode()(lambda: model(images).pooler_output)
+
+
+def normalise():
+    images = torch.randint(256, (64, 3, 512, 512), dtype=torch.uint8)
+    mean, deviation = torch.rand(2, 3, 1, 1) + 0.1
+    return lambda: (images.float() / 255 - mean) / deviation
+
+
+def minilm():
+    from transformers import AutoModel
+
+    model = AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2").eval()
+    lengths = itertools.chain([256], map(random.Random(0).randrange, itertools.repeat(256)))
+
+    @torch.inference_mode()
+    def step():
+        batches = [torch.randint(1000, 20000, (8, 8 + next(lengths))) for _ in range(2)]
+        return torch.cat([model(ids).pooler_output for ids in batches])
+
+    return step
+
+
+def small():
+    a, b = torch.rand(2, 256)
+
+    def step():
+        for _ in range(2000):
+            c = (a + b) * b
+        return c
+
+    return step
+
+
+def train():
+    layers = [torch.nn.Linear(64, 128), torch.nn.ReLU(), torch.nn.Linear(128, 10)]
+    model = torch.nn.Sequential(*layers)
+    optimizer = torch.optim.Adam(model.parameters())
+    inputs, labels = torch.randn(32, 64), torch.randint(10, (32,))
+
+    def step():
+        for _ in range(20):
+            optimizer.zero_grad()
+            loss = torch.nn.functional.cross_entropy(model(inputs), labels)
+            loss.backward()
+            optimizer.step()
+        return loss.detach()
+
+    return step
+
+
+WORKLOADS = {work.__name__: work for work in (resnet, normalise, minilm, small, train)}
+
+
+def peak_resident():
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
+
+
+def faults():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+
+
+def main(workload, mode):
+    torch.manual_seed(0)
+    if mode == "installed":
+        rp.memory.install()
+    step = WORKLOADS[workload]()
+    with rp.memory.track() if mode == "tracked" else contextlib.nullcontext():
+        while True:
+            faults_before, start = faults(), time.perf_counter()
+            result = step()
+            figures = {"seconds": time.perf_counter() - start, "faults": faults() - faults_before}
+            figures |= {
+                "peak": peak_resident(),
+                "digest": hashlib.sha256(result.numpy()).hexdigest(),
+            }
+            del result
+            print(json.dumps(figures), flush=True)
+            signal.raise_signal(signal.SIGSTOP)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
