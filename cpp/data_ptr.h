@@ -42,8 +42,11 @@ inline RawDataPtr allocate_on_cpu(size_t nbytes) {
   return give(c10::GetCPUAllocator()->allocate(nbytes));
 }
 
+// Behind `memory.h`'s forwarder there are two deleters, and no bytes at all get torch's own.
 inline bool is_from_cpu_allocator(RawDataPtr bytes) noexcept {
-  return bytes.deleter && bytes.deleter == c10::GetCPUAllocator()->raw_deleter();
+  return bytes.deleter &&
+         (bytes.deleter == c10::GetCPUAllocator()->raw_deleter() ||
+          bytes.deleter == c10::GetDefaultCPUAllocator()->allocate(0).get_deleter());
 }
 
 inline void fill_bytes(uint8_t* to, uint8_t value, size_t count) noexcept {

@@ -15,7 +15,8 @@ Variables = dict[str, str | Path]
 # A release of each supported torch, and the tch that goes with it.
 TORCH = {
     "2.11.0": "0.24",
-    "2.12.0": "0.25",
+    # tch 0.25 would go with this one, but cargo finds no such release.
+    "2.12.0": None,
     "2.13.0": "0.26",
     "2.14.0": None,
     "2.15.0": "0.27",

@@ -38,8 +38,6 @@ pub(crate) enum Singleton {
     Streams,
     FlushVeto,
     DeviceCopies,
-    Memory,
-    Shm,
 }
 
 const SINGLETONS: usize = 8;

@@ -120,7 +120,7 @@ fn check_versions(torch: &Bound<'_, PyModule>) -> PyResult<()> {
 
 /// Publishes our [`runtime`] in `sys`, or adopts the one that another extension has put there.
 fn share_runtime(py: Python<'_>) -> PyResult<()> {
-    const NAME: &CStr = c"_rtorchptr_runtime_v3";
+    const NAME: &CStr = c"_rtorchptr_runtime_v2";
     // SAFETY: the pointer is to a static, and Python never unloads an extension.
     let ours =
         unsafe { PyCapsule::new_with_pointer(py, NonNull::from(&runtime::OWN).cast(), NAME) }?;
