@@ -7,6 +7,7 @@
 #include <exception>
 #include <string>
 
+#include "rtorchptr/cpp/compat_symbols.h"
 #include "rust/cxx.h"
 
 #ifdef RTORCHPTR_PYTHON

@@ -12,6 +12,8 @@
 #include <c10/core/impl/GPUTrace.h>
 #include <torch/library.h>
 
+#include "../../../cpp/compat_symbols.h"
+
 extern "C" {
 size_t gpu_event_new();
 bool gpu_event_record(size_t event, size_t stream);
