@@ -14,6 +14,7 @@ EVERYTHING := --locked --workspace --all-features
 sysconfig = $$(python -c "import sysconfig; print(sysconfig.$(1))")
 EMBEDDING = LD_LIBRARY_PATH=$(call sysconfig,get_config_var('LIBDIR')) \
 	PYTHONPATH=$(call sysconfig,get_path('purelib'))
+LINT := RTORCHPTR_CHECK_ONLY=1 cargo
 # Builds an extension against the torch in .venv and installs it.
 DEVELOP := uv pip install --no-build-isolation --no-deps --reinstall --editable
 
@@ -54,9 +55,9 @@ test-python: extensions
 
 check: setup
 	cargo fmt --all --check
-	cargo clippy $(EVERYTHING) --all-targets -- -D warnings
-	cargo clippy --locked --no-default-features -- -D warnings
-	RUSTDOCFLAGS="-D warnings" cargo doc $(EVERYTHING) --no-deps
+	$(LINT) clippy $(EVERYTHING) --all-targets -- -D warnings
+	$(LINT) clippy --locked --no-default-features -- -D warnings
+	RUSTDOCFLAGS="-D warnings" $(LINT) doc $(EVERYTHING) --no-deps
 	clang-format --dry-run --Werror $$(git ls-files '*.h' '*.cc')
 	ruff format --check
 	ruff check
@@ -96,7 +97,7 @@ installs: .venv/.synced
 
 package: .venv/.synced
 	for feature in tch ndarray python extension; do \
-		cargo clippy --locked --no-default-features --features $$feature -- -D warnings || exit; \
+		$(LINT) clippy --locked --no-default-features --features $$feature -- -D warnings || exit; \
 	done
 	cargo package --locked
 

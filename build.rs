@@ -26,7 +26,10 @@ fn build() -> Result<()> {
     let lib = variable("LIBTORCH_LIB").unwrap_or(torch).join("lib");
     println!("cargo::rustc-env=RTORCHPTR_TORCH_VERSION={}", version(&include)?);
 
-    compile(&include)?;
+    // Linting and documenting link nothing.
+    if variable("RTORCHPTR_CHECK_ONLY").is_none() {
+        compile(&include)?;
+    }
 
     println!("cargo::rustc-link-search=native={}", lib.display());
     let python = cfg!(feature = "python").then_some("torch_python");
