@@ -18,7 +18,11 @@ from ._names import attributes_of, step_between, variables_of
 
 __all__ = ["Graph", "Route", "is_node"]
 
-_LEAVES = frozenset(map(id, [str, bytes, int, float, bool, types.NoneType, types.CodeType]))
+_DESCRIPTORS = types.MethodDescriptorType, types.WrapperDescriptorType, types.GetSetDescriptorType
+_LEAVES = frozenset(
+    map(id, [str, bytes, int, float, bool, types.NoneType, types.CodeType, *_DESCRIPTORS])
+)
+_PLAIN = frozenset(map(id, [dict, type, types.FunctionType, types.CellType, property]))
 # How one object leads to another, if that is known yet, and the other.
 Step = tuple[str | None, object]
 Route = list[tuple[str, object]]
@@ -40,7 +44,10 @@ def _roots() -> tuple[list[Step], list[object]]:
     for name, module in list(sys.modules.items()):
         if issubclass(type(module), types.ModuleType):
             namespace = attributes_of(module)
-            namespaces[id(namespace)] = "" if name == "__main__" else f"{name}.", namespace
+            namespaces[id(namespace)] = (
+                "" if name in ("__main__", "__mp_main__") else f"{name}.",
+                namespace,
+            )
     plain = [entry for entry in namespaces.values() if type(entry[1]) is dict]
     for prefix, namespace in plain:
         variables += [(f"{prefix}{name}", value) for name, value in list(namespace.items())]
@@ -162,17 +169,31 @@ class Graph:
     def walk(self, starts: list[Step]) -> Iterator[tuple[object, str | None, object]]:
         """Each reference to an object of a wanted type: its owner or `None`, a step, and it."""
         reached = self._reached
-        wanted: dict[int, bool] = {}
+        # The types that are not wanted.
+        dull: set[int] = set()
         owners: list[object] = [None]
         for owner in owners:
-            for step, item in starts if owner is None else self.references(owner):
+            if owner is None:
+                steps = starts
+            elif id(type(owner)) in _PLAIN:
+                # Most of the heap is these, and most of what they refer to has been seen.
+                steps = [
+                    (None, it)
+                    for it in gc.get_referents(owner)
+                    if (kind := id(type(it))) not in _LEAVES
+                    and (kind not in dull or id(it) not in reached)
+                ]
+            else:
+                steps = self.references(owner)
+            for step, item in steps:
                 if item is not None and id(item) not in reached:
                     reached[id(item)] = item, owner, step
                     owners.append(item)
-                if (kind := id(type(item))) not in wanted:
-                    wanted[kind] = self._is_wanted(type(item))
-                if wanted[kind]:
-                    yield owner, step, item
+                if id(type(item)) not in dull:
+                    if self._is_wanted(type(item)):
+                        yield owner, step, item
+                    else:
+                        dull.add(id(type(item)))
 
     def route(self, owner: object, step: str | None, item: object) -> Route:
         """The steps from a start to `item`, each with the object that it leads to."""

@@ -98,6 +98,7 @@ def test_autograd_graphs():
     assert gradient.endswith("weights.grad")
 
 
+@pytest.mark.soak
 def test_a_checkpoint_is_not_recomputed():
     calls = []
     inputs = torch.ones(100, requires_grad=True)
@@ -135,6 +136,7 @@ def test_our_handles():
     ]
 
 
+@pytest.mark.soak
 def test_what_only_native_code_holds():
     assert [kind for kind, _ in explain(lambda: torch.utils.dlpack.to_dlpack(torch.ones(9)))] == [
         "native"
@@ -158,6 +160,7 @@ def test_asking_keeps_nothing_alive_and_a_freed_entry_has_no_holder():
 
 
 @pytest.mark.filterwarnings("error")
+@pytest.mark.soak
 def test_odd_objects_are_passed_without_running_their_code():
     class Touchy:
         def __getattribute__(self, name):
@@ -170,6 +173,7 @@ def test_odd_objects_are_passed_without_running_their_code():
     assert holder.path.endswith("touchy.field")
 
 
+@pytest.mark.soak
 def test_a_long_chain_is_shown_by_its_ends():
     def make():
         chain = torch.ones(100)

@@ -193,10 +193,10 @@ def test_exit_is_clean_while_a_tracker_runs():
 def test_the_report_prints_and_saves(tmp_path):
     with memory.track() as report:
         _rows = [torch.zeros(MIB)[:4] for _ in range(2)]  # $\oops$
-    file, line = here(-1)
-    assert f"{line}  _rows = [torch.zeros(MIB)" in str(report)
-    assert "Still alive: 8 MiB" in str(report)
-    assert "_rows[0]: a view with 16 bytes of 4 MiB in use" in str(report)
+    (file, line), text = here(-1), str(report)
+    assert f"{line}  _rows = [torch.zeros(MIB)" in text
+    assert "Still alive: 8 MiB" in text
+    assert "_rows[0]: a view with 16 bytes of 4 MiB in use" in text
 
     report.save_json(tmp_path / "report.json")
     saved = json.loads((tmp_path / "report.json").read_text())
