@@ -62,7 +62,7 @@ fn each_limit_has_its_error() -> Result<()> {
     assert!(queue.put(&[], &[], NOW).unwrap_err().to_string().contains("maxsize"));
     let kept = queue.get(NOW)?;
     let full = queue.empty_tensor(&[CAPACITY.0], DType::U8, NOW).unwrap_err();
-    assert!(full.to_string().contains("(this one) holds 64.0 KiB in 1 block"), "{full}");
+    assert!(full.to_string().contains("(this one) holds 64 KiB in 1 block"), "{full}");
     drop(kept);
     queue.empty_tensor(&[CAPACITY.0], DType::U8, NOW).map(drop)
 }

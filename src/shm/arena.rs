@@ -42,6 +42,8 @@ pub(super) struct Local {
 pub(super) struct Held {
     pub(super) hold: usize,
     pub(super) users: usize,
+    /// Whether a storage has had it. Any other block is only some call's, and no child inherits it.
+    pub(super) is_lent: bool,
     nbytes: usize,
 }
 
@@ -139,7 +141,7 @@ impl Locked<'_> {
     pub(super) fn keep(&mut self, hold: usize) -> Result<Span> {
         let span = self.ledger.span(self.ledger.hold(hold)?)?;
         let held = self.local.held.entry(span.start);
-        let held = held.or_insert(Held { hold, users: 0, nbytes: span.nbytes });
+        let held = held.or_insert(Held { hold, users: 0, is_lent: false, nbytes: span.nbytes });
         held.users += 1;
         if held.hold != hold {
             self.ledger.release(hold)?;

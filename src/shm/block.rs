@@ -61,6 +61,7 @@ impl Block {
             drop(unsafe { Box::from_raw(context.cast::<Block>()) });
         }
         let data = self.part(offset, nbytes)?;
+        self.arena.local().held.entry(self.span.start).and_modify(|held| held.is_lent = true);
         let context = Box::into_raw(Box::new(self.clone())).cast();
         // SAFETY: the clone keeps the bytes mapped, and may be dropped on any thread.
         Ok(unsafe { DataPtr::from_raw_parts(data, nbytes, Device::CPU, context, Some(release)) })

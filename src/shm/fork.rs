@@ -22,7 +22,7 @@ struct Frozen {
 struct Bequest {
     /// Borrows from `arena`, and so is dropped first.
     local: MutexGuard<'static, Local>,
-    /// The child's holder, and its hold on each block in order.
+    /// The child's holder, and its hold on each lent block in order.
     heir: Option<(Holder, Vec<usize>)>,
     arena: Arc<Arena>,
 }
@@ -69,7 +69,8 @@ fn heir(Locked { local, ledger }: &Locked<'_>) -> Option<(Holder, Vec<usize>)> {
         return None;
     }
     let holder = Holder::new(ledger).ok()?;
-    let share = local.held.values().map(|held| ledger.share(held.hold, Owner::Holder(holder.id)));
+    let lent = local.held.values().filter(|held| held.is_lent);
+    let share = lent.map(|held| ledger.share(held.hold, Owner::Holder(holder.id)));
     let holds = share.collect::<Result<_, _>>().ok()?;
     Some((holder, holds))
 }
@@ -86,6 +87,7 @@ extern "C" fn in_child() {
         if let Some((holder, holds)) = heir.take() {
             holder.sign();
             local.holder = holder;
+            local.held.retain(|_, held| held.is_lent);
             local.held.values_mut().zip(holds).for_each(|(held, hold)| held.hold = hold);
         }
     }

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
+use rustix::process::{Resource, getrlimit};
+
 use super::arena::Arena;
 use super::block::Block;
 use super::layout::{MAX_CAPACITY, Mapping, identify};
@@ -65,11 +67,12 @@ pub(super) fn own() -> Result<Arc<Arena>> {
     Ok(registry.own.insert(own).clone())
 }
 
-/// Enough that the machine's memory runs out first.
+/// Enough that the machine's memory runs out first, unless `ulimit -v` leaves no room for that.
 pub(crate) fn ample_capacity() -> usize {
     // SAFETY: this has no precondition.
     let pages = unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) } as usize;
-    pages.saturating_mul(2 * rustix::param::page_size()).min(MAX_CAPACITY)
+    let allowed = getrlimit(Resource::As).current.map_or(usize::MAX, |limit| limit as usize / 8);
+    pages.saturating_mul(2 * rustix::param::page_size()).min(allowed).min(MAX_CAPACITY)
 }
 
 /// The block that has all of a storage's bytes, and how far into it they start. Bytes that are only

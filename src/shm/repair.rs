@@ -72,7 +72,7 @@ impl Ledger<'_> {
         Ok(alive.values().any(|alive| !alive))
     }
 
-    /// "3.0 MiB is in 3 queued items, process 71 (this one) holds 1.0 MiB in 2 blocks, and ..."
+    /// "3 MiB is in 3 queued items, process 71 (this one) holds 1 MiB in 2 blocks, and ..."
     pub(super) fn report(&self, own_id: u32) -> Result<String> {
         const NAMED: usize = 5;
         let mut blocks = BTreeMap::<_, BTreeSet<_>>::new();

@@ -16,7 +16,7 @@ use super::outgoing::Outgoing;
 use super::room::{Attempt, Lack};
 use super::ticket::Ticket;
 use super::wait::Wait;
-use super::{Message, damaged, socket};
+use super::{Message, damaged, registry, socket};
 use crate::{Error, Result, TensorPtr};
 
 /// How many packets to read past in one go. Only a peer that is flooding us sends more.
@@ -89,8 +89,17 @@ impl Route<'_> {
 
     pub(super) fn receive(&self, wait: Wait) -> Result<Message> {
         let mut waiting_since = None::<Instant>;
+        let (mut opened_for, mut _guests) = (0, Vec::new());
         loop {
             let mut locked = self.arena.lock(wait)?;
+            if let Some(stamp @ 1..) = locked.ledger.peek(self.lane)?
+                && stamp != opened_for
+            {
+                let tickets = self.peek_parcel(stamp)?;
+                drop(locked);
+                (opened_for, _guests) = (stamp, open_guests(&tickets)?);
+                continue;
+            }
             let taken = self.take(&mut locked)?;
             let is_open = self.tidy(&locked);
             if let Some(since) = waiting_since {
@@ -164,6 +173,13 @@ impl Route<'_> {
         }
         self.bell.map_or(Ok(()), silence)
     }
+}
+
+/// Opens the arenas of an item that is still queued, so that it stays there if we lack descriptors.
+/// A bad ticket is passed over: its item must be taken out to be refused.
+fn open_guests(tickets: &[OwnedFd]) -> Result<Vec<Arc<Arena>>> {
+    let opened = tickets.iter().map(|ticket| registry::open(ticket.as_fd()));
+    opened.filter(|arena| !matches!(arena, Err(Error::BadPeer(_)))).collect()
 }
 
 /// Reads every ring. A longer packet is the greeting of a listener that has refused us, and is left.

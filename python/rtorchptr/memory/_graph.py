@@ -15,6 +15,7 @@ import torch
 
 from .._native import MaybeOwned, TensorPtr
 from ._names import attributes_of, step_between, variables_of
+from ._native import saved_tensors
 
 __all__ = ["Graph", "Route", "is_node"]
 
@@ -27,6 +28,10 @@ _PLAIN = frozenset(map(id, [dict, type, types.FunctionType, types.CellType, prop
 Step = tuple[str | None, object]
 Route = list[tuple[str, object]]
 
+_INDICES = {
+    **dict.fromkeys([torch.sparse_csr, torch.sparse_bsr], ("crow_indices", "col_indices")),
+    **dict.fromkeys([torch.sparse_csc, torch.sparse_bsc], ("ccol_indices", "row_indices")),
+}
 _OURS = __name__.rpartition(".")[0]
 
 
@@ -91,16 +96,15 @@ def _inside_tensor(tensor: torch.Tensor) -> Iterator[tuple[str, object]]:
             parts = tensor._indices(), tensor._values()
         yield from zip((".indices()", ".values()"), parts, strict=True)
     elif tensor.layout != torch.strided:
-        yield ".values()", tensor.detach().values()
+        for part in "values", *_INDICES.get(tensor.layout, ()):
+            yield f".{part}()", getattr(tensor.detach(), part)()
 
 
 def _inside_node(node: Any) -> Iterator[tuple[str, object]]:
     # `_saved_` attributes would run hooks, and so recompute a checkpoint.
     for name in _saved_names(type(node)):  # type: ignore[arg-type]
         with suppress(RuntimeError):
-            saved = getattr(node, name)
-            for one in saved if isinstance(saved, tuple) else [saved]:
-                yield f".{name.removeprefix('_raw')}", None if one is None else one.data
+            yield from ((f".{name.removeprefix('_raw')}", one) for one in saved_tensors(node, name))
     if type(node).__name__ == "AccumulateGrad":
         yield ".variable", node.variable
     for index, (following, _) in enumerate(node.next_functions):

@@ -12,7 +12,7 @@ import torch
 
 from .._native import DataPtr, MaybeOwned, StoragePtr, TensorPtr
 from ._graph import Graph, Route, is_node
-from ._native import format_size
+from ._native import format_size, objects
 from ._records import Allocation
 
 __all__ = ["Holder", "Holders", "holders"]
@@ -103,6 +103,8 @@ def _address(item: Any) -> int:
     with suppress(TypeError, ValueError, RuntimeError):
         if _is_view(kind):
             return np.asarray(item).ctypes.data
+        if issubclass(kind, torch.Tensor) and item.is_mkldnn:
+            return int(torch.ops.mkldnn.data_ptr(item))
         if issubclass(kind, _OWNERS):
             return int(item.address if kind is DataPtr else StoragePtr(item).data_address)
     return 0
@@ -112,7 +114,7 @@ def _search(spans: list[range]) -> list[Holders]:
     found = [Holders() for _ in spans]
     if not any(spans):
         return found
-    everything, graph = gc.get_objects(), Graph(_owns_memory)
+    everything, graph = objects(), Graph(_owns_memory)
     for owner, step, item in graph.from_variables():
         address = _address(item)
         for span, reasons in zip(spans, found, strict=True):
@@ -179,7 +181,7 @@ def _explain_cycle(cycle: list[object], span: range, named: Graph) -> Holder:
 
 
 def _explain(route: Route, span: range) -> Holder:
-    last_step, item = route[-1]
+    item = route[-1][1]
     nodes = [position for position, (_, passed) in enumerate(route) if is_node(passed)]
     if nodes:
         node, rest = route[nodes[-1]][1], _spell(route[nodes[-1] + 1 :])
@@ -192,8 +194,14 @@ def _explain(route: Route, span: range) -> Holder:
         return Holder("handle", path, "a view from rtorchptr.to_numpy or to_memoryview")
     if isinstance(item, _HANDLES):
         return Holder("handle", _spell(route), f"an rtorchptr.{type(item).__name__}")
-    path = _spell(route[:-1] if last_step == ".base" else route)
-    if isinstance(item, torch.Tensor) and (used := item.numel() * item.element_size()) < len(span):
+    # An array is the holder, and not what it is a view of.
+    while route[-1][0] == ".base":
+        route = route[:-1]
+    path, item = _spell(route), route[-1][1]
+    used = item.nbytes if isinstance(item, np.ndarray) else len(span)
+    if isinstance(item, torch.Tensor):
+        used = item.numel() * item.element_size()
+    if used < len(span):
         usage = f"{format_size(used)} of {format_size(len(span))} in use"
         return Holder("view", path, f"a view with {usage}")
     return Holder("variable", path)

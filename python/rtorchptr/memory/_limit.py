@@ -1,22 +1,24 @@
 """`limit`."""
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from typing import TYPE_CHECKING
+import functools
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
 from ._native import Limit, parse_size
 
 if TYPE_CHECKING:
-    from contextlib import _GeneratorContextManager
-
     from ._native import _Size
 
 __all__ = ["limit"]
 
+P = ParamSpec("P")
+T = TypeVar("T")
 
-def limit(
-    size: "_Size | None" = None, *, resident: "_Size | None" = None
-) -> "_GeneratorContextManager[None]":
+_DEFERRED = inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction
+
+
+def limit(size: "_Size | None" = None, *, resident: "_Size | None" = None) -> "_Limited":
     """Caps live tensor bytes over all threads, inside a `with` block or a decorated function.
 
     `resident` caps all that the process has in physical memory. Of nested limits the smallest
@@ -29,10 +31,29 @@ def limit(
     """
     if size is None and resident is None:
         raise ValueError("limit needs a size, such as '2GiB', or resident='4GiB'")
-    return _limited(*(None if cap is None else parse_size(cap) for cap in (size, resident)))
+    return _Limited(*(None if cap is None else parse_size(cap) for cap in (size, resident)))
 
 
-@contextmanager
-def _limited(live: int | None, resident: int | None) -> Iterator[None]:
-    with closing(Limit(live, resident)):
-        yield
+class _Limited:
+    def __init__(self, live: int | None, resident: int | None) -> None:
+        self._sizes = live, resident
+        self._entered: list[Limit] = []
+
+    def __enter__(self) -> None:
+        self._entered.append(Limit(*self._sizes))
+
+    def __exit__(self, *_: object) -> None:
+        self._entered.pop().close()
+
+    def __call__(self, function: Callable[P, T]) -> Callable[P, T]:
+        if any(test(function) for test in _DEFERRED):
+            raise TypeError(
+                "the limit would end before this generator or coroutine starts. Put `with` in it"
+            )
+
+        @functools.wraps(function)
+        def limited(*arguments: P.args, **keywords: P.kwargs) -> T:
+            with self:
+                return function(*arguments, **keywords)
+
+        return limited

@@ -19,15 +19,17 @@ BANDS = 8
 MIB = 2**20
 
 
-def check_format(path: str) -> None:
+def check_format(path: str | os.PathLike[str]) -> None:
     """Raises `ValueError` unless the suffix of `path` names a format that can be drawn."""
-    formats = Figure().canvas.get_supported_filetypes()
+    # That one would hand source lines to TeX.
+    formats = sorted(Figure().canvas.get_supported_filetypes().keys() - {"pgf"})
     if os.path.splitext(path)[1][1:].lower() not in formats:
         raise ValueError(f"{path} does not end in the name of a format: {', '.join(formats)}")
 
 
 def draw(timeline: list[tuple[Sample, dict[str, int]]], path: str | os.PathLike[str]) -> None:
     """Each sample comes with the bytes of its largest lines, by label."""
+    check_format(path)
     highest: Counter[str] = Counter()
     for _, lines in timeline:
         highest |= Counter(lines)

@@ -5,6 +5,7 @@ import linecache
 import os
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -127,7 +128,11 @@ def labelled(shares: list[Share]) -> dict[str, int]:
 def _label(file: str | None, line: int | None) -> str:
     if file is None:
         return "outside Python"
-    return f"{file.removeprefix(os.getcwd() + os.sep)}:{line}  {_source(file, line)}".rstrip()
+    short = file
+    # The working folder may have been deleted.
+    with suppress(OSError):
+        short = file.removeprefix(os.getcwd() + os.sep)
+    return f"{short}:{line}  {_source(file, line)}".rstrip()
 
 
 def _source(file: str, line: int | None) -> str:

@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 import types
+from contextlib import suppress
 from importlib.machinery import SourceFileLoader
 
 from ._native import install, parse_size, set_limit
@@ -89,15 +90,18 @@ def main(argv: list[str]) -> int:
 
     install()
     set_limit(options.limit)
-    process, stderr = os.getpid(), sys.stderr
+    process, stderr = os.getpid(), os.dup(2)
     with tracking(path) as report:
         status = _execute(source, path)
         # What Python does next: it stops thread pools, and waits for the other threads.
         threading._shutdown()  # type: ignore[attr-defined]
     if os.getpid() == process:
-        if not sys.stdout.closed:
-            sys.stdout.flush()
-        print(report, file=stderr)
+        # The script may have closed or replaced either stream, and the files matter most.
+        for own in sys.stdout, sys.stderr:
+            with suppress(Exception):
+                own.flush()
+        with suppress(OSError), open(stderr, "w", errors="backslashreplace") as stream:
+            print(report, file=stream)
         if options.json:
             report.save_json(options.json)
         if options.plot:

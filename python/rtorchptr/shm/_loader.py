@@ -1,6 +1,5 @@
 """`DataLoader`. torch's own iterator does the work, with our queue for its results."""
 
-import copy
 import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -45,6 +44,8 @@ class _MultiProcessingDataLoaderIter(dataloader._MultiProcessingDataLoaderIter):
     """Named as torch's is, since profiles show the name."""
 
     _borrowed: _native.Queue | None = None
+    # For `__del__`, if `__init__` fails before torch's.
+    _shutdown = True
 
     def __init__(self, loader: DataLoader[Any]) -> None:
         try:
@@ -52,9 +53,7 @@ class _MultiProcessingDataLoaderIter(dataloader._MultiProcessingDataLoaderIter):
         except IndexError:
             borrowed = _native.Queue(0, _native.ample_capacity())
         context = _Context(loader.multiprocessing_context or torch.multiprocessing, borrowed)
-        loader = copy.copy(loader)
-        loader.multiprocessing_context = context
-        super().__init__(loader)
+        super().__init__(_WithContext(loader, context))
         self._borrowed, self._pid = borrowed, os.getpid()
 
     def _shutdown_workers(self) -> None:
@@ -69,6 +68,16 @@ class _MultiProcessingDataLoaderIter(dataloader._MultiProcessingDataLoaderIter):
                 while True:
                     borrowed.get(0)
             _idle.append(borrowed)
+
+
+class _WithContext:
+    """A loader with another context. A copy would run the `__del__` of a user's subclass."""
+
+    def __init__(self, loader: DataLoader[Any], context: BaseContext) -> None:
+        self._loader, self.multiprocessing_context = loader, context
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
 
 
 class _Pickler(_pickling.Pickler):

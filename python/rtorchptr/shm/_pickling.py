@@ -65,14 +65,27 @@ def _rebuild_tensor_v3(storage: torch.UntypedStorage, *arguments: Any) -> Any:
     return torch_._utils._rebuild_tensor_v3(typed, *arguments)
 
 
+def _rebuild_sparse_tensor(layout: torch.layout, data: tuple[Any, ...]) -> torch.Tensor:
+    """torch's keeps each result in a list, which only `torch.load` empties."""
+    if layout != torch.sparse_coo:
+        return torch.sparse_compressed_tensor(*data, layout=layout, check_invariants=False)
+    indices, values, size, coalesced = data
+    return torch.sparse_coo_tensor(
+        indices, values, size, check_invariants=False, is_coalesced=coalesced
+    )
+
+
+_REPLACED = {it.__name__: it for it in (_rebuild_tensor_v3, _rebuild_sparse_tensor)}
+
+
 class _Unpickler(pickle.Unpickler):
     tensors: list[torch.Tensor]
 
     def find_class(self, module: str, name: str) -> Any:
         if module == __name__ and name == _tensor.__name__:
             return self.tensors.__getitem__
-        if module == "torch._utils" and name == _rebuild_tensor_v3.__name__:
-            return _rebuild_tensor_v3
+        if module == "torch._utils" and name in _REPLACED:
+            return _REPLACED[name]
         return super().find_class(module, name)
 
 

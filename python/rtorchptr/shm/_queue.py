@@ -30,6 +30,7 @@ class Queue(Generic[T]):
 
     _pickler = _pickling.Pickler
     _shared: _native.Queue | None
+    _at_close: tuple[int, bool]
 
     def __init__(self, maxsize: int = 0, *, capacity: int | str = "1GiB") -> None:
         self._shared = _native.Queue(max(operator.index(maxsize), 0), capacity)
@@ -76,8 +77,8 @@ class Queue(Generic[T]):
         return self._open().empty_tensor(shape, dtype, timeout)
 
     def qsize(self) -> int:
-        """The number of items just now."""
-        return self._open().qsize()
+        """The number of items just now, or when it was closed."""
+        return self._at_close[0] if self._shared is None else self._shared.qsize()
 
     def empty(self) -> bool:
         """Whether there is no item just now."""
@@ -85,11 +86,11 @@ class Queue(Generic[T]):
 
     def full(self) -> bool:
         """Whether there are `maxsize` items just now."""
-        return self._open().full()
+        return self._at_close[1] if self._shared is None else self._shared.full()
 
     def close(self) -> None:
         """Ends this process's use of the queue. Its items and its tensors are not affected."""
-        self._shared = None
+        self._at_close, self._shared = (self.qsize(), self.full()), None
 
     def join_thread(self) -> None:
         """Does nothing: `put` has no thread behind it to wait for."""

@@ -187,3 +187,38 @@ def test_a_long_chain_is_shown_by_its_ends():
 def test_anything_else_is_a_type_error():
     with pytest.raises(TypeError, match="not list"):
         memory.holders([])
+
+
+def test_the_parts_of_other_layouts_and_a_small_array_are_named():
+    sparse, dense = torch.eye(300).to_sparse_csr(), torch.ones(1 << 18)
+    with memory.track() as report:
+        columns = sparse.clone()  # noqa: F841
+    assert memory.holders(report.live[0])[0].path.endswith("columns.crow_indices()")
+    assert explain(lambda: dense.clone().numpy()[:2]) == [
+        ("view", "kept: a view with 8 bytes of 1 MiB in use")
+    ]
+
+
+def test_other_threads_build_tuples_and_run_backward_meanwhile():
+    weights = torch.ones(4, requires_grad=True)
+    waiting, go, built = threading.Barrier(3), threading.Event(), []
+
+    def pause(*_):
+        waiting.wait()
+        go.wait()
+
+    with memory.track() as report:
+        loss = torch.ones(1 << 10, 4).mul(weights).sum()
+    loss.register_hook(pause)
+    threads = [
+        threading.Thread(target=loss.backward),
+        threading.Thread(target=lambda: built.append(tuple(pause() for _ in "a"))),
+    ]
+    for thread in threads:
+        thread.start()
+    waiting.wait()
+    objects, found = memory._native.objects(), memory.holders(report.live[0])
+    go.set()
+    for thread in threads:
+        thread.join()
+    assert built == [(None,)] and objects and [it.kind for it in found] == ["native"]

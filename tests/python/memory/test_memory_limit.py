@@ -134,3 +134,12 @@ def test_anything_else_is_a_value_error(size):
 def test_sizes_print_for_people():
     printed = map(memory.format_size, [0, 1, 1023, 1024, 1290, 64 * MIB, 123_456_789])
     assert ", ".join(printed) == "0 bytes, 1 byte, 1023 bytes, 1 KiB, 1.26 KiB, 64 MiB, 117.7 MiB"
+
+
+def test_a_function_that_returns_before_it_runs_cannot_be_decorated():
+    async def handler():
+        pass
+
+    for deferred in handler, lambda: (yield):
+        with pytest.raises(TypeError, match="would end before"):
+            rp.memory.limit("1GiB")(deferred)

@@ -133,3 +133,24 @@ def test_the_examples_in_the_manual_run():
     test = doctest.DocTestParser().get_doctest("\n".join(blocks), names, page.name, str(page), 0)
     failed, tried = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(test)
     assert failed == 0 and tried > 0
+
+
+def test_a_script_may_replace_its_streams_and_delete_its_folder():
+    write(
+        "rude.py",
+        """
+        import os, sys, torch
+        os.mkdir("gone"), os.chdir("gone"), os.rmdir("../gone")
+        sys.stdout, sys.stderr, kept = None, None, torch.ones(1024)
+        """,
+    )
+    done = run("--json", "out.json", "rude.py")
+    assert done.returncode == 0 and "Still alive: 4 KiB" in done.stderr
+    assert json.loads(Path("out.json").read_text())["version"] == 1
+
+
+def test_no_plot_goes_through_tex():
+    with rp.memory.track() as report:
+        torch.ones(1)
+    with pytest.raises(ValueError, match="name of a format"):
+        report.save_plot("out.pgf")

@@ -98,8 +98,8 @@ def test_a_full_arena_times_out_and_says_what_holds_it():
             queue.put(filled(MiB, 0), timeout=0.05)
         done.set()
     assert str(raised.value).startswith(
-        f"the arena of 4.0 MiB has no room for 1.0 MiB: process {holder.pid} holds 2.0 MiB in 1 "
-        f"block, 1.0 MiB is in 1 queued item, process {os.getpid()} (this one) holds 512.0 KiB in "
+        f"the arena of 4 MiB has no room for 1 MiB: process {holder.pid} holds 2 MiB in 1 "
+        f"block, 1 MiB is in 1 queued item, process {os.getpid()} (this one) holds 512 KiB in "
         "2 blocks, and the largest free stretch is 5"
     )
 
@@ -119,9 +119,9 @@ def test_an_item_larger_than_the_arena_is_refused_at_once():
     queue = rp.shm.Queue(capacity="1MiB")
     half = queue.empty_tensor(MiB // 2, torch.uint8)
     for item in [filled(2 * MiB, 0), bytes(2 * MiB), [half, filled(MiB * 3 // 4, 0)]]:
-        with pytest.raises(ValueError, match="can never fit an arena of 1.0 MiB"):
+        with pytest.raises(ValueError, match="can never fit an arena of 1 MiB"):
             queue.put(item)
-    with pytest.raises(ValueError, match="needs 4.0 MiB"):
+    with pytest.raises(ValueError, match="needs 4 MiB"):
         queue.empty_tensor(MiB)
 
 
@@ -193,7 +193,7 @@ def test_holders_ids_come_round_without_taking_a_living_ones():
     held = [queue.empty_tensor(MiB, torch.uint8)]
     for _ in range(3):
         in_child(lambda: queue.put(len(held)))
-    with pytest.raises(Full, match=rf"{os.getpid()} \(this one\) holds 1.0 MiB"):
+    with pytest.raises(Full, match=rf"{os.getpid()} \(this one\) holds 1 MiB"):
         queue.empty_tensor(MiB, torch.uint8, timeout=0)
     held.clear()
     assert [queue.get_nowait() for _ in range(3)] == [1] * 3

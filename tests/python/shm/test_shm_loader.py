@@ -12,6 +12,7 @@ import pytest
 import rtorchptr as rp
 import torch
 from shm_support import MiB, arena_of, in_child, is_all
+from support import isolated
 from torch.utils import data
 from torch.utils.data._utils.collate import default_collate_fn_map
 
@@ -199,3 +200,20 @@ def test_keeping_every_batch_never_stalls_it():
         assert all(is_all(batch, 1) for batch in kept)
 
     in_child(as_a_main_process, keep)
+
+
+def test_iterating_makes_no_second_loader_to_finalise():
+    class Tidy(rp.shm.DataLoader):
+        def __del__(self):
+            ended.append(True)
+
+    ended, loader = [], Tidy(range(2), num_workers=1)
+    assert len(list(loader)) == 2 and not ended
+
+
+@isolated
+def test_it_works_under_a_limit_on_address_space():
+    with open("/proc/self/statm") as statm:
+        limit = int(statm.read().split()[0]) * 4096 + 4096 * MiB
+    resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+    assert len(list(rp.shm.DataLoader(range(2), num_workers=1))) == 2

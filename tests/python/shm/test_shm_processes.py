@@ -100,7 +100,7 @@ def test_an_item_outlives_its_producer(exitcode):
 
     finish(start(produce), exitcode)
     # Looking for room clears up after the dead, and overwriting shows what that has freed.
-    with pytest.raises(Full, match="2.0 MiB is in 1 queued item"):
+    with pytest.raises(Full, match="2 MiB is in 1 queued item"):
         queue.empty_tensor(3 * MiB, torch.uint8, timeout=0)
     queue.empty_tensor(2 * MiB, torch.uint8).zero_()
     rp.shm.empty(MiB, torch.uint8).zero_()

@@ -254,3 +254,20 @@ def test_threads_share_a_small_queue():
     for step in [threading.Thread.start, threading.Thread.join]:
         list(map(step, threads))
     assert sorted(received) == [0] * 100 + [1] * 100 + [2] * 100
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr])
+def test_a_received_sparse_tensor_is_let_go(queue, layout):
+    item = torch.ones(200, 200).to_sparse(layout=layout)
+    for _ in range(20):
+        queue.put(item, timeout=0)
+        assert queue.get()._nnz() == 40_000
+
+
+def test_a_closed_queue_still_gives_its_size():
+    queue = rp.shm.Queue(1, capacity="1MiB")
+    queue.put(None)
+    queue.close()
+    queue.close()
+    assert (queue.qsize(), queue.full()) == (1, True)

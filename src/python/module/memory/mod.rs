@@ -2,6 +2,7 @@
 
 mod frames;
 mod track;
+mod walk;
 
 use std::time::Duration;
 
@@ -19,6 +20,7 @@ pub(super) mod native {
         PyLimit, PyStats, format_size, install, parse_size, reset_peak, set_limit, stats,
         track::{Block, PyTracker, variables},
         trim, uninstall,
+        walk::{objects, saved_tensors},
     };
 }
 
