@@ -47,11 +47,14 @@ test-rust: .venv/.synced
 	$(EMBEDDING) cargo test $(EVERYTHING)
 	$(EMBEDDING) target/debug/examples/embedding
 	$(EMBEDDING) target/debug/examples/with_tch
-	cargo run --locked --no-default-features --example without_python
-	cargo run --locked --no-default-features --example own_kernel
+	cargo build --locked --no-default-features --examples
+	target/debug/examples/without_python
+	target/debug/examples/own_kernel
 
+# The demo is apart because its imports would slow down every test that walks the heap.
 test-python: extensions
-	pytest -n logical
+	pytest -n logical --ignore tests/python/test_demo.py
+	pytest tests/python/test_demo.py
 
 check: setup
 	cargo fmt --all --check
@@ -90,7 +93,7 @@ matrix: wheel
 	python tools/matrix.py $(TORCH) $(ARGS)
 
 matrix-ends:
-	$(MAKE) matrix TORCH="2.11.0 2.16.0" ARGS=--no-tch
+	$(MAKE) matrix TORCH="2.11.0 2.16.0" ARGS=--quick
 
 installs: .venv/.synced
 	python tools/installs.py $(ARGS)

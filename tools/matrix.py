@@ -15,6 +15,7 @@ from xml.etree import ElementTree
 from common import ROOT, TORCH, Variables, fresh_environment, output, run
 
 WORK = ROOT / "target/matrix"
+SLOW = "holders or memory_tools or engines or compiled or docs or exit or kills or start_method"
 
 
 def install(version: str, active: Variables) -> None:
@@ -85,7 +86,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("torch", nargs="*", default=list(TORCH))
     parser.add_argument("--python", default=sys.executable)
-    parser.add_argument("--no-tch", action="store_true", help="each tch takes minutes to compile")
+    parser.add_argument("--quick", action="store_true", help="leave out tch and the slowest tests")
     arguments = parser.parse_args()
 
     shutil.rmtree(WORK / "extensions", ignore_errors=True)
@@ -93,8 +94,9 @@ def main() -> int:
     for version in arguments.torch:
         with fresh_environment(WORK / "venv", arguments.python) as active:
             install(version, active)
+            active["PYTEST_ADDOPTS"] = f"-k 'not ({SLOW})'" if arguments.quick else ""
             cells = [version, outcome(test_wheel, version, active)]
-            tch = None if arguments.no_tch else TORCH.get(version)
+            tch = None if arguments.quick else TORCH.get(version)
             cells.append(f"{tch} {outcome(test_tch, tch, active)}" if tch else "")
         rows.append(f"| {' | '.join(cells)} |")
     print("\n| torch | The wheel's tests | tch |\n|---|---|---|", *rows, sep="\n")

@@ -46,6 +46,8 @@ PAGES = [
 def test_the_python_examples_in_the_docs_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"```pycon\n(.*?)```", page.read_text(), re.DOTALL)
-    test = doctest.DocTestParser().get_doctest("\n".join(blocks), {}, page.name, str(page), 0)
+    test = doctest.DocTestParser().get_doctest(
+        "\n".join(blocks), {"rp": rp, "torch": torch}, page.name, str(page), 0
+    )
     failed, tried = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(test)
     assert failed == 0 and tried > 0

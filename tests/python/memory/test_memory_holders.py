@@ -7,6 +7,7 @@ import weakref
 import pytest
 import rtorchptr as rp
 import torch
+from rtorchptr.memory._native import objects
 from support import KINDS, tensor_of_kind
 from torch.utils.checkpoint import checkpoint
 
@@ -216,9 +217,12 @@ def test_other_threads_build_tuples_and_run_backward_meanwhile():
     ]
     for thread in threads:
         thread.start()
-    waiting.wait()
-    objects, found = memory._native.objects(), memory.holders(report.live[0])
-    go.set()
+    try:
+        waiting.wait()
+        # As `holders` keeps them, while the tuple is finished.
+        everything, found = objects(), memory.holders(report.live[0])
+    finally:
+        go.set()
     for thread in threads:
         thread.join()
-    assert built == [(None,)] and objects and [it.kind for it in found] == ["native"]
+    assert built == [(None,)] and everything and [it.kind for it in found] == ["native"]

@@ -1,6 +1,5 @@
 """`rtorchptr run`, the pytest plugin and the page of the manual."""
 
-import doctest
 import json
 import re
 import textwrap
@@ -124,15 +123,6 @@ def test_the_markers_fail_a_test_and_name_the_line(monkeypatch):
 def test_the_plugin_imports_nothing_where_it_is_unused(monkeypatch):
     tests = "import sys\ndef test(): assert not {'torch', 'rtorchptr'} & set(sys.modules)"
     assert "1 passed" in run_pytest(monkeypatch, tests)
-
-
-def test_the_examples_in_the_manual_run():
-    page = Path(__file__).parents[3] / "docs/memory.md"
-    blocks = re.findall(r"```pycon\n(.*?)```", page.read_text(), re.DOTALL)
-    names = {"rp": rp, "torch": torch}
-    test = doctest.DocTestParser().get_doctest("\n".join(blocks), names, page.name, str(page), 0)
-    failed, tried = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(test)
-    assert failed == 0 and tried > 0
 
 
 def test_a_script_may_replace_its_streams_and_delete_its_folder():
