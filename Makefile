@@ -1,12 +1,16 @@
 # Every target sets up what it needs, in .venv.
 
 PYTHON ?= python3
+# The oldest and the newest torch.
+ENDS := 2.11.0 2.16.0
 VENV := $(CURDIR)/.venv
 
 export VIRTUAL_ENV := $(VENV)
 export PATH := $(VENV)/bin:$(PATH)
 export PYO3_PYTHON := $(VENV)/bin/python
 export LIBTORCH_USE_PYTORCH := 1
+# The tests start many interpreters, and each would compile torch again.
+unexport PYTHONDONTWRITEBYTECODE
 
 # One set of packages and features throughout, so that torch-sys is compiled once.
 EVERYTHING := --locked --workspace --all-features
@@ -19,7 +23,7 @@ LINT := RTORCHPTR_CHECK_ONLY=1 cargo
 DEVELOP := uv pip install --no-build-isolation --no-deps --reinstall --editable
 
 .PHONY: setup demo test test-rust test-python check format memcheck soak bench lock extensions
-.PHONY: wheel matrix matrix-ends installs package
+.PHONY: build-rust check-rust check-python wheel-ends wheel matrix matrix-ends installs package
 .NOTPARALLEL:
 
 setup: .venv/.synced
@@ -30,7 +34,7 @@ setup: .venv/.synced
 	.venv/bin/python -m pip install --quiet uv
 
 .venv/.synced: requirements.lock | .venv/bin/uv
-	uv pip install --quiet --compile-bytecode --requirement requirements.lock
+	uv pip install --quiet --requirement requirements.lock
 	touch $@
 
 extensions: setup
@@ -43,25 +47,32 @@ demo: setup
 
 test: test-rust test-python
 
-test-rust: .venv/.synced
+build-rust: .venv/.synced
+	$(EMBEDDING) cargo test $(EVERYTHING) --no-run
+	cargo build --locked --no-default-features --examples
+
+test-rust: build-rust
 	$(EMBEDDING) cargo test $(EVERYTHING)
 	$(EMBEDDING) target/debug/examples/embedding
 	$(EMBEDDING) target/debug/examples/with_tch
-	cargo build --locked --no-default-features --examples
-	target/debug/examples/without_python
-	target/debug/examples/own_kernel
+	cargo run --locked --no-default-features --example without_python
+	cargo run --locked --no-default-features --example own_kernel
 
 # The demo is apart because its imports would slow down every test that walks the heap.
 test-python: extensions
 	pytest -n logical --ignore tests/python/test_demo.py
 	pytest tests/python/test_demo.py
 
-check: setup
+check: check-rust check-python
+
+check-rust: .venv/.synced
 	cargo fmt --all --check
 	$(LINT) clippy $(EVERYTHING) --all-targets -- -D warnings
 	$(LINT) clippy --locked --no-default-features -- -D warnings
 	RUSTDOCFLAGS="-D warnings" $(LINT) doc $(EVERYTHING) --no-deps
 	clang-format --dry-run --Werror $$(git ls-files '*.h' '*.cc')
+
+check-python: setup
 	ruff format --check
 	ruff check
 	mypy
@@ -92,8 +103,11 @@ wheel: .venv/.synced
 matrix: wheel
 	python tools/matrix.py $(TORCH) $(ARGS)
 
-matrix-ends:
-	$(MAKE) matrix TORCH="2.11.0 2.16.0" ARGS=--quick
+wheel-ends: .venv/.synced
+	python tools/build_wheel.py $(ENDS)
+
+matrix-ends: wheel-ends
+	python tools/matrix.py --quick $(ENDS)
 
 installs: .venv/.synced
 	python tools/installs.py $(ARGS)

@@ -24,7 +24,7 @@ def install(version: str, active: Variables) -> None:
     own = [pin for pin in pins if not re.match("torch|triton|nvidia|cuda|setuptools", pin)]
     (WORK / "pins.txt").write_text("\n".join(own))
     (wheel,) = (ROOT / "dist").glob("*.whl")
-    options = "--quiet", "--compile-bytecode", "--group", "test", "--constraint", WORK / "pins.txt"
+    options = "--quiet", "--group", "test", "--constraint", WORK / "pins.txt"
     run("uv", "pip", "install", *options, f"torch=={version}", wheel, **active)
 
 
