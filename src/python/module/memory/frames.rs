@@ -5,18 +5,16 @@
 //! the line could deadlock. But a thread's frames stay as they are while it is inside a call, and
 //! what they refer to stays alive, so it can read its own as `faulthandler` does.
 
-use std::ffi::c_int;
-use std::{array, iter, slice};
+use std::ffi::{c_int, c_void};
+use std::{array, iter, mem, slice};
 
 use pyo3::ffi;
 use pyo3::prelude::*;
 
-unsafe extern "C" {
-    pub(super) static PyFrame_Type: ffi::PyTypeObject;
-    static PyCode_Type: ffi::PyTypeObject;
-    /// It only reads the code's table of lines. A negative offset gives the first line.
-    fn PyCode_Addr2Line(code: *const u8, offset: c_int) -> c_int;
-}
+use crate::ffi::cpython::find;
+
+/// It only reads the code's table of lines. A negative offset gives the first line.
+type LineOf = unsafe extern "C" fn(code: *const u8, offset: c_int) -> c_int;
 
 /// The offsets that differ between versions, from CPython's headers for 64-bit targets.
 #[derive(Clone, Copy)]
@@ -30,6 +28,9 @@ pub(super) struct Layout {
     /// The sizes of `PyASCIIObject` and `PyCompactUnicodeObject`.
     ascii: usize,
     compact: usize,
+    /// `PyCode_Type`'s address and `PyCode_Addr2Line`, which are outside the stable ABI too.
+    code_type: usize,
+    line_of: LineOf,
 }
 
 const FRAME_INSTRUCTION: usize = 56;
@@ -57,7 +58,10 @@ impl Layout {
                 (3, 13) => (&[72], 0, 8, 200, 40, 56),
                 _ => return None,
             };
-        Some(Self { current_frame, code, previous, bytecode, ascii, compact })
+        let code_type = find(c"PyCode_Type")?.addr();
+        // SAFETY: these versions give that name that signature.
+        let line_of = unsafe { mem::transmute::<*mut c_void, LineOf>(find(c"PyCode_Addr2Line")?) };
+        Some(Self { current_frame, code, previous, bytecode, ascii, compact, code_type, line_of })
     }
 
     /// This thread's frames, innermost first. There are none on a thread that is not Python's.
@@ -78,8 +82,8 @@ impl Layout {
             frames.filter_map(move |frame| {
                 // From 3.13, the frame of an entry from C has `None` for its code.
                 let code = follow(frame, self.code)?;
-                let class = (*code.cast::<ffi::PyObject>()).ob_type.cast_const();
-                (class == &raw const PyCode_Type).then_some(Frame { layout: self, frame, code })
+                let class = (*code.cast::<ffi::PyObject>()).ob_type.addr();
+                (class == self.code_type).then_some(Frame { layout: self, frame, code })
             })
         }
     }
@@ -121,7 +125,7 @@ impl<'a> Frame<'a> {
             let table = field(self.code, CODE_LINE_TABLE);
             let (data, length) = (ffi::PyBytes_AsString(table), ffi::PyBytes_Size(table));
             let table = slice::from_raw_parts(data.cast(), length as usize);
-            (offset as c_int, PyCode_Addr2Line(self.code, -1), table)
+            (offset as c_int, (self.layout.line_of)(self.code, -1), table)
         }
     }
 
@@ -186,7 +190,7 @@ impl Lines {
         let known = &mut self.0[(offset ^ first) as usize % self.0.len()];
         if (known.offset, known.first, &known.table[..]) != (offset, first, table) {
             // SAFETY: by `Frame`'s invariant the code is alive.
-            let line = unsafe { PyCode_Addr2Line(frame.code, offset) }.max(first) as u32;
+            let line = unsafe { (frame.layout.line_of)(frame.code, offset) }.max(first) as u32;
             *known = KnownLine { offset, first, table: table.into(), line };
         }
         known.line

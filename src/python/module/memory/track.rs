@@ -8,7 +8,8 @@ use pyo3::prelude::*;
 use pyo3::types::PyString;
 
 use super::super::handle::Slot;
-use super::frames::{Frame, Layout, Lines, PyFrame_Type};
+use super::frames::{Frame, Layout, Lines};
+use crate::ffi::cpython::find;
 use crate::memory::{Allocation, Line, Locate, Place, Share, Tracker};
 use crate::ptr::gil;
 use crate::python::error::expected;
@@ -129,7 +130,7 @@ type Variable<'py> = (String, Bound<'py, PyAny>);
 #[pyfunction]
 pub(super) fn variables<'py>(frame: &Bound<'py, PyAny>) -> PyResult<Option<Vec<Variable<'py>>>> {
     let py = frame.py();
-    if frame.get_type_ptr().cast_const() != &raw const PyFrame_Type {
+    if Some(frame.get_type_ptr().cast()) != find(c"PyFrame_Type") {
         return Err(expected("a frame", frame.as_borrowed()));
     }
     let Some(layout) = Layout::of(py).filter(|_| py.version_info() < (3, 13)) else {
