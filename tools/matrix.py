@@ -15,7 +15,7 @@ from xml.etree import ElementTree
 from common import ROOT, TORCH, Variables, fresh_environment, output, run
 
 WORK = ROOT / "target/matrix"
-SLOW = "holders or memory_tools or engines or compiled or docs or exit or kills or start_method"
+SLOW = "holders or memory_tools or compiled or docs or exit or kills or start_method"
 
 
 def install(version: str, active: Variables) -> None:
@@ -43,10 +43,20 @@ def build_extension(version: str, active: Variables) -> None:
 
 def test_wheel(version: str, active: Variables) -> str:
     build_extension(version, active)
+    return run_tests(active)
+
+
+def test_wheel_quickly(_: str, active: Variables) -> str:
+    files = ROOT.glob("tests/python/**/test_*.py")
+    need_extension = [f"--ignore={path}" for path in files if "harness" in path.read_text()]
+    return run_tests(active, "-k", f"not ({SLOW})", *need_extension)
+
+
+def run_tests(active: Variables, *options: str) -> str:
     report = WORK / "report.xml"
     # The demo and the Rust examples belong to the development torch.
     chosen = "--ignore", "tests/python/test_demo.py", "-m", "not soak and not cargo"
-    run("pytest", "--quiet", "-n", "logical", *chosen, "--junitxml", report, **active)
+    run("pytest", "--quiet", "-n", "logical", *chosen, *options, "--junitxml", report, **active)
     counts = ElementTree.parse(report).getroot()[0].attrib
     return f"{int(counts['tests']) - int(counts['skipped'])} passed, {counts['skipped']} skipped"
 
@@ -86,7 +96,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("torch", nargs="*", default=list(TORCH))
     parser.add_argument("--python", default=sys.executable)
-    parser.add_argument("--quick", action="store_true", help="leave out tch and the slowest tests")
+    parser.add_argument("--quick", action="store_true", help="build nothing, and skip slow tests")
     arguments = parser.parse_args()
 
     shutil.rmtree(WORK / "extensions", ignore_errors=True)
@@ -94,8 +104,8 @@ def main() -> int:
     for version in arguments.torch:
         with fresh_environment(WORK / "venv", arguments.python) as active:
             install(version, active)
-            active["PYTEST_ADDOPTS"] = f"-k 'not ({SLOW})'" if arguments.quick else ""
-            cells = [version, outcome(test_wheel, version, active)]
+            test = test_wheel_quickly if arguments.quick else test_wheel
+            cells = [version, outcome(test, version, active)]
             tch = None if arguments.quick else TORCH.get(version)
             cells.append(f"{tch} {outcome(test_tch, tch, active)}" if tch else "")
         rows.append(f"| {' | '.join(cells)} |")
