@@ -133,6 +133,7 @@ def test_an_installed_package_is_the_users_only_if_it_does_the_tracking():
 
 @slow
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.skipif(torch.__version__ >= (2, 16), reason="this TorchScript no longer compiles")
 def test_torchs_own_threads_are_counted_with_no_line():
     unit = torch.jit.CompilationUnit("""
 def work(x):
