@@ -13,7 +13,7 @@ use super::Cache;
 use super::heap::Heap;
 use super::table::Table;
 use crate::ffi::memory::forwarder_insert;
-use crate::ptr::unpoisoned;
+use crate::ptr::{at_fork, unpoisoned};
 
 static HEAP: Mutex<Option<Heap>> = Mutex::new(None);
 /// `Heap::is_in_use`, readable without the lock.
@@ -100,27 +100,22 @@ fn sweep_until_empty() {
 }
 
 thread_local! {
+    /// The lock, held across a fork.
     static FORKING: Cell<Option<MutexGuard<'static, Option<Heap>>>> = const { Cell::new(None) };
 }
 
-/// Holds the lock across a fork, as `ptr/fork.rs` does with those of its layer.
-#[used]
-#[unsafe(link_section = ".init_array")]
-static WATCH_FORKS: extern "C" fn() = {
-    extern "C" fn prepare() {
-        FORKING.try_with(|held| held.set(Some(lock()))).ok();
+at_fork!(before_fork, in_parent, in_child);
+
+extern "C" fn before_fork() {
+    FORKING.try_with(|held| held.set(Some(lock()))).ok();
+}
+
+extern "C" fn in_parent() {
+    FORKING.try_with(Cell::take).ok();
+}
+
+extern "C" fn in_child() {
+    if let Ok(Some(mut heap)) = FORKING.try_with(Cell::take) {
+        heap.iter_mut().for_each(Heap::after_fork);
     }
-    extern "C" fn parent() {
-        FORKING.try_with(Cell::take).ok();
-    }
-    extern "C" fn child() {
-        if let Ok(Some(mut heap)) = FORKING.try_with(Cell::take) {
-            heap.iter_mut().for_each(Heap::after_fork);
-        }
-    }
-    extern "C" fn watch() {
-        // SAFETY: the handlers are sound to call at any fork.
-        unsafe { libc::pthread_atfork(Some(prepare), Some(parent), Some(child)) };
-    }
-    watch
-};
+}

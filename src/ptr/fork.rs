@@ -18,16 +18,26 @@ thread_local! {
     static FROZEN: Cell<Option<Frozen>> = const { Cell::new(None) };
 }
 
-/// Runs when the library is loaded. Registering lazily would itself race with a fork.
-#[used]
-#[unsafe(link_section = ".init_array")]
-static REGISTER: extern "C" fn() = {
-    extern "C" fn register() {
-        // SAFETY: the handlers are sound to call at any fork.
-        unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
-    }
-    register
-};
+/// Has three safe functions called around every fork, from when the library is loaded. Registering
+/// lazily would itself race with a fork.
+macro_rules! at_fork {
+    ($before:ident, $in_parent:ident, $in_child:ident) => {
+        #[used]
+        #[unsafe(link_section = ".init_array")]
+        static REGISTER: extern "C" fn() = {
+            extern "C" fn register() {
+                let [before, in_parent, in_child]: [extern "C" fn(); 3] =
+                    [$before, $in_parent, $in_child];
+                // SAFETY: being safe functions, the handlers are sound to call at any fork.
+                unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
+            }
+            register
+        };
+    };
+}
+pub(crate) use at_fork;
+
+at_fork!(before, in_parent, in_child);
 
 extern "C" fn before() {
     gil::before_fork();

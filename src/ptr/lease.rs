@@ -181,8 +181,7 @@ struct Remapped {
 
 impl Remapped {
     fn new(data: *mut u8, nbytes: usize) -> Result<Self> {
-        // SAFETY: this has no precondition.
-        let offset = data.addr() % unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+        let offset = data.addr() % rustix::param::page_size();
         let (first_page, len) =
             (ptr::without_provenance_mut(data.addr() - offset), offset + nbytes);
         // SAFETY: with an old size of zero, this leaves the existing mapping as it is.

@@ -19,6 +19,7 @@ mod weak;
 
 pub use counters::{Counters, counters};
 pub use data_ptr::{DataPtr, DataPtrInfo};
+pub(crate) use fork::at_fork;
 pub use intrusive::{Counted, IntrusivePtr};
 pub use maybe_owned::MaybeOwned;
 pub use release::{flush, flush_timeout};

@@ -13,6 +13,7 @@ use super::holder::Holder;
 use super::ledger::Owner;
 use super::registry::{self, Registry};
 use super::sweep;
+use crate::ptr::at_fork;
 
 struct Frozen {
     arenas: Vec<Bequest>,
@@ -31,16 +32,7 @@ thread_local! {
     static FROZEN: Cell<Option<Frozen>> = const { Cell::new(None) };
 }
 
-/// Runs when the library is loaded. Registering lazily would itself race with a fork.
-#[used]
-#[unsafe(link_section = ".init_array")]
-static REGISTER: extern "C" fn() = {
-    extern "C" fn register() {
-        // SAFETY: the handlers are sound to call at any fork.
-        unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
-    }
-    register
-};
+at_fork!(before, in_parent, in_child);
 
 extern "C" fn before() {
     let registry = registry::lock();
