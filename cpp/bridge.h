@@ -7,7 +7,7 @@
 #include <exception>
 #include <string>
 
-#include "rtorchptr/cpp/compat_symbols.h"
+#include "rtorchptr/cpp/libtorch.h"
 #include "rust/cxx.h"
 
 #ifdef RTORCHPTR_PYTHON
@@ -24,6 +24,9 @@ namespace rust::behavior {
 
 template <typename Try, typename Fail>
 static void trycatch(Try&& call, Fail&& fail) noexcept try {
+  if (rtorchptr::mismatch) [[unlikely]] {
+    return fail(rtorchptr::mismatch);
+  }
   call();
 } catch (const c10::Error& error) {
   fail(error.what_without_backtrace());

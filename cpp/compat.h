@@ -1,4 +1,4 @@
-// Every difference between the supported versions of torch, with `compat_symbols.h`.
+// Every difference between the supported versions of torch.
 #pragma once
 
 #include <c10/core/CPUAllocator.h>

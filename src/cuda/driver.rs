@@ -11,6 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::stream::unavailable;
 use crate::ffi::driver::{self as ffi, Api, Handle, Status};
+use crate::ffi::libtorch;
 use crate::ffi::stream::{Stream, has_backend};
 use crate::{Device, Error, Result};
 
@@ -46,6 +47,7 @@ impl Driver {
 
     /// What a call that names no device works on.
     pub(crate) fn default_kind() -> Device {
+        libtorch::require();
         let stands_in = has_backend(Device::PRIVATE_USE) && Self::of(Device::PRIVATE_USE).is_ok();
         if stands_in { Device::PRIVATE_USE } else { Device::CUDA }
     }

@@ -91,6 +91,7 @@ impl FromStr for Device {
 
 impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        super::libtorch::require();
         f.pad(&bridge::device_name(*self))
     }
 }

@@ -17,6 +17,7 @@ pub(crate) mod driver;
 pub(crate) mod generator;
 pub(crate) mod interpreter;
 pub(crate) mod ivalue;
+pub(crate) mod libtorch;
 pub(crate) mod memory;
 #[cfg(feature = "python")]
 pub(crate) mod python;

@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use super::host::{self, change, with};
 use super::ledger::Ledger;
+use crate::ffi::libtorch;
 use crate::ffi::memory::forwarder_table;
 use crate::{Error, Result};
 
@@ -137,6 +138,7 @@ static OWN: Table = Table {
 };
 
 fn published() -> Option<&'static Table> {
+    libtorch::require();
     // SAFETY: a forwarder is only ever given a `&'static Table`.
     unsafe { forwarder_table().cast::<Table>().as_ref() }
 }
@@ -148,6 +150,7 @@ pub(super) fn get() -> &'static Table {
 
 /// The table, with the forwarder in place.
 pub(super) fn engaged() -> Result<&'static Table> {
+    libtorch::require();
     host::insert(&OWN);
     published().ok_or_else(|| {
         Error::Unsupported(

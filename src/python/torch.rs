@@ -9,6 +9,7 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyCapsule, PyType};
 
+use crate::ffi::libtorch;
 use crate::ptr::{gil, runtime};
 use crate::{DType, TORCH_VERSION};
 
@@ -109,7 +110,7 @@ fn check_versions(torch: &Bound<'_, PyModule>) -> PyResult<()> {
     // Patch releases have the same headers, and export the same symbols.
     let minor = TORCH_VERSION.trim_end_matches(|last: char| last.is_ascii_digit());
     if running.starts_with(minor) {
-        return Ok(());
+        return libtorch::mismatch().map(PyImportError::new_err).map_or(Ok(()), Err);
     }
     Err(PyImportError::new_err(format!(
         "this module was built for torch {TORCH_VERSION}, but torch {running} is installed. Either \

@@ -9,6 +9,7 @@ use super::callback;
 use crate::ffi::Void;
 use crate::ffi::allocator::{self as ffi, Failure};
 use crate::ffi::data_ptr::{RawDataPtr, copy_items};
+use crate::ffi::libtorch;
 use crate::ptr::owner::contain_panic;
 use crate::{DataPtr, Device, Error, Result, StoragePtr};
 
@@ -93,6 +94,7 @@ impl AllocatorRef {
     /// If there is none.
     #[doc(alias = "GetAllocator")]
     pub fn of(device: Device) -> Result<Self> {
+        libtorch::require();
         let missing = || Error::Invalid(format!("torch has no allocator for {device}"));
         NonNull::new(ffi::allocator_of(device)).map(Self).ok_or_else(missing)
     }

@@ -8,6 +8,7 @@ use super::allocator::check_size;
 use super::callback;
 use crate::ffi::allocator::{self as ffi, Failure};
 use crate::ffi::data_ptr::RawDataPtr;
+use crate::ffi::libtorch;
 use crate::{AllocatorRef, DataPtr, Device, Error, Result, StorageImpl, StoragePtr};
 
 type Hook = Box<dyn Fn(StorageRequest) -> Result<StoragePtr> + Send + Sync>;
@@ -77,6 +78,7 @@ impl StorageCreate {
     /// The hook for this kind of device, whoever set it.
     #[doc(alias = "GetStorageImplCreate")]
     pub fn get(device: Device) -> Option<Self> {
+        libtorch::require();
         ffi::storage_create_is_set(device).then_some(Self(device))
     }
 

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::ffi::generator as ffi;
+use crate::ffi::libtorch;
 use crate::{Device, Error, GeneratorImpl, GeneratorPtr, Result};
 
 impl GeneratorPtr {
@@ -17,12 +18,14 @@ impl GeneratorPtr {
     /// # Ok::<(), rtorchptr::Error>(())
     /// ```
     pub fn with_seed(seed: u64) -> Self {
+        libtorch::require();
         // SAFETY: it is fresh from `new`.
         unsafe { Self::from_new(ffi::generator_new(seed)) }
     }
 
     /// The one that CPU operators use unless they are given another.
     pub fn default_cpu() -> Self {
+        libtorch::require();
         // SAFETY: libtorch holds a reference for as long as it is loaded.
         Self::retain(unsafe { &*ffi::generator_default() })
     }

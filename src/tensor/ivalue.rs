@@ -6,6 +6,7 @@ use std::ptr::NonNull;
 
 use crate::ffi::data_ptr::RawDataPtr;
 use crate::ffi::ivalue as ffi;
+use crate::ffi::libtorch;
 use crate::ffi::tensor::tensor_undefined;
 use crate::ptr::release;
 use crate::{DType, Device, TensorImpl, TensorPtr};
@@ -48,6 +49,7 @@ impl IValue {
     /// A tensor that is c10's undefined one. That is how operators spell a missing tensor.
     #[doc(alias = "UndefinedTensorImpl")]
     pub fn undefined_tensor() -> Self {
+        libtorch::require();
         // SAFETY: the undefined tensor is not counted, so there is no reference to give up.
         unsafe { Self::from_ffi(ffi::ivalue_tensor(tensor_undefined())) }
     }
@@ -122,6 +124,7 @@ macro_rules! from {
         $(#[$doc])*
         impl From<$type> for IValue {
             fn from($value: $type) -> Self {
+                libtorch::require();
                 // SAFETY: the bridge is given only live tensors, and hands the value over.
                 unsafe { Self::from_ffi($raw) }
             }
@@ -150,6 +153,7 @@ impl<T: Into<Self>> From<Option<T>> for IValue {
 
 impl Default for IValue {
     fn default() -> Self {
+        libtorch::require();
         // SAFETY: the bridge hands it over.
         unsafe { Self::from_ffi(ffi::ivalue_none()) }
     }

@@ -1,6 +1,7 @@
 //! Making tensors over memory that someone owns.
 
 use super::region::check_backed;
+use crate::ffi::libtorch;
 use crate::ffi::tensor as ffi;
 use crate::ptr::cow;
 use crate::{DType, DataPtr, Element, Error, Geometry, Result, StoragePtr, TensorImpl, TensorPtr};
@@ -80,6 +81,7 @@ impl TensorPtr {
     /// It must not be deleted, nor used as a tensor.
     #[doc(alias = "UndefinedTensorImpl", alias = "singleton")]
     pub unsafe fn undefined() -> *mut TensorImpl {
+        libtorch::require();
         ffi::tensor_undefined()
     }
 

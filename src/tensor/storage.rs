@@ -4,6 +4,7 @@ use std::fmt;
 
 use bytemuck::Pod;
 
+use crate::ffi::libtorch;
 use crate::ffi::storage as ffi;
 use crate::ptr::claim::{Access, Claim};
 use crate::ptr::cow;
@@ -33,6 +34,7 @@ impl StoragePtr {
     /// The result must go to [`from_new`](Self::from_new), or in the end to
     /// [`delete_uncounted`](Self::delete_uncounted).
     pub unsafe fn new_uncounted(bytes: DataPtr) -> *mut StorageImpl {
+        libtorch::require();
         if bytes.is_read_only() {
             return cow::new_storage(bytes);
         }

@@ -1,8 +1,10 @@
 """Two users' extensions, each with its own copy of the crate, with and without our package."""
 
 import importlib.util
+import subprocess
 
 import pytest
+import torch
 from support import run_python
 
 pytestmark = pytest.mark.not_under_memcheck
@@ -54,3 +56,34 @@ def test_an_extension_works_alone_and_before_torch(monkeypatch):
         print(harness.owned([1.0, 2.0], None).mul_(2).tolist())
     """)
     assert done.stdout == "[2.0, 4.0]\n"
+
+
+@needs_demo
+def test_an_extension_loads_under_a_libtorch_that_lacks_nearly_everything(tmp_path):
+    kept = """
+        #include <exception>
+        namespace c10 { struct DataPtr; void GetCPUAllocator() {} }
+        namespace c10::impl { thread_local int raw_local_dispatch_key_set; }
+        namespace at { void globalContext() {} }
+        struct THManagedMapAllocator { static void fromDataPtr(const c10::DataPtr&); };
+        void THManagedMapAllocator::fromDataPtr(const c10::DataPtr&) {}
+        namespace torch { void translate_exception_to_python(const std::exception_ptr&) {} }
+    """
+    for name in "c10", "torch_cpu", "shm", "torch_python":
+        library = f"lib{name}.so"
+        command = "c++", "-xc++", "-", "-shared", "-fPIC", f"-Wl,-soname,{library}", "-o", library
+        subprocess.run(command, input=kept, text=True, cwd=tmp_path, check=True)
+
+    done = run_python(f"""
+        import ctypes, glob, sys, types
+        libraries = [ctypes.CDLL(path) for path in glob.glob({f"{tmp_path}/*.so"!r})]
+        for version in "2.17.0", {torch.__version__!r}:
+            sys.modules["torch"] = types.SimpleNamespace(__version__=version)
+            try:
+                import semantic_search._native
+            except ImportError as error:
+                print(error)
+    """)
+    later, disguised = done.stdout.splitlines()
+    assert "but torch 2.17.0 is installed" in later and "--no-build-isolation" in later
+    assert "but has loaded an older libtorch. Rebuild" in disguised

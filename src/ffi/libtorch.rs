@@ -1,0 +1,33 @@
+//! Whether the libtorch that has been loaded is the one that we were built for.
+//!
+//! Under another, its classes have other layouts and our imports may be null. A shim that returns
+//! `Result` checks by itself, and one that takes an object of libtorch's comes after a check. Any
+//! other call into libtorch must follow [`require`].
+
+use std::ffi::CStr;
+
+/// What is wrong and what to do about it, if anything is.
+#[inline]
+pub(crate) fn mismatch() -> Option<&'static CStr> {
+    let message = bridge::libtorch_mismatch();
+    // SAFETY: it is a C string that is never freed.
+    (!message.is_null()).then(|| unsafe { CStr::from_ptr(message) })
+}
+
+/// # Panics
+/// If there is a [`mismatch`].
+#[inline]
+pub(crate) fn require() {
+    if let Some(message) = mismatch() {
+        panic!("{}", message.to_string_lossy());
+    }
+}
+
+#[cxx::bridge(namespace = "rtorchptr")]
+mod bridge {
+    unsafe extern "C++" {
+        include!("rtorchptr/cpp/libtorch.h");
+
+        fn libtorch_mismatch() -> *const c_char;
+    }
+}
