@@ -220,3 +220,26 @@ def test_exit_is_clean_while_a_daemon_thread_is_in_a_deleter():
 
     threading.Thread(target=close_for_ever, daemon=True).start()
     assert inside.wait(60)
+
+
+@pytest.mark.not_under_memcheck
+def test_exit_is_clean_and_silent_while_a_daemon_thread_is_in_a_producers_code():
+    done = run_python("""
+        import threading, time, numpy, rtorchptr as rp
+        inside = threading.Event()
+
+        class Producer:
+            def __dlpack__(self, **options):
+                inside.set()
+                for _ in range(100):
+                    time.sleep(0.001)
+                return numpy.ones(1).__dlpack__(**options)
+
+        def wrap_for_ever():
+            while True:
+                rp.wrap(Producer())
+
+        threading.Thread(target=wrap_for_ever, daemon=True).start()
+        assert inside.wait(60)
+    """)
+    assert done.stderr == ""

@@ -17,8 +17,8 @@ use smallvec::SmallVec;
 use super::arguments::{AnyTensor, is_tensor};
 use crate::cuda::Stream;
 use crate::ptr::claim::Access;
-use crate::ptr::cow;
 use crate::ptr::lease::Lease;
+use crate::ptr::{cow, gil};
 use crate::python::error::expected;
 use crate::tensor::region::Dense;
 use crate::{DType, DataPtr, Device, Dims, Error, Geometry, Result, StoragePtr, TensorPtr};
@@ -64,6 +64,11 @@ impl Source {
         } else if is_tensor(object.as_borrowed())? {
             return Self::of_tensor(object.extract()?);
         }
+        gil::passing(|| Self::by_protocol(object)).ok_or(Error::NoInterpreter)?
+    }
+
+    /// This runs the object's own Python code, so Python's exit must wait for it.
+    fn by_protocol(object: &Bound<'_, PyAny>) -> PyResult<Self> {
         // Before the buffer protocol, which CuPy's and JAX's arrays have too, and refuse on a GPU.
         let device = dlpack::device(object)?;
         if device.is_none() {
