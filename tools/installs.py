@@ -31,6 +31,10 @@ def install(way: str, pip: list[str], scratch: Path) -> None:
             run(*pip, f"git+{clone.as_uri()}", cwd=scratch, **user)
         else:
             run("uv", "pip", "install", "--quiet", f"torch=={OLDEST}", "maturin", **user)
+            run(*pip, ".", cwd=clone, **user)
+            said = output("python", "-c", "import rtorchptr", cwd=scratch, **user)
+            if f"installed torch, {OLDEST}" not in said or "--no-build-isolation" not in said:
+                raise SystemExit(f"an isolated build was not refused clearly:\n{said}")
             run(*pip, "--no-build-isolation", ".", cwd=clone, **user)
         run("rtorchptr", "doctor", cwd=scratch, **user)
         expected = OLDEST if way == "existing-torch" else NEWEST.rpartition(".")[0]
