@@ -1,6 +1,8 @@
 //! Finds torch, compiles the bridge against its headers and links its libraries.
 
-use std::collections::BTreeSet;
+#[path = "build/imports.rs"]
+mod imports;
+
 use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
@@ -32,7 +34,7 @@ fn build() -> Result<()> {
     // Linting and documenting link nothing.
     if variable("RTORCHPTR_CHECK_ONLY").is_none() {
         let bridge = compile(&include)?;
-        weaken_imports(&bridge, libraries.iter().map(|name| lib.join(format!("lib{name}.so"))))?;
+        imports::weaken(&bridge, libraries.iter().map(|name| lib.join(format!("lib{name}.so"))))?;
     }
 
     println!("cargo::rustc-link-search=native={}", lib.display());
@@ -132,6 +134,8 @@ fn compile(include: &Path) -> Result<PathBuf> {
     }
     // libtorch's inline functions must be compiled as they were in libtorch: without debug checks.
     build.std("c++20").define("NDEBUG", None).flag("-fvisibility=hidden");
+    // `objcopy` cannot weaken a symbol in code that is left for the linker to compile.
+    build.flag("-fno-lto");
     build.flag("-isystem").flag(include);
 
     // Parsing torch's headers is most of the work, so do it once for all the files.
@@ -152,62 +156,4 @@ fn compile(include: &Path) -> Result<PathBuf> {
     build.flag("-include").flag(&header).try_compile("rtorchptr-bridge")?;
     fs::remove_file(precompiled)?;
     Ok(header.with_file_name("librtorchptr-bridge.a"))
-}
-
-/// Makes the bridge's references to libtorch weak, and lists them for `cpp/libtorch.h`.
-///
-/// Under any other torch the loader would stop at the first missing symbol. This way a module loads
-/// and gets as far as the version check, which says what to do.
-fn weaken_imports(bridge: &Path, libraries: impl Iterator<Item = PathBuf>) -> Result<()> {
-    /// A linker drops a library that has only weak references, so one to each stays as it is.
-    const ANCHORS: [&str; 4] = [
-        "_ZN3c1015GetCPUAllocatorEv",
-        "_ZN2at13globalContextEv",
-        "_ZN21THManagedMapAllocator11fromDataPtrERKN3c107DataPtrE",
-        "_ZN5torch29translate_exception_to_pythonERKNSt15__exception_ptr13exception_ptrE",
-    ];
-    /// This is thread-local, so it can be neither weak nor listed.
-    const THREAD_LOCAL: &str = "_ZN3c104impl26raw_local_dispatch_key_setE";
-
-    let exported = symbols(binutil("nm")?.args(["--dynamic", "--defined-only"]).args(libraries))?;
-    let mut imports = &symbols(binutil("nm")?.arg("--undefined-only").arg(bridge))? & &exported;
-    imports.remove(THREAD_LOCAL);
-    let weak = imports.iter().filter(|name| !ANCHORS.contains(&name.as_str()));
-    let mut list = String::from(".section .note.GNU-stack, \"\", @progbits\n");
-    let mut objcopy = binutil("objcopy")?;
-    for name in weak {
-        objcopy.arg(format!("--weaken-symbol={name}"));
-        list += &format!(".weak {name}\n");
-    }
-    run(objcopy.arg(bridge))?;
-
-    list += ".section .data.rel.ro, \"aw\"\n.balign 8\n";
-    let (count, addresses) = (imports.len().to_string(), Vec::from_iter(imports).join(", "));
-    for (name, words) in [("rtorchptr_import_count", count), ("rtorchptr_imports", addresses)] {
-        list += &format!(".globl {name}\n.hidden {name}\n{name}: .quad {words}\n");
-    }
-    let source = bridge.with_file_name("imports.s");
-    fs::write(&source, list)?;
-    Ok(cc::Build::new().file(source).try_compile("rtorchptr-imports")?)
-}
-
-/// The program of this name that goes with the compiler.
-fn binutil(name: &str) -> Result<Command> {
-    let mut compiler = cc::Build::new().try_get_compiler()?.to_command();
-    Ok(Command::new(run(compiler.arg(format!("-print-prog-name={name}")))?.trim_end()))
-}
-
-fn symbols(nm: &mut Command) -> Result<BTreeSet<String>> {
-    let lines = run(nm.arg("--portability"))?;
-    // Each line is a name, then its kind. A line with no space names a file.
-    Ok(lines.lines().filter_map(|line| Some(line.split_once(' ')?.0.into())).collect())
-}
-
-fn run(command: &mut Command) -> Result<String> {
-    let program = command.get_program().display().to_string();
-    let output = command.output().map_err(|error| format!("could not run {program}: {error}"))?;
-    if !output.status.success() {
-        return Err(format!("{program} failed: {}", String::from_utf8_lossy(&output.stderr)).into());
-    }
-    Ok(String::from_utf8(output.stdout)?)
 }

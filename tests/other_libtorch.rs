@@ -1,9 +1,11 @@
 //! A program that has loaded another libtorch than the one that it was built for.
 
 use std::panic::{UnwindSafe, catch_unwind};
+use std::sync::Arc;
 
 use rtorchptr::{
-    AllocatorRef, Device, GeneratorPtr, IValue, StorageCreate, TORCH_VERSION, TensorPtr, memory,
+    AllocatorRef, DType, Device, GeneratorPtr, IValue, StorageCreate, TORCH_VERSION, TensorPtr,
+    memory,
 };
 
 /// A program's own definition comes before libtorch's.
@@ -27,7 +29,6 @@ fn assert_refused<T>(call: impl FnOnce() -> T + UnwindSafe) {
 #[test]
 fn no_object_can_be_made() {
     assert_refused(|| TensorPtr::from_owner(vec![1f32], &[1]));
-    assert_refused(|| TensorPtr::from_shared(&[1u8][..], rtorchptr::DType::U8, &[1]));
     assert_refused(|| GeneratorPtr::with_seed(1));
     assert_refused(GeneratorPtr::default_cpu);
     assert_refused(IValue::undefined_tensor);
@@ -39,7 +40,6 @@ fn no_object_can_be_made() {
 fn no_state_can_be_read() {
     assert_refused(|| AllocatorRef::of(Device::CPU));
     assert_refused(|| StorageCreate::get(Device::CPU));
-    assert_refused(|| Device::CPU.to_string());
     assert_refused(memory::stats);
     assert_refused(memory::install);
     assert_refused(rtorchptr::cuda::init);
@@ -48,6 +48,14 @@ fn no_state_can_be_read() {
 #[test]
 fn a_call_that_libtorch_could_fail_returns_the_error() {
     assert_names_both(&"cpu".parse::<Device>().unwrap_err().to_string());
+    assert_names_both(&rtorchptr::cuda::Stream::current(Device::CUDA).unwrap_err().to_string());
+}
+
+#[test]
+fn a_refused_owner_is_dropped() {
+    let owner = Arc::<[u8]>::from([1]);
+    assert_refused(|| TensorPtr::from_shared(owner.clone(), DType::U8, &[1]));
+    assert_eq!(Arc::strong_count(&owner), 1);
 }
 
 #[cfg(feature = "tch")]

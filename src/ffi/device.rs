@@ -91,7 +91,10 @@ impl FromStr for Device {
 
 impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        super::libtorch::require();
+        // This may be part of a panic's message, where another panic would abort.
+        if super::libtorch::mismatch().is_some() {
+            return write!(f, "device type {}", self.kind);
+        }
         f.pad(&bridge::device_name(*self))
     }
 }

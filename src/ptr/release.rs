@@ -8,6 +8,7 @@ use super::queue::Ticket;
 use super::runtime::{self, Runtime, Singleton};
 use super::{cow, gil};
 use crate::ffi::data_ptr::{RawDataPtr, run_deleter};
+use crate::ffi::libtorch;
 use crate::{Error, Result};
 
 /// Each owner may hold a tensor over another. Past this depth a chain of them goes on from the
@@ -86,11 +87,13 @@ pub(super) unsafe fn nested(raw: RawDataPtr) {
 /// The caller gives up what `raw` owns, and holds none of our locks.
 #[inline]
 pub(crate) unsafe fn now(raw: RawDataPtr) {
-    if !raw.owns() {
-        return;
-    }
+    let Some(deleter) = raw.deleter.filter(|_| raw.owns()) else { return };
     // SAFETY: the caller's promise.
-    if let Err(exception) = unsafe { run_deleter(raw) } {
+    let Err(exception) = (unsafe { run_deleter(raw) }) else { return };
+    if libtorch::mismatch().is_some() {
+        // SAFETY: the bridge refused before it called anything, so the bytes are still ours.
+        unsafe { deleter(raw.context) }
+    } else {
         eprintln!("rtorchptr: a deleter threw an exception: {}", Error::from(exception));
     }
 }

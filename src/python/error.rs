@@ -2,7 +2,7 @@
 
 use pyo3::exceptions::{
     PyBrokenPipeError, PyBufferError, PyConnectionError, PyNotImplementedError, PyRuntimeError,
-    PySystemExit, PyTimeoutError, PyTypeError, PyValueError,
+    PyTimeoutError, PyTypeError, PyValueError,
 };
 use pyo3::prelude::*;
 
@@ -48,9 +48,6 @@ impl From<Error> for PyErr {
             BadPeer(_) => PyConnectionError::new_err,
             Unsupported(_) => PyNotImplementedError::new_err,
             OutOfMemory { .. } => OutOfMemoryError::new_err,
-            // This ends a daemon thread in silence. One that was stopped in the middle of printing a
-            // traceback would keep stderr locked, and Python aborts on that.
-            NoInterpreter if gil::is_closed() => PySystemExit::new_err,
             DeviceUnavailable(_) | FlushInDeleter | NoInterpreter | Torch(_) => {
                 PyRuntimeError::new_err
             }

@@ -243,3 +243,17 @@ def test_exit_is_clean_and_silent_while_a_daemon_thread_is_in_a_producers_code()
         assert inside.wait(60)
     """)
     assert done.stderr == ""
+
+
+@pytest.mark.not_under_memcheck
+def test_a_thread_that_exit_waits_for_can_still_wrap_a_buffer():
+    done = run_python("""
+        import atexit, mmap, threading
+        go = threading.Event()
+        wrap = lambda: go.wait() and print(rp.wrap(mmap.mmap(-1, 2)).tolist())
+        worker = threading.Thread(target=wrap, daemon=True)
+        worker.start()
+        atexit.register(lambda: (go.set(), worker.join()))
+        import rtorchptr as rp
+    """)
+    assert done.stdout == "[0, 0]\n"

@@ -24,6 +24,11 @@ pub(super) fn device(object: &Bound<'_, PyAny>) -> PyResult<Option<Device>> {
     }
 }
 
+/// Whether [`device`] would have to ask it.
+pub(super) fn names_a_device(object: &Bound<'_, PyAny>) -> PyResult<bool> {
+    object.hasattr(intern!(object.py(), "__dlpack_device__"))
+}
+
 /// From a producer, or from a capsule that one has made. A producer on `device` is asked to make the
 /// memory ready on the current stream.
 pub(super) fn source(

@@ -10,7 +10,7 @@ mod ndarray;
 use std::ops::Range;
 
 use numpy::PyUntypedArray;
-use pyo3::exceptions::{PyRuntimeError, PyTypeError, PyValueError};
+use pyo3::exceptions::{PyRuntimeError, PySystemExit, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use smallvec::SmallVec;
 
@@ -63,8 +63,13 @@ impl Source {
             return buffer::source(object);
         } else if is_tensor(object.as_borrowed())? {
             return Self::of_tensor(object.extract()?);
+        } else if buffer::is_exporter(object) && !dlpack::names_a_device(object)? {
+            return buffer::source(object);
         }
-        gil::passing(|| Self::by_protocol(object)).ok_or(Error::NoInterpreter)?
+        // `SystemExit` ends a daemon thread in silence. One that was stopped in the middle of a
+        // traceback would keep stderr locked, and Python aborts on that.
+        let exiting = || PySystemExit::new_err("Python is exiting");
+        gil::passing(|| Self::by_protocol(object)).ok_or_else(exiting)?
     }
 
     /// This runs the object's own Python code, so Python's exit must wait for it.
