@@ -59,7 +59,9 @@ inline c10::Device device_start(c10::Device device) {
 
 // It says no until torch has started its accelerator.
 inline bool is_pinned(const uint8_t* data) noexcept try {
-  return at::globalContext().isPinnedPtr(data);
+  // Left to find the accelerator, torch would ask every backend each time.
+  const auto kind = c10::is_privateuse1_backend_registered() ? c10::kPrivateUse1 : c10::kCUDA;
+  return at::globalContext().isPinnedPtr(data, kind);
 } catch (...) {
   return false;
 }

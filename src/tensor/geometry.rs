@@ -12,7 +12,7 @@ use crate::{DType, Error, Result};
 pub const MAX_DIMS: usize = 64;
 
 /// Sizes or strides, by value. Up to five need no allocation.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
+#[derive(Default, PartialEq, Eq, Hash)]
 pub struct Dims(pub(crate) SmallVec<[usize; 5]>);
 
 impl Dims {
@@ -33,6 +33,14 @@ pub(crate) fn unsigned(value: i64) -> Result<usize> {
 #[cold]
 fn negative_error(value: i64) -> Error {
     Error::Torch(format!("the tensor reports a negative size, stride or offset: {value}"))
+}
+
+/// `SmallVec`'s own goes item by item.
+impl Clone for Dims {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self::from(&**self)
+    }
 }
 
 impl Deref for Dims {

@@ -63,7 +63,7 @@ impl Source {
             return buffer::source(object);
         } else if is_tensor(object.as_borrowed())? {
             return Self::of_tensor(object.extract()?);
-        } else if buffer::is_exporter(object) && !dlpack::names_a_device(object)? {
+        } else if buffer::is_exporter(object) && !dlpack::names_a_device(object) {
             return buffer::source(object);
         }
         // `SystemExit` ends a daemon thread in silence. One that was stopped in the middle of a
@@ -132,14 +132,20 @@ impl Source {
 
     /// The source's own shape and strides, for a dtype of the size of its items.
     pub(super) fn geometry(&self, dtype: DType) -> PyResult<Geometry> {
-        let strides = self.dims().map(|(size, stride)| match usize::try_from(stride) {
-            Ok(stride) if stride.is_multiple_of(dtype.size()) => Ok(stride / dtype.size()),
-            // No step is ever taken along this dimension.
-            _ if size == 1 || self.is_empty() => Ok(1),
-            Ok(_) => Err(self.bad_strides(&format!("are not multiples of the size of {dtype}"))),
-            Err(_) => Err(self.bad_strides("are negative, which a tensor's cannot be")),
-        });
-        Ok(Geometry::new(dtype, self.shape.clone(), strides.collect::<PyResult<_>>()?)?)
+        let mut strides = self.shape.clone();
+        for (slot, (size, stride)) in strides.0.iter_mut().zip(self.dims()) {
+            *slot = match usize::try_from(stride) {
+                Ok(stride) if stride.is_multiple_of(dtype.size()) => stride / dtype.size(),
+                // No step is ever taken along this dimension.
+                _ if size == 1 || self.is_empty() => 1,
+                Ok(_) => {
+                    let fault = format!("are not multiples of the size of {dtype}");
+                    return Err(self.bad_strides(&fault));
+                }
+                Err(_) => return Err(self.bad_strides("are negative, which a tensor's cannot be")),
+            };
+        }
+        Ok(Geometry::new(dtype, self.shape.clone(), strides)?)
     }
 
     /// The number of bytes, if they are one row-major run.
