@@ -6,7 +6,7 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-from common import ROOT, TORCH, run
+from common import ROOT, TORCH, only_wheel, run
 
 LIBRARIES = ["libc10.so", "libshm.so", "libtorch_cpu.so", "libtorch_python.so"]
 MODULE = "rtorchptr/_native.abi3.so"
@@ -27,11 +27,6 @@ def fetch_torch(version: str, scratch: Path) -> Path:
             (scratch / "torch/lib" / name).rename(kept / "lib" / name)
         shutil.rmtree(scratch)
     return kept
-
-
-def only_wheel(folder: Path) -> Path:
-    (wheel,) = folder.glob("*.whl")
-    return wheel
 
 
 def build(versions: list[str], scratch: Path) -> None:

@@ -35,6 +35,11 @@ def output(*command: str | Path, cwd: str | Path = ROOT, **variables: str | Path
     return done.stdout + done.stderr
 
 
+def only_wheel(folder: Path) -> Path:
+    (wheel,) = folder.glob("*.whl")
+    return wheel
+
+
 def _with(variables: Variables) -> dict[str, str]:
     """Our environment with these changes, where an empty value removes a variable."""
     return {name: str(value) for name, value in (os.environ | variables).items() if value}

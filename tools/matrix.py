@@ -12,9 +12,13 @@ import sys
 from collections.abc import Callable
 from xml.etree import ElementTree
 
-from common import ROOT, TORCH, Variables, fresh_environment, output, run
+from common import ROOT, TORCH, Variables, fresh_environment, only_wheel, output, run
 
 WORK = ROOT / "target/matrix"
+EXTENSIONS = WORK / "extensions"
+DEMO = ROOT / "examples/semantic-search"
+# The last one before ours, and the last with the old ABI of libstdc++.
+UNSUPPORTED = ["2.10.0", "2.6.0"]
 SLOW = "holders or memory_tools or compiled or docs or exit or kills or start_method"
 
 
@@ -23,26 +27,46 @@ def install(version: str, active: Variables) -> None:
     pins = (ROOT / "requirements.lock").read_text().splitlines()
     own = [pin for pin in pins if not re.match("torch|triton|nvidia|cuda|setuptools", pin)]
     (WORK / "pins.txt").write_text("\n".join(own))
-    (wheel,) = (ROOT / "dist").glob("*.whl")
+    wheel = only_wheel(ROOT / "dist")
     options = "--quiet", "--group", "test", "--constraint", WORK / "pins.txt"
     run("uv", "pip", "install", *options, f"torch=={version}", wheel, **active)
 
 
-def build_extension(version: str, active: Variables) -> None:
-    """Builds a user's extension, and checks that those for other versions are refused clearly."""
+def build_extensions(version: str, active: Variables) -> None:
+    """Installs two users' extensions, and keeps one to try under the other versions."""
     run("maturin", "develop", "--quiet", "--locked", cwd=ROOT / "tests/harness", **active)
-    built = next(WORK.glob("venv/lib/*/site-packages/harness"))
-    own = version.rpartition(".")[0]
-    shutil.copytree(built, WORK / "extensions" / own / "harness", dirs_exist_ok=True)
-    for other in (WORK / "extensions").iterdir():
-        if other.name != own:
-            said = output("python", "-c", "import torch, harness", cwd=other, **active)
+    kept = EXTENSIONS / minor(version)
+    run("maturin", "build", "--quiet", "--locked", "--out", kept, cwd=DEMO, **active)
+    wheel = only_wheel(kept)
+    shutil.unpack_archive(wheel, kept, "zip")
+    run("uv", "pip", "install", "--quiet", "--no-deps", wheel, **active)
+
+
+def check_others_are_refused(version: str, active: Variables) -> None:
+    for other in EXTENSIONS.iterdir():
+        if other.name != minor(version):
+            said = output("python", "-c", "import semantic_search._native", cwd=other, **active)
             if f"ImportError: this module was built for torch {other.name}" not in said:
                 raise SystemExit(f"an extension for {other.name} was not refused clearly:\n{said}")
 
 
+def minor(version: str) -> str:
+    return version.rpartition(".")[0]
+
+
+def test_unsupported(version: str, active: Variables) -> str:
+    run("uv", "pip", "install", "--quiet", f"torch=={version}", **active)
+    run("uv", "pip", "install", "--quiet", "--no-deps", only_wheel(ROOT / "dist"), **active)
+    said = output("rtorchptr", "doctor", **active)
+    if f"and this is {version}" not in said:
+        raise SystemExit(f"torch {version} was not refused clearly:\n{said}")
+    check_others_are_refused(version, active)
+    return "refused clearly"
+
+
 def test_wheel(version: str, active: Variables) -> str:
-    build_extension(version, active)
+    build_extensions(version, active)
+    check_others_are_refused(version, active)
     return run_tests(active)
 
 
@@ -70,7 +94,7 @@ def test_tch(tch: str, active: Variables) -> str:
         [package]
         name = "with-tch"
         edition = "2024"
-        build = {json.dumps(str(ROOT / "examples/semantic-search/build.rs"))}
+        build = {json.dumps(str(DEMO / "build.rs"))}
         [[bin]]
         name = "with-tch"
         path = {json.dumps(str(ROOT / "examples/with_tch.rs"))}
@@ -99,7 +123,7 @@ def main() -> int:
     parser.add_argument("--quick", action="store_true", help="build nothing, and skip slow tests")
     arguments = parser.parse_args()
 
-    shutil.rmtree(WORK / "extensions", ignore_errors=True)
+    shutil.rmtree(EXTENSIONS, ignore_errors=True)
     rows = []
     for version in arguments.torch:
         with fresh_environment(WORK / "venv", arguments.python) as active:
@@ -109,6 +133,9 @@ def main() -> int:
             tch = None if arguments.quick else TORCH.get(version)
             cells.append(f"{tch} {outcome(test_tch, tch, active)}" if tch else "")
         rows.append(f"| {' | '.join(cells)} |")
+    for version in [] if arguments.quick else UNSUPPORTED:
+        with fresh_environment(WORK / "venv", arguments.python) as active:
+            rows.append(f"| {version} | {outcome(test_unsupported, version, active)} |  |")
     print("\n| torch | The wheel's tests | tch |\n|---|---|---|", *rows, sep="\n")
     return any("FAILED" in row for row in rows)
 

@@ -12,11 +12,6 @@
 #include <c10/core/impl/GPUTrace.h>
 #include <torch/library.h>
 
-// torch 2.11 and 2.12 lack this, and the matrix loads each build of the harness under every torch.
-// clang-format off
-asm(".weak _ZN3c1019NotImplementedErrorC1ENS_14SourceLocationENSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE");
-// clang-format on
-
 extern "C" {
 size_t gpu_event_new();
 bool gpu_event_record(size_t event, size_t stream);
