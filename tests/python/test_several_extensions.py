@@ -13,7 +13,7 @@ needs_demo = pytest.mark.skipif(
 )
 
 TOGETHER = """
-    import pathlib, sys
+    import contextlib, pathlib, sys
     {first}
     # Before torch, which each finds through its one line in build.rs.
     import harness, semantic_search._native as search
@@ -28,7 +28,11 @@ TOGETHER = """
     harness.drop_while_holding_the_gil([harness.owned([1.0], None)])
     counters = search.counters()
     assert counters["owners_made"] >= 22 and counters["owners_released"] >= 12, counters
-    names = [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")]
+    names = []
+    for path in pathlib.Path("/proc/self/task").iterdir():
+        # The sink's thread may be ending.
+        with contextlib.suppress(OSError):
+            names.append((path / "comm").read_text())
     assert names.count("rtorchptr-free\\n") == 1, names
 """
 

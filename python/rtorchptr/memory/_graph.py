@@ -158,8 +158,9 @@ class Graph:
             self._openers[id(kind)] = _opener(kind)
         if opener := self._openers[id(kind)]:
             named = []
-            # A closed handle, a freed graph or an exotic tensor has nothing more to show.
-            with suppress(RuntimeError, ValueError, TypeError):
+            # A closed handle or a freed graph has nothing more to show. A subclass may answer
+            # questions about its layout in Python, and raise anything.
+            with suppress(Exception):
                 for step in opener(item):
                     named.append(step)
             return named + steps

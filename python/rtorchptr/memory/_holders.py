@@ -99,8 +99,8 @@ def _owns_memory(kind: type) -> bool:
 def _address(item: Any) -> int:
     """Of the memory that `item` owns a share of, or 0."""
     kind = type(item)
-    # It may be closed, or have no storage.
-    with suppress(TypeError, ValueError, RuntimeError):
+    # It may be closed, have no storage, or be a subclass that raises.
+    with suppress(Exception):
         if _is_view(kind):
             return np.asarray(item).ctypes.data
         if issubclass(kind, torch.Tensor) and item.is_mkldnn:

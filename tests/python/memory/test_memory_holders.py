@@ -226,3 +226,14 @@ def test_other_threads_build_tuples_and_run_backward_meanwhile():
     for thread in threads:
         thread.join()
     assert built == [(None,)] and everything and [it.kind for it in found] == ["native"]
+
+
+def test_a_subclass_that_raises_when_asked_about_itself_is_passed_over():
+    class Unanswering(torch.Tensor):
+        @classmethod
+        def __torch_dispatch__(cls, func, types, args=(), kwargs=None):
+            raise KeyError(func)
+
+    options = {"dispatch_layout": True, "dispatch_device": True}
+    tensors = [Unanswering._make_wrapper_subclass(Unanswering, (1,), **options), torch.ones(4)]
+    assert any(str(it).endswith("tensors[1]") for it in memory.holders(tensors[1]))
