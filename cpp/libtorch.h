@@ -11,7 +11,7 @@ extern "C" {
 // The major version is the top byte, and the minor one the next.
 [[gnu::weak]] uint64_t aoti_torch_abi_version();
 
-// From `build.rs`: the address of all that we take from libtorch, or null where it is missing.
+// From `build/imports.rs`: the address of each import from libtorch, or null where it is missing.
 extern const void* const rtorchptr_imports[];
 extern const size_t rtorchptr_import_count;
 }

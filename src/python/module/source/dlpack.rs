@@ -27,7 +27,7 @@ pub(super) fn device(object: &Bound<'_, PyAny>) -> PyResult<Option<Device>> {
 /// Whether [`device`] would have to ask it.
 pub(super) fn names_a_device(object: &Bound<'_, PyAny>) -> bool {
     let name = intern!(object.py(), "__dlpack_device__");
-    // SAFETY: we are attached. PyO3's `hasattr` makes an exception, which doubles a wrap's cost.
+    // SAFETY: we are attached. PyO3's `hasattr` would make an exception, which is slow.
     unsafe { pyo3::ffi::PyObject_HasAttr(object.as_ptr(), name.as_ptr()) != 0 }
 }
 
