@@ -23,7 +23,7 @@ LINT := RTORCHPTR_CHECK_ONLY=1 cargo
 DEVELOP := uv pip install --no-build-isolation --no-deps --reinstall --editable
 
 .PHONY: setup demo test test-rust test-python check format memcheck soak bench lock extensions
-.PHONY: build-rust check-rust check-python wheel-ends wheel matrix matrix-ends installs package
+.PHONY: build-rust check-rust check-python wheel-ends wheel matrix matrix-ends installs released package
 .NOTPARALLEL:
 
 setup: .venv/.synced
@@ -52,6 +52,7 @@ build-rust: .venv/.synced
 	cargo build --locked --no-default-features --examples
 
 test-rust: build-rust
+	cargo test --locked --package rtorchptr-types --package rtorchptr-arena
 	$(EMBEDDING) cargo test $(EVERYTHING)
 	$(EMBEDDING) target/debug/examples/embedding
 	$(EMBEDDING) target/debug/examples/with_tch
@@ -112,11 +113,14 @@ matrix-ends: wheel-ends
 installs: .venv/.synced
 	python tools/installs.py $(ARGS)
 
+released: setup
+	$(EMBEDDING) python tools/released.py
+
 package: .venv/.synced
 	for feature in tch ndarray python extension; do \
 		$(LINT) clippy --locked --no-default-features --features $$feature -- -D warnings || exit; \
 	done
-	cargo package --locked
+	cargo package --locked $(foreach crate,-types -arena,--package rtorchptr$(crate)) --package rtorchptr
 
 lock: .venv/bin/uv
 	uv pip compile --quiet --group development --universal --python-version 3.11 \

@@ -52,8 +52,15 @@ inline Allocator* allocator_new(const Void* state, AllocateFn allocate, CopyFn c
   return new RustAllocator(state, allocate, copy);
 }
 
-inline RawDataPtr allocator_allocate(const Allocator& allocator, size_t nbytes) {
+inline RawDataPtr allocator_allocate(const Allocator& allocator, size_t nbytes,
+                                     bool& out_of_memory) try {
   return give(cell(allocator).allocate(nbytes));
+} catch (const std::exception& error) {
+  // The CPU's fails for no other reason, and throws a plain `c10::Error`.
+  out_of_memory = dynamic_cast<const c10::OutOfMemoryError*>(&error) ||
+                  dynamic_cast<const std::bad_alloc*>(&error) ||
+                  &allocator == c10::GetDefaultCPUAllocator();
+  throw;
 }
 
 inline StorageImpl* storage_make(RawDataPtr bytes, size_t nbytes, Allocator* allocator,

@@ -22,29 +22,29 @@ inline RawDataPtr cow_retain(RawDataPtr bytes) noexcept {
 
 // The last reference to a context takes its bytes and writes to them. This one never writes, so
 // while it lives every writer copies.
-struct CowGuard {
-  CowGuard(RawDataPtr bytes, rust::Fn<void(RawDataPtr)> retire)
+struct CowSpare {
+  CowSpare(RawDataPtr bytes, rust::Fn<void(RawDataPtr)> retire)
       : reference(cow_retain(bytes)), retire(retire) {}
-  ~CowGuard() { retire(reference); }
+  ~CowSpare() { retire(reference); }
 
   RawDataPtr reference;
   rust::Fn<void(RawDataPtr)> retire;
 };
 
 // Every copy of this crate in a process recognises the class by its name: rename it whenever its
-// layout, or that of `CowGuard`, changes.
+// layout, or that of `CowSpare`, changes.
 struct ReadOnlyStorageV2 final : StorageImpl {
-  ReadOnlyStorageV2(RawDataPtr bytes, size_t nbytes, std::shared_ptr<CowGuard> guard,
+  ReadOnlyStorageV2(RawDataPtr bytes, size_t nbytes, std::shared_ptr<CowSpare> spare,
                     MaterializeFn copy)
       : StorageImpl({}, static_cast<int64_t>(nbytes), take(bytes), allocator_of(bytes.device),
                     /*resizable=*/bytes.device.is_cpu()),
-        guard(std::move(guard)),
+        spare(std::move(spare)),
         copy(copy) {}
   ~ReadOnlyStorageV2() override { release_resources(); }
 
   void release_resources() override {
     StorageImpl::release_resources();
-    guard.reset();
+    spare.reset();
   }
 
   static void materialize(StorageImpl* storage) {
@@ -58,7 +58,7 @@ struct ReadOnlyStorageV2 final : StorageImpl {
   }
 
   // Kept after the copy too: another thread may still be reading the source.
-  std::shared_ptr<CowGuard> guard;
+  std::shared_ptr<CowSpare> spare;
   MaterializeFn copy;
 };
 
@@ -68,7 +68,7 @@ inline StorageImpl* storage_new_read_only(RawDataPtr bytes, size_t nbytes, Mater
   bytes.context = compat::cow_reference(new CowContext(take(bytes).move_context()));
   bytes.deleter = c10::impl::cow::cow_deleter;
   auto* storage =
-      new ReadOnlyStorageV2(bytes, nbytes, std::make_shared<CowGuard>(bytes, retire), copy);
+      new ReadOnlyStorageV2(bytes, nbytes, std::make_shared<CowSpare>(bytes, retire), copy);
   compat::watch_writes(*storage, ReadOnlyStorageV2::materialize, count);
   return storage;
 }
@@ -85,13 +85,13 @@ inline bool is_cow(RawDataPtr bytes) noexcept {
   return bytes.deleter == c10::impl::cow::cow_deleter;
 }
 
-// The guard of `bytes`, if they are the source that `storage` was made over.
-inline std::shared_ptr<CowGuard> cow_guard(const StorageImpl& storage, RawDataPtr bytes) noexcept {
+// The spare reference of `bytes`, if they are the source that `storage` was made over.
+inline std::shared_ptr<CowSpare> cow_spare(const StorageImpl& storage, RawDataPtr bytes) noexcept {
   const auto* ours = dynamic_cast<const ReadOnlyStorageV2*>(&storage);
-  const bool guarded =
+  const bool has_spare =
       ours && is_cow(bytes) &&
-      compat::cow_context(ours->guard->reference.context) == compat::cow_context(bytes.context);
-  return guarded ? ours->guard : nullptr;
+      compat::cow_context(ours->spare->reference.context) == compat::cow_context(bytes.context);
+  return has_spare ? ours->spare : nullptr;
 }
 
 // The count has no accessor. An explicit instantiation may name a private member.

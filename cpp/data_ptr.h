@@ -34,8 +34,12 @@ inline c10::DataPtr take(RawDataPtr raw) {
   return {raw.data, raw.context, raw.deleter, raw.device};
 }
 
-inline void run_deleter(RawDataPtr raw) {
+inline void run_deleter(RawDataPtr raw, rust::String& thrown) noexcept try {
   raw.deleter(raw.context);
+} catch (const std::exception& error) {
+  thrown = rust::String::lossy(error.what());
+} catch (...) {
+  thrown = "something that is not an exception";
 }
 
 inline RawDataPtr allocate_on_cpu(size_t nbytes) {

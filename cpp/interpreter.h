@@ -106,7 +106,7 @@ inline IValue* interpreter_sym_storage_offset(const TensorImpl& tensor) {
   return new IValue(table().sym_storage_offset(&tensor));
 }
 
-// `event` counts in the order of `src/interpreter/trace.rs`.
+// `event` counts in the order of `src/c10/interpreter/trace.rs`.
 inline void interpreter_trace(uint8_t event, c10::Device device, size_t first, size_t second) {
   const c10::DeviceType type = device.type();
   switch (event) {

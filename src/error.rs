@@ -2,7 +2,10 @@
 
 use std::io;
 
-use crate::{DType, Device, Dims, MAX_DIMS, Size, TensorPtr};
+use rtorchptr_arena::Error as ArenaError;
+use rtorchptr_types::Error as DataError;
+
+use crate::{DType, Device, Dims};
 
 /// A result whose error is ours.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -12,16 +15,16 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[non_exhaustive]
 #[expect(missing_docs, reason = "each message says what its variant and its fields mean")]
 pub enum Error {
-    #[error("a tensor may have {MAX_DIMS} dimensions, not {dims}")]
+    #[error("{}", DataError::TooManyDims { dims: *dims })]
     TooManyDims { dims: usize },
 
-    #[error("shape {shape:?} overflows: with its strides and offset it would span over 2^63 bytes")]
+    #[error("{}", DataError::Overflow { shape: shape.clone() })]
     Overflow { shape: Dims },
 
-    #[error("the shape has {dims} dimensions but there are {strides} strides")]
+    #[error("{}", DataError::StrideCount { dims: *dims, strides: *strides })]
     StrideCount { dims: usize, strides: usize },
 
-    #[error("shape {shape:?} does not fit: it needs {needed} bytes and there are {available}")]
+    #[error("{}", DataError::DoesNotFit { shape: shape.clone(), needed: *needed, available: *available })]
     DoesNotFit { shape: Dims, needed: usize, available: usize },
 
     #[error(
@@ -33,10 +36,7 @@ pub enum Error {
     #[error("the tensor has {expected} elements and the slice has {found}")]
     LengthMismatch { expected: usize, found: usize },
 
-    #[error(
-        "address {address:#x} is not aligned for {dtype}, which needs a multiple of {}. Copy the \
-         bytes first", .dtype.size()
-    )]
+    #[error("{}", DataError::Misaligned { address: *address, dtype: *dtype })]
     Misaligned { address: usize, dtype: DType },
 
     #[error("the tensor holds {found}, not {expected}. Convert it first, or ask for that type")]
@@ -57,13 +57,10 @@ pub enum Error {
     #[error("the tensor's {bit} bit is set, so its bytes are not its values. Call {way_out} first")]
     LazyBit { bit: &'static str, way_out: &'static str },
 
-    #[error("shape {shape:?} with strides {strides:?} is not contiguous. Call contiguous() first")]
+    #[error("{}", DataError::NotContiguous { shape: shape.clone(), strides: strides.clone() })]
     NotContiguous { shape: Dims, strides: Dims },
 
-    #[error(
-        "shape {shape:?} with strides {strides:?} may overlap itself, so it cannot be written to. \
-         Call clone() first"
-    )]
+    #[error("{}", DataError::Overlaps { shape: shape.clone(), strides: strides.clone() })]
     Overlaps { shape: Dims, strides: Dims },
 
     #[error("the memory may have another user: {reason}. Use to_vec or copy_to instead")]
@@ -101,7 +98,7 @@ pub enum Error {
     #[error("{name:?} is not a device: {reason}")]
     UnknownDevice { name: String, reason: String },
 
-    #[error("out of memory: could not allocate {nbytes} bytes")]
+    #[error("{}", DataError::OutOfMemory { nbytes: *nbytes })]
     OutOfMemory { nbytes: usize },
 
     /// There is no GPU, driver or such device, or this process cannot use it.
@@ -112,13 +109,10 @@ pub enum Error {
     #[error("{0}")]
     TimedOut(String),
 
-    #[error(
-        "this needs {} and can never fit an arena of {}. Raise the capacity, or send it in parts",
-        Size(*.nbytes), Size(*.capacity)
-    )]
+    #[error("{}", ArenaError::TooLarge { nbytes: *nbytes, capacity: *capacity })]
     TooLarge { nbytes: usize, capacity: usize },
 
-    #[error("the other end of the connection has closed it, or has died")]
+    #[error("{}", ArenaError::Disconnected)]
     Disconnected,
 
     /// Another process sent something, or left something in shared memory, that fails a check.
@@ -162,26 +156,50 @@ impl From<cxx::Exception> for Error {
     #[cold]
     fn from(exception: cxx::Exception) -> Self {
         #[cfg(feature = "python")]
-        if let Some(raised) = crate::python::take_exception() {
+        if let Some(raised) = take_exception() {
             return Self::Python(raised);
         }
         Self::Torch(exception.what().into())
     }
 }
 
-/// The error of [`TensorPtr::try_into_unique`], which gives the tensor back.
-#[derive(Debug, thiserror::Error)]
-#[error("{error}")]
-#[non_exhaustive]
-pub struct IntoUniqueError {
-    /// The tensor, unchanged.
-    pub tensor: TensorPtr,
-    /// Why it could not be had exclusively.
-    pub error: Error,
+/// The exception that the bridge left set, if a C++ exception was carrying one of Python's.
+#[cfg(feature = "python")]
+fn take_exception() -> Option<pyo3::PyErr> {
+    crate::ffi::cpython::held().and_then(|_| pyo3::Python::try_attach(pyo3::PyErr::take)?)
 }
 
-impl From<IntoUniqueError> for Error {
-    fn from(failure: IntoUniqueError) -> Self {
-        failure.error
+impl From<DataError> for Error {
+    #[cold]
+    fn from(error: DataError) -> Self {
+        match error {
+            DataError::TooManyDims { dims } => Self::TooManyDims { dims },
+            DataError::Overflow { shape } => Self::Overflow { shape },
+            DataError::StrideCount { dims, strides } => Self::StrideCount { dims, strides },
+            DataError::DoesNotFit { shape, needed, available } => {
+                Self::DoesNotFit { shape, needed, available }
+            }
+            DataError::Misaligned { address, dtype } => Self::Misaligned { address, dtype },
+            DataError::NotContiguous { shape, strides } => Self::NotContiguous { shape, strides },
+            DataError::Overlaps { shape, strides } => Self::Overlaps { shape, strides },
+            DataError::OutOfMemory { nbytes } => Self::OutOfMemory { nbytes },
+        }
+    }
+}
+
+impl From<ArenaError> for Error {
+    fn from(error: ArenaError) -> Self {
+        match error {
+            ArenaError::Data(error) => error.into(),
+            ArenaError::TimedOut(message) => Self::TimedOut(message),
+            ArenaError::TooLarge { nbytes, capacity } => Self::TooLarge { nbytes, capacity },
+            ArenaError::Disconnected => Self::Disconnected,
+            ArenaError::BadPeer(message) => Self::BadPeer(message),
+            ArenaError::Os { what, source } => Self::Os { what, source },
+            ArenaError::Interrupted(cause) => {
+                cause.downcast().map_or_else(|other| Self::Invalid(other.to_string()), |ours| *ours)
+            }
+            other => Self::Invalid(other.to_string()),
+        }
     }
 }

@@ -33,20 +33,37 @@
 //! - `ndarray` (default): tensors as ndarray views.
 //! - `python`: `TensorRef`, and PyO3 conversions for the pointers and for [`Error`].
 
-pub mod cuda;
-mod error;
+// Each of these uses only those before it.
 mod ffi;
-mod interop;
-pub mod interpreter;
-pub mod memory;
-mod ptr;
-#[cfg(feature = "python")]
-pub mod python;
-pub mod shm;
+
+mod error;
 mod size;
+
+mod runtime;
+
+mod ptr;
+
 mod tensor;
 
-pub use error::{Error, IntoUniqueError, Result};
+mod access;
+
+mod c10;
+pub mod cuda;
+mod interop;
+pub mod memory;
+pub mod shm;
+
+#[cfg(feature = "python")]
+pub mod python;
+
+#[cfg(feature = "python")]
+#[doc(hidden)]
+#[path = "private.rs"]
+pub mod __private;
+
+pub use access::{IntoUniqueError, UniqueTensor};
+pub use c10::{IValue, Nested, StorageCreate, StorageRequest, interpreter};
+pub use error::{Error, Result};
 pub use ffi::data_ptr::Deleter;
 pub use ffi::device::Device;
 pub use ffi::generator::GeneratorImpl;
@@ -54,28 +71,17 @@ pub use ffi::storage::StorageImpl;
 pub use ffi::tensor::TensorImpl;
 pub use interop::dlpack::Dlpack;
 pub use ptr::{
-    Counted, Counters, DataPtr, DataPtrInfo, IntrusivePtr, MaybeOwned, WeakPtr, counters, flush,
-    flush_timeout,
+    Counted, DataPtr, DataPtrInfo, GeneratorPtr, IntrusivePtr, MaybeOwned, StoragePtr, TensorPtr,
+    WeakPtr, WeakStoragePtr, WeakTensorPtr,
 };
 #[cfg(feature = "python")]
 pub use python::TensorRef;
+pub use rtorchptr_types::{DType, Dims, Element, MAX_DIMS, half, num_complex};
+pub use runtime::flush::{flush, flush_timeout};
+pub use runtime::shared::counters;
+pub use runtime::statistics::Counters;
 pub use size::Size;
-pub use tensor::{
-    Allocator, AllocatorRef, Buffer, DType, Dims, Element, Geometry, IValue, Layout, MAX_DIMS,
-    Nested, Pool, StorageCreate, StorageRequest, UniqueTensor,
-};
-pub use {half, num_complex};
-
-/// A strong reference to a tensor.
-pub type TensorPtr = IntrusivePtr<TensorImpl>;
-/// A strong reference to a storage.
-pub type StoragePtr = IntrusivePtr<StorageImpl>;
-/// A strong reference to a random number generator.
-pub type GeneratorPtr = IntrusivePtr<GeneratorImpl>;
-/// A weak reference to a tensor.
-pub type WeakTensorPtr = WeakPtr<TensorImpl>;
-/// A weak reference to a storage.
-pub type WeakStoragePtr = WeakPtr<StorageImpl>;
+pub use tensor::{Allocator, AllocatorRef, Buffer, Geometry, Layout, Pool};
 
 /// The version of torch that this build belongs to. libtorch has no stable C++ ABI.
 pub const TORCH_VERSION: &str = env!("RTORCHPTR_TORCH_VERSION");
@@ -83,7 +89,7 @@ pub const TORCH_VERSION: &str = env!("RTORCHPTR_TORCH_VERSION");
 // rustdoc checks each Rust name in the map as a link, and runs the examples of the guide.
 #[cfg(all(doc, feature = "python"))]
 #[doc = include_str!("../docs/c10.md")]
-pub mod c10 {}
+pub mod from_c10 {}
 
 #[cfg(all(doctest, feature = "python"))]
 #[doc = include_str!("../docs/rust.md")]

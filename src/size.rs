@@ -3,9 +3,9 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::Error;
+use rtorchptr_types as types;
 
-const PREFIXES: &str = "KMGTPE";
+use crate::Error;
 
 /// A number of bytes. It parses from `512M`, `1.5 GB` or `2gib`, and prints in binary units.
 ///
@@ -21,36 +21,11 @@ const PREFIXES: &str = "KMGTPE";
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Size(pub usize);
 
-fn unit(name: &str) -> Option<u128> {
-    let name = name.to_ascii_uppercase();
-    if matches!(&*name, "" | "B" | "BYTE" | "BYTES") {
-        return Some(1);
-    }
-    let (prefix, rest) = name.split_at_checked(1)?;
-    let base: u128 = match rest {
-        "" | "B" => 1000,
-        "I" | "IB" => 1024,
-        _ => return None,
-    };
-    Some(base.pow(PREFIXES.find(prefix)? as u32 + 1))
-}
-
-/// In integers, so that `4.35 MB` is exact. A part of a byte is dropped, unless bytes are the unit.
-fn parse(text: &str) -> Option<usize> {
-    let name = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
-    let (number, unit) = (&text[..text.len() - name.len()], unit(name.trim_start())?);
-    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-    let scaled = format!("{whole}{fraction}").parse::<u128>().ok()?.checked_mul(unit)?;
-    let scale = 10u128.checked_pow(fraction.len().try_into().ok()?)?;
-    let nbytes = isize::try_from(scaled / scale).ok()?;
-    (unit > 1 || scaled.is_multiple_of(scale)).then_some(nbytes as usize)
-}
-
 impl FromStr for Size {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        parse(text.trim()).map(Self).ok_or_else(|| {
+        types::Size::parse(text).map(|size| Self(size.0)).ok_or_else(|| {
             Error::Invalid(format!("{text:?} is not a size below 8 EiB, such as 512M or 1.5 GiB"))
         })
     }
@@ -58,15 +33,6 @@ impl FromStr for Size {
 
 impl fmt::Display for Size {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let power = self.0.max(1).ilog(1024) as usize;
-        f.pad(&match (self.0, power) {
-            (1, _) => "1 byte".into(),
-            (nbytes, 0) => format!("{nbytes} bytes"),
-            (nbytes, _) => {
-                let value = nbytes as f64 / (1u64 << (10 * power)) as f64;
-                let scale = if value < 10. { 100. } else { 10. };
-                format!("{} {}iB", (value * scale).round() / scale, &PREFIXES[power - 1..power])
-            }
-        })
+        types::Size(self.0).fmt(f)
     }
 }

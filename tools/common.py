@@ -1,4 +1,4 @@
-"""What the scripts behind `make wheel`, `make matrix` and `make installs` share."""
+"""What the scripts behind the targets of the Makefile share."""
 
 import os
 import shlex

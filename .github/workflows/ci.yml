@@ -17,9 +17,11 @@ jobs:
       fail-fast: false
       matrix:
         # Every torch and tch, and every way to install, only when started by hand.
-        targets: ${{ fromJSON(github.event_name == 'workflow_dispatch' && '["check test", "package", "matrix", "installs"]' || '["check test", "matrix-ends"]') }}
+        targets: ${{ fromJSON(github.event_name == 'workflow_dispatch' && '["check test", "package", "released", "matrix", "installs"]' || '["check test", "matrix-ends"]') }}
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"

@@ -8,7 +8,8 @@ use std::sync::{Condvar, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use super::Stream;
-use crate::ptr::{gil, unpoisoned};
+use crate::runtime::gil;
+use rtorchptr_types::unpoisoned;
 
 /// How long a capture, or exit, waits for a destructor that is stuck.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -77,7 +78,7 @@ fn wait_for_lulls(state: MutexGuard<'static, State>) -> MutexGuard<'static, Stat
 pub(super) fn starting(stream: Stream) {
     // torch makes a stream when first asked for its handle, which may take the GIL.
     stream.as_raw().ok();
-    gil::without(|| {
+    gil::detach(|| {
         let mut state = lock();
         // In the future, so that it cannot expire while we wait.
         let announced = Some(Instant::now() + PATIENCE);

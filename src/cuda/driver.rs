@@ -9,9 +9,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::stream::unavailable;
 use crate::ffi::driver::{self as ffi, Api, Handle, Status};
-use crate::ffi::libtorch;
 use crate::ffi::stream::{Stream, has_backend};
 use crate::{Device, Error, Result};
 
@@ -47,7 +45,6 @@ impl Driver {
 
     /// What a call that names no device works on.
     pub(crate) fn default_kind() -> Device {
-        libtorch::require();
         let stands_in = has_backend(Device::PRIVATE_USE) && Self::of(Device::PRIVATE_USE).is_ok();
         if stands_in { Device::PRIVATE_USE } else { Device::CUDA }
     }
@@ -127,7 +124,7 @@ impl Driver {
     }
 }
 
-#[cfg_attr(not(feature = "extension"), expect(dead_code, reason = "only the array interface asks"))]
+#[cfg_attr(not(feature = "python"), expect(dead_code, reason = "only the array interface asks"))]
 impl Driver {
     /// The device that `address` is on, if the driver knows the address.
     pub(crate) fn device_of(&self, address: usize) -> Option<Device> {
@@ -153,4 +150,9 @@ impl Driver {
             waiting
         })
     }
+}
+
+#[cold]
+pub(super) fn unavailable(device: Device, cause: impl std::fmt::Display) -> Error {
+    Error::DeviceUnavailable(format!("{device} cannot be used: {cause}"))
 }

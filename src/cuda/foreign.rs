@@ -5,7 +5,6 @@ use std::ptr;
 use super::Stream;
 use super::driver::Driver;
 use super::order::Ready;
-use crate::ffi::libtorch;
 use crate::ffi::storage::storage_has_allocator;
 use crate::ffi::stream::is_pinned;
 use crate::ffi::stream_hooks::tensor_record_stream;
@@ -32,7 +31,6 @@ impl DataPtr {
     /// from them. Others come back as they are, and so do all until torch has started CUDA.
     #[must_use]
     pub fn watching_copies(self) -> Self {
-        libtorch::require();
         // SAFETY: it only asks about the address.
         let pinned = self.device().is_cpu() && unsafe { is_pinned(self.as_ptr()) };
         match pinned.then(|| Ready::new(Driver::default_kind())) {

@@ -10,19 +10,22 @@ use std::sync::mpsc::Sender;
 use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use super::driver::Driver;
+use super::driver::unavailable;
 use super::poll::{self, Job};
 use super::ranges::{Key, Ranges, Streams};
-use super::stream::{start, unavailable};
+use super::stream::start;
 use super::{Stream, capture};
 use crate::ffi::data_ptr::RawDataPtr;
 use crate::ffi::stream::stream_current;
 use crate::ffi::stream_hooks as ffi;
-use crate::ptr::runtime::Singleton;
-use crate::ptr::{cow, gil, release, unpoisoned};
+use crate::ptr::cow;
+use crate::runtime::shared::Singleton;
+use crate::runtime::{flush, shutdown};
 use crate::{DataPtr, Device, Result};
+use rtorchptr_types::unpoisoned;
 
 #[repr(C)]
-struct Table {
+struct StreamTable {
     prepare: extern "C" fn(Device) -> c_int,
     order: unsafe extern "C" fn(RawDataPtr, usize, Option<&Stream>) -> RawDataPtr,
     record: extern "C" fn(usize, Stream) -> bool,
@@ -32,14 +35,14 @@ struct Table {
 #[derive(Clone, Copy)]
 pub(super) struct Ready {
     pub(super) device: Device,
-    table: &'static Table,
+    table: &'static StreamTable,
 }
 
 impl Ready {
     pub(super) fn new(device: Device) -> Result<Self> {
         let device = start(device)?;
         // SAFETY: this is the only user of that singleton.
-        let table = unsafe { Singleton::Streams.get(&Table { prepare, order, record }) };
+        let table = unsafe { Singleton::Streams.get(&StreamTable { prepare, order, record }) };
         match (table.prepare)(device) {
             0 => Ok(Self { device, table }),
             IN_CHILD => Err(unavailable(
@@ -113,7 +116,7 @@ fn hook(device: Device) -> io::Result<()> {
     }
     if JOBS.get().is_none() {
         JOBS.set(poll::spawn()?).ok();
-        release::refuse_flush_when(&(flush_would_hang as _));
+        flush::refuse_flush_when(&(flush_would_hang as _));
         cow::pass_device_copies_through(&(order_copy as _));
         // SAFETY: this runs once. Being registered after CUDA's, our exit handler runs before it.
         unsafe {
@@ -171,8 +174,8 @@ unsafe fn order_after(bytes: RawDataPtr, nbytes: usize, streams: Streams) -> Raw
 unsafe extern "C" fn retire(context: *mut c_void) {
     // SAFETY: the caller's promise.
     let (bytes, key) = *unsafe { Box::from_raw(context.cast::<(RawDataPtr, Key)>()) };
-    let Some(jobs) = JOBS.get().filter(|_| usable() && !gil::is_closed()) else { return };
+    let Some(jobs) = JOBS.get().filter(|_| usable() && !shutdown::has_begun()) else { return };
     let streams = ranges().remove(key);
     // SAFETY: the context owned the bytes. The thread never hangs up, so sending cannot fail.
-    gil::passing(|| unsafe { Job::new(bytes, streams) }.map(|job| jobs.send(job).ok()));
+    shutdown::postpone(|| unsafe { Job::new(bytes, streams) }.map(|job| jobs.send(job).ok()));
 }

@@ -9,7 +9,7 @@ use memmap2::{Advice, MmapMut};
 
 use super::driver::Driver;
 use super::order::Ready;
-use crate::ptr::gil;
+use crate::runtime::gil;
 use crate::{Buffer, DType, DataPtr, Device, Element, Error, Geometry, Result, TensorPtr};
 
 /// A contiguous tensor in pinned memory, which takes its own size rounded up to a page.
@@ -105,7 +105,7 @@ unsafe fn pin<O: Send + 'static>(
         if bytes.is_empty() {
             return Ok(DataPtr::from_foreign(data, 0, Device::CPU, owner));
         }
-        if let Err(error) = gil::without(|| Driver::of(device)?.pin(device, bytes)) {
+        if let Err(error) = gil::detach(|| Driver::of(device)?.pin(device, bytes)) {
             return Err((owner, error));
         }
         let owner = Registered { owner: ManuallyDrop::new(owner), data, device };
@@ -126,7 +126,7 @@ impl<O> Drop for Registered<O> {
     fn drop(&mut self) {
         // SAFETY: `pin` registered `data`. The owner is not used again, and is leaked on failure.
         unsafe {
-            if gil::without(|| Driver::of(self.device)?.unpin(self.device, self.data)).is_ok() {
+            if gil::detach(|| Driver::of(self.device)?.unpin(self.device, self.data)).is_ok() {
                 ManuallyDrop::drop(&mut self.owner);
             }
         }

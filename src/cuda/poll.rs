@@ -15,9 +15,11 @@ use super::driver::Driver;
 use super::ranges::Streams;
 use crate::ffi::data_ptr::RawDataPtr;
 use crate::ffi::stream::{self as ffi, Event, Stream};
-use crate::ptr::release::{Promised, STACK_SIZE};
-use crate::ptr::{gil, unpoisoned};
+use crate::runtime::deleter::STACK_SIZE;
+use crate::runtime::release::Promised;
+use crate::runtime::{gil, shutdown};
 use crate::{Device, Error, Result};
+use rtorchptr_types::unpoisoned;
 
 /// The pause between polls doubles from the first to the second while nothing finishes.
 const PAUSES: [Duration; 2] = [Duration::from_micros(100), Duration::from_millis(2)];
@@ -113,8 +115,8 @@ pub(super) fn spawn() -> io::Result<Sender<Job>> {
 }
 
 fn work(incoming: &Receiver<Job>) {
-    // This sees to it that exit will close the gate.
-    gil::with(|| ());
+    // This sees to it that exit will begin our shutdown.
+    gil::attach(|| ());
     let (mut jobs, mut pause) = (Vec::new(), PAUSES[0]);
     loop {
         if jobs.is_empty() {
@@ -124,7 +126,7 @@ fn work(incoming: &Receiver<Job>) {
         }
         jobs.extend(incoming.try_iter());
         let before = jobs.len();
-        if gil::passing(|| advance(&mut jobs)).is_none() {
+        if shutdown::postpone(|| advance(&mut jobs)).is_none() {
             // Python is exiting. Even destroying an event could call it.
             std::mem::forget(jobs);
             loop {
@@ -143,7 +145,7 @@ fn advance(jobs: &mut Vec<Job>) {
     jobs.retain_mut(|job| job.poll(&lull, &mut busy).map_err(warn).is_ok());
     drop(lull);
     if jobs.iter().any(|job| job.waits.is_empty()) {
-        gil::with(|| release_finished(jobs));
+        gil::attach(|| release_finished(jobs));
     }
 }
 
@@ -152,7 +154,7 @@ fn release_finished(jobs: &mut Vec<Job>) {
     let mut finished = jobs.extract_if(.., |job| job.waits.is_empty());
     // A lull for each, so that a capture waits for one destructor at most.
     while let Some(_lull) = Lull::begin()
-        && !gil::is_closed()
+        && !shutdown::has_begun()
         && let Some(job) = finished.next()
     {
         // SAFETY: the job owned the bytes, no device uses them, and we hold the GIL and no lock.

@@ -2,9 +2,9 @@
 
 use std::ffi::c_void;
 
-use super::driver::Driver;
+use super::driver::{Driver, unavailable};
 use crate::ffi::stream::{self as ffi, Stream};
-use crate::ptr::gil;
+use crate::runtime::{gil, shutdown};
 use crate::{Device, Error, Result};
 
 /// Starts CUDA, as the first use of it does anyway, and returns the current device.
@@ -21,11 +21,6 @@ pub(super) fn start(device: Device) -> Result<Device> {
         return Err(Error::Invalid(format!("{device} has no streams. Name a CUDA device")));
     }
     ffi::device_start(device).map_err(|exception| unavailable(device, Error::from(exception)))
-}
-
-#[cold]
-pub(super) fn unavailable(device: Device, cause: impl std::fmt::Display) -> Error {
-    Error::DeviceUnavailable(format!("{device} cannot be used: {cause}"))
 }
 
 impl Stream {
@@ -66,7 +61,7 @@ impl Stream {
 
     /// Waits, without the GIL, for all the work queued so far.
     pub fn synchronize(self) -> Result<()> {
-        gil::away(|| Ok(ffi::stream_synchronize(self)?))
+        gil::wait_for_device(|| Ok(ffi::stream_synchronize(self)?))
     }
 
     /// Makes later work on this stream wait for what is queued on `other` now. The host does not.
@@ -77,6 +72,10 @@ impl Stream {
             ffi::event_record(event.pin_mut(), other)?;
             Ok(ffi::event_block(&event, self)?)
         };
-        if self == other { Ok(()) } else { gil::passing(wait).unwrap_or(Err(Error::NoInterpreter)) }
+        if self == other {
+            Ok(())
+        } else {
+            shutdown::postpone(wait).unwrap_or(Err(Error::NoInterpreter))
+        }
     }
 }

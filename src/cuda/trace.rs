@@ -9,9 +9,9 @@ use rustix::time::{ClockId, clock_gettime};
 
 use crate::ffi::stream_hooks::{trace_forward, trace_listen};
 use crate::ffi::{Void, cpython};
-use crate::ptr::claim::{Access, Claim};
-use crate::ptr::gil;
-use crate::ptr::owner::contain_panic;
+use crate::runtime::callback::contain_panic;
+use crate::runtime::range_lock::{Access, RangeLock};
+use crate::runtime::{gil, shutdown};
 use crate::{Error, Result};
 
 macro_rules! kinds {
@@ -73,7 +73,7 @@ type Callback = Arc<dyn Fn(&TraceEvent) + Send + Sync>;
 static CALLBACKS: Mutex<Vec<Callback>> = Mutex::new(Vec::new());
 
 fn with_callbacks<R>(f: impl FnOnce(&mut Vec<Callback>) -> R) -> R {
-    f(&mut Claim::object(&CALLBACKS, Access::Read).lock(&CALLBACKS))
+    f(&mut RangeLock::object(&CALLBACKS, Access::Read).table(&CALLBACKS))
 }
 
 /// Keeps a callback listening. A call that has begun on another thread may end after its drop.
@@ -90,7 +90,7 @@ pub struct Listener(Callback);
 /// # Ok::<(), rtorchptr::Error>(())
 /// ```
 pub fn trace(callback: impl Fn(&TraceEvent) + Send + Sync + 'static) -> Result<Listener> {
-    super::init()?;
+    super::stream::init()?;
     activate_pythons()?;
     // SAFETY: the listener gives `forward` what it needs.
     unsafe { trace_listen(notify, |call| forward(call)) };
@@ -103,7 +103,7 @@ pub fn trace(callback: impl Fn(&TraceEvent) + Send + Sync + 'static) -> Result<L
 fn activate_pythons() -> Result<()> {
     let Some(api) = cpython::running() else { return Ok(()) };
     // SAFETY: `call` gives us the GIL. A null object fails the next call, and `Py_DecRef` takes one.
-    gil::call(|| unsafe {
+    gil::call_python(|| unsafe {
         let callbacks = (api.import)(c"torch.cuda._gpu_trace".as_ptr());
         let torch = (api.dict_item)((api.modules)(), c"torch._C".as_ptr());
         let done = (!callbacks.is_null() && !torch.is_null())
@@ -124,9 +124,9 @@ unsafe fn forward(call: *const Void) {
     let forward = || Ok(unsafe { trace_forward(call) }?);
     // An event cannot fail, and torch has logged whatever its callbacks raised.
     if gil::is_python_thread() {
-        gil::call(forward).ok()
+        gil::call_python(forward).ok()
     } else {
-        gil::passing(forward).and_then(Result::ok)
+        shutdown::postpone(forward).and_then(Result::ok)
     };
 }
 

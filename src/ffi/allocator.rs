@@ -2,6 +2,11 @@
 
 pub(crate) use bridge::*;
 
+super::entry_points! {
+    fn allocator_of(device: Device) -> *mut Allocator;
+    fn storage_create_is_set(device: Device) -> bool;
+}
+
 super::opaque!(
     /// A `c10::Allocator`. Storages keep plain pointers to one, so it is never destroyed.
     pub struct Allocator = "c10::Allocator"
@@ -43,7 +48,11 @@ mod bridge {
         ) -> *mut Allocator;
         /// Null if the device has none.
         fn allocator_of(device: Device) -> *mut Allocator;
-        fn allocator_allocate(allocator: &Allocator, nbytes: usize) -> Result<RawDataPtr>;
+        fn allocator_allocate(
+            allocator: &Allocator,
+            nbytes: usize,
+            out_of_memory: &mut bool,
+        ) -> Result<RawDataPtr>;
 
         /// Takes `bytes`, or allocates if they are null. If `hooked`, their device's hook does so.
         unsafe fn storage_make(

@@ -68,7 +68,7 @@ api! {
     decref = c"Py_DecRef": unsafe extern "C" fn(Object),
 }
 
-pub(crate) fn find(symbol: &CStr) -> Option<*mut c_void> {
+fn find(symbol: &CStr) -> Option<*mut c_void> {
     // SAFETY: `symbol` is a C string.
     let address = unsafe { libc::dlsym(libc::RTLD_DEFAULT, symbol.as_ptr()) };
     (!address.is_null()).then_some(address)

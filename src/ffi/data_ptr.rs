@@ -59,8 +59,8 @@ mod bridge {
 
         type RawDataPtr = super::RawDataPtr;
 
-        /// `raw` must own something.
-        unsafe fn run_deleter(raw: RawDataPtr) -> Result<()>;
+        /// `raw` must own something. An exception leaves its message. This needs no libtorch.
+        unsafe fn run_deleter(raw: RawDataPtr, thrown: &mut String);
         fn allocate_on_cpu(nbytes: usize) -> Result<RawDataPtr>;
         fn is_from_cpu_allocator(bytes: RawDataPtr) -> bool;
 

@@ -1,9 +1,8 @@
 //! `c10::Device`.
 
 use std::fmt;
-use std::str::FromStr;
 
-use crate::Error;
+pub(crate) use bridge::parse_device;
 
 /// Where memory lives. It prints and parses as in torch: `cpu`, `cuda:1`, `meta`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -70,22 +69,6 @@ impl Device {
 
     pub(crate) fn with_index(self, index: i32) -> Option<Self> {
         index.try_into().ok().filter(|&index| index >= 0).map(|index| Self { index, ..self })
-    }
-}
-
-impl FromStr for Device {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self, Error> {
-        let unknown = |reason: String| Error::UnknownDevice { name: name.into(), reason };
-        // c10 keeps the index in a byte, and lets a larger one wrap around.
-        match name.split_once(':') {
-            Some((_, index)) if index.parse::<i8>().is_err() => {
-                Err(unknown("its index must be a number from 0 to 127".into()))
-            }
-            _ if name.is_empty() || name == "mkldnn" => Err(unknown("try cpu or cuda:0".into())),
-            _ => bridge::parse_device(name).map_err(|error| unknown(error.what().into())),
-        }
     }
 }
 

@@ -2,6 +2,11 @@
 
 pub(crate) use bridge::*;
 
+super::entry_points! {
+    fn generator_new(seed: u64) -> *mut GeneratorImpl;
+    fn generator_default() -> *mut GeneratorImpl;
+}
+
 super::opaque!(
     /// A source of random numbers. Reach it through a [`GeneratorPtr`](crate::GeneratorPtr).
     #[doc(alias = "CPUGeneratorImpl")]

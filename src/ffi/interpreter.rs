@@ -71,7 +71,7 @@ mod bridge {
         fn call_results(call: Pin<&mut Call>) -> Result<*mut IValue>;
 
         /// Converts `object` to the type of the next argument.
-        #[cfg(feature = "extension")]
+        #[cfg(feature = "python")]
         unsafe fn call_push_python(call: Pin<&mut Call>, object: *mut Void) -> Result<()>;
         /// A new reference.
         #[cfg(feature = "python")]

@@ -2,6 +2,17 @@
 
 pub(crate) use bridge::*;
 
+super::entry_points! {
+    fn ivalue_none() -> *mut IValue;
+    fn ivalue_bool(value: bool) -> *mut IValue;
+    fn ivalue_int(value: i64) -> *mut IValue;
+    fn ivalue_float(value: f64) -> *mut IValue;
+    fn ivalue_str(value: &str) -> *mut IValue;
+    fn ivalue_device(value: Device) -> *mut IValue;
+    fn ivalue_ints(value: &[i64]) -> *mut IValue;
+    unsafe fn ivalue_tensors(addresses: &[usize]) -> *mut IValue;
+}
+
 super::opaque!(pub struct IValue = "c10::IValue");
 
 #[cxx::bridge(namespace = "rtorchptr")]

@@ -2,7 +2,7 @@
 //!
 //! Under another, its classes have other layouts and our imports may be null. A shim that returns
 //! `Result` checks by itself, and one that takes an object of libtorch's comes after a check. Any
-//! other call into libtorch must follow [`require`].
+//! other that calls libtorch is listed in its file's `entry_points!`.
 
 use std::ffi::CStr;
 
@@ -17,7 +17,7 @@ pub(crate) fn mismatch() -> Option<&'static CStr> {
 /// # Panics
 /// If there is a [`mismatch`].
 #[inline]
-pub(crate) fn require() {
+pub(super) fn require() {
     if let Some(message) = mismatch() {
         panic!("{}", message.to_string_lossy());
     }

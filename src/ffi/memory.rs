@@ -2,6 +2,10 @@
 
 pub(crate) use bridge::*;
 
+super::entry_points! {
+    fn forwarder_table() -> *const Void;
+}
+
 #[cxx::bridge(namespace = "rtorchptr")]
 mod bridge {
     unsafe extern "C++" {

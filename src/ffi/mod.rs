@@ -46,6 +46,31 @@ macro_rules! opaque {
 }
 pub(crate) use opaque;
 
+/// Puts the check of [`libtorch`] in front of shims that could be the first call into it. An
+/// argument is converted after the check, so what it owns is dropped if that panics.
+macro_rules! entry_points {
+    ($($($keyword:ident)+($($argument:ident: $type:ty),*) -> $result:ty;)*) => {$(
+        $crate::ffi::entry_points!(@one $($keyword)+($($argument: $type),*) -> $result);
+    )*};
+    (@one fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty) => {
+        #[inline]
+        pub(crate) fn $name($($argument: $type),*) -> $result {
+            $crate::ffi::libtorch::require();
+            bridge::$name($($argument),*)
+        }
+    };
+    (@one unsafe fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty) => {
+        #[inline]
+        #[allow(clippy::useless_conversion)]
+        pub(crate) unsafe fn $name($($argument: $type),*) -> $result {
+            $crate::ffi::libtorch::require();
+            // SAFETY: the caller's promise.
+            unsafe { bridge::$name($($argument.into()),*) }
+        }
+    };
+}
+pub(crate) use entry_points;
+
 opaque!(
     /// C's `void`, which cxx has no name for.
     #[derive(Debug)]

@@ -18,3 +18,8 @@ mod bridge {
         unsafe fn storage_into_python(storage: *mut StorageImpl) -> Result<*mut Void>;
     }
 }
+
+/// libtorch_python needs libpython and does not name it. Without a reference of ours, the linker would
+/// leave that out of a program that happens to call nothing of PyO3's.
+#[used]
+static LIBPYTHON: unsafe extern "C" fn() -> std::ffi::c_int = pyo3::ffi::Py_IsInitialized;

@@ -1,8 +1,19 @@
 //! `c10::StorageImpl`.
 //!
-//! Whoever reads or changes the `DataPtr` of a storage holds a claim on the storage meanwhile.
+//! Whoever reads or changes the `DataPtr` of a storage holds a range lock on the storage meanwhile.
 
 pub(crate) use bridge::*;
+
+super::entry_points! {
+    unsafe fn storage_new(bytes: impl Into<RawDataPtr>, nbytes: usize) -> *mut StorageImpl;
+    unsafe fn storage_new_read_only(
+        bytes: impl Into<RawDataPtr>,
+        nbytes: usize,
+        copy: fn(&StorageImpl, &mut String) -> bool,
+        count: fn(usize),
+        retire: fn(RawDataPtr)
+    ) -> *mut StorageImpl;
+}
 
 super::opaque!(
     /// A run of bytes on some device, which tensors are views of. Reach it through a
@@ -36,10 +47,10 @@ mod bridge {
         /// Borrowed, or null.
         fn storage_pyobject(storage: &StorageImpl) -> *mut Void;
 
-        type CowGuard;
+        type CowSpare;
 
         /// As `storage_new`. torch calls `copy` before the first write or, where it has no such
-        /// hook, copies by itself and calls `count`. `retire` is given the guard's reference.
+        /// hook, copies by itself and calls `count`. `retire` is given the spare reference.
         /// If `copy` fails for another reason than memory, it leaves a message.
         unsafe fn storage_new_read_only(
             bytes: RawDataPtr,
@@ -51,7 +62,7 @@ mod bridge {
         fn has_materializer() -> bool;
         unsafe fn cow_finish(storage: &StorageImpl);
         fn is_cow(bytes: RawDataPtr) -> bool;
-        fn cow_guard(storage: &StorageImpl, bytes: RawDataPtr) -> SharedPtr<CowGuard>;
+        fn cow_spare(storage: &StorageImpl, bytes: RawDataPtr) -> SharedPtr<CowSpare>;
         unsafe fn cow_retain(bytes: RawDataPtr) -> RawDataPtr;
         unsafe fn cow_is_last(bytes: RawDataPtr) -> bool;
 

@@ -4,6 +4,11 @@ use super::device::Device;
 
 pub(crate) use bridge::*;
 
+super::entry_points! {
+    fn has_backend(device: Device) -> bool;
+    unsafe fn is_pinned(data: *const u8) -> bool;
+}
+
 /// A queue of work on one device, as torch names it.
 ///
 /// # Invariants

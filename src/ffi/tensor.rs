@@ -2,6 +2,10 @@
 
 pub(crate) use bridge::*;
 
+super::entry_points! {
+    fn tensor_undefined() -> *mut TensorImpl;
+}
+
 super::opaque!(
     /// A tensor: a dtype, a shape and usually a storage. Reach it through a
     /// [`TensorPtr`](crate::TensorPtr).

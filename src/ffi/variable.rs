@@ -12,7 +12,7 @@ mod bridge {
         #[namespace = "c10"]
         type StorageImpl = crate::ffi::storage::StorageImpl;
 
-        // These three need a write claim on `tensor`.
+        // These three need a write range lock on `tensor`.
         unsafe fn tensor_share_data(
             tensor: &TensorImpl,
             source: &TensorImpl,

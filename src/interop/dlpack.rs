@@ -4,10 +4,11 @@ use std::ffi::c_void;
 use std::ptr::NonNull;
 use std::slice;
 
+use crate::access::region::Dense;
 use crate::cuda::{self, Stream};
 use crate::ffi::dlpack::{self as ffi, DlpackTensor};
-use crate::ptr::claim::Access;
-use crate::tensor::region::Dense;
+use crate::runtime::range_lock::Access;
+use crate::tensor::geometry::unsigned_dims;
 use crate::{DType, DataPtr, Dims, Error, Geometry, MAX_DIMS, Result, TensorImpl, TensorPtr};
 
 /// The sole owner of a `DLManagedTensorVersioned`. Dropping it calls the deleter.
@@ -59,7 +60,9 @@ impl TensorPtr {
         let device = ffi::dlpack_device(tensor.device[0], tensor.device[1])?;
         // SAFETY: `managed` outlives the use of the strides.
         let geometry = match unsafe { layout(&tensor) }? {
-            (dtype, shape, Some(steps)) => Geometry::new(dtype, shape, Dims::from_signed(steps)?)?,
+            (dtype, shape, Some(steps)) => {
+                Geometry::strided(dtype, &shape, &unsigned_dims(steps)?)?
+            }
             (dtype, shape, None) => Geometry::contiguous(dtype, &shape)?,
         };
         let (data, nbytes) = (tensor.bytes.data, geometry.byte_range().end);
@@ -96,9 +99,9 @@ impl TensorImpl {
                 }
                 (DataPtr::from_foreign(first, nbytes, device, dense.storage), read_only)
             } else {
-                let region = dense.lease(Access::Read)?;
-                let (first, read_only) = (region.first(), region.lease.read_only);
-                (DataPtr::from_foreign(first, nbytes, device, region.lease), read_only)
+                let region = dense.keep_alive(Access::Read)?;
+                let (first, read_only) = (region.first(), region.is_read_only());
+                (DataPtr::from_foreign(first, nbytes, device, region.keep_alive), read_only)
             }
         };
         let (shape, strides) = (geometry.shape(), geometry.strides());
@@ -126,7 +129,7 @@ pub(crate) unsafe fn layout<'a>(tensor: &DlpackTensor) -> Result<(DType, Dims, O
         // SAFETY: where they are not null, there are `ndim` of them.
         _ => (!values.is_null()).then(|| unsafe { slice::from_raw_parts(values, dims) }),
     };
-    let shape = read(tensor.shape).and_then(|sizes| Dims::from_signed(sizes).ok());
+    let shape = read(tensor.shape).and_then(|sizes| unsigned_dims(sizes).ok());
     let shape = shape.filter(|shape| shape.contains(&0) || !tensor.bytes.data.is_null());
     let shape = shape.ok_or_else(|| invalid("a negative size, or no shape or data"))?;
     Ok((dtype, shape, read(tensor.strides)))

@@ -2,7 +2,7 @@
 
 use ndarray::{ArrayViewD, ArrayViewMutD, IxDyn, ShapeBuilder, StrideShape};
 
-use crate::ptr::claim::Access;
+use crate::runtime::range_lock::Access;
 use crate::{Element, Geometry, Result, TensorImpl, UniqueTensor};
 
 impl TensorImpl {

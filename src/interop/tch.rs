@@ -1,6 +1,5 @@
 //! `tch::Tensor`, which is a pointer to an `at::Tensor`, which is a pointer to a `TensorImpl`.
 
-use crate::ffi::libtorch;
 use crate::{Error, TensorImpl, TensorPtr};
 
 /// Another reference to the same tensor. Unlike ours, dropping it may wait for the GIL.
@@ -31,7 +30,6 @@ impl TryFrom<&tch::Tensor> for TensorPtr {
     type Error = Error;
 
     fn try_from(tensor: &tch::Tensor) -> Result<Self, Error> {
-        libtorch::require();
         // SAFETY: tch's pointer is to a live `at::Tensor`, which holds a reference throughout.
         unsafe { Self::from_borrowed(*tensor.as_ptr().cast::<*mut TensorImpl>()) }
             .ok_or(Error::Undefined)

@@ -1,7 +1,6 @@
 //! Sets of addresses.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::hash::{BuildHasherDefault, Hasher};
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 /// A set of addresses, kept as the longest runs that it has.
@@ -71,27 +70,6 @@ impl Extents {
         self.runs.remove(&run.start);
         self.by_length.remove(&(run.len(), run.start));
         self.nbytes -= run.len();
-    }
-}
-
-/// A table by address. The default hasher would cost as much as the rest of a small allocation.
-pub(super) type ByAddress<T> = HashMap<usize, T, BuildHasherDefault<AddressHasher>>;
-
-#[derive(Default)]
-pub(super) struct AddressHasher(u64);
-
-impl Hasher for AddressHasher {
-    fn write(&mut self, bytes: &[u8]) {
-        bytes.iter().for_each(|&byte| self.write_usize(byte.into()));
-    }
-
-    fn write_usize(&mut self, address: usize) {
-        self.0 = (self.0 ^ address as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    }
-
-    /// An aligned address leaves the low bits of the product empty.
-    fn finish(&self) -> u64 {
-        self.0 ^ (self.0 >> 32)
     }
 }
 

@@ -4,12 +4,12 @@ use std::time::Duration;
 use std::{fmt, ptr};
 
 use super::bins::{self, Bins};
-use super::extents::ByAddress;
-use super::ledger::Ledger;
+use super::interface::{Id, Limits};
 use super::machine;
 use super::pages::Pages;
-use super::table::{Id, Limits};
+use super::recording::{Live, Recording};
 use crate::Size;
+use rustc_hash::FxHashMap;
 
 /// Reading the resident size takes microseconds, so it is done once for this many new bytes.
 const RESIDENT_STEP: usize = 256 << 10;
@@ -17,15 +17,8 @@ const RESIDENT_STEP: usize = 256 << 10;
 /// How far live and cached memory may always pass the peak.
 const SLACK: usize = 32 << 20;
 
-#[derive(Clone, Copy)]
-pub(super) struct Block {
-    pub(super) nbytes: usize,
-    /// Tells it from other blocks that have had the same address.
-    pub(super) serial: u64,
-}
-
 /// # Invariants
-/// Each of `blocks` came from `bins` if it is small, and otherwise from `pages`.
+/// Each of `live` came from `bins` if it is small, and otherwise from `pages`.
 #[derive(Default)]
 pub(super) struct Heap {
     pub(super) installed: bool,
@@ -33,8 +26,8 @@ pub(super) struct Heap {
     pub(super) cache_idle: Duration,
     pub(super) has_sweeper: bool,
     pub(super) limits: Vec<(Id, Limits)>,
-    pub(super) ledgers: Vec<(Id, Ledger)>,
-    pub(super) blocks: ByAddress<Block>,
+    pub(super) recordings: Vec<(Id, Recording)>,
+    pub(super) live: FxHashMap<usize, Live>,
     pub(super) live_bytes: usize,
     pub(super) peak_bytes: usize,
     serial: u64,
@@ -46,7 +39,7 @@ pub(super) struct Heap {
 
 impl Heap {
     pub(super) fn is_in_use(&self) -> bool {
-        self.installed || !self.limits.is_empty() || !self.ledgers.is_empty()
+        self.installed || !self.limits.is_empty() || !self.recordings.is_empty()
     }
 
     pub(super) fn cached_bytes(&self) -> usize {
@@ -65,14 +58,14 @@ impl Heap {
             self.trim();
             self.find(nbytes)
         });
-        let (live, count) = (self.live_bytes, self.blocks.len());
+        let (live, count) = (self.live_bytes, self.live.len());
         let address = address.map_err(|cause| Refusal { nbytes, cause, live, count })?;
         self.serial += 1;
-        let block = Block { nbytes, serial: self.serial };
-        self.blocks.insert(address, block);
+        let block = Live { nbytes, serial: self.serial };
+        self.live.insert(address, block);
         self.live_bytes += nbytes;
         self.peak_bytes = self.peak_bytes.max(self.live_bytes);
-        self.ledgers.iter_mut().for_each(|(_, ledger)| ledger.allocated(address, block));
+        self.recordings.iter_mut().for_each(|(_, recording)| recording.allocated(address, block));
         Ok(address)
     }
 
@@ -137,9 +130,9 @@ impl Heap {
     /// # Safety
     /// If it was, nothing uses it any more.
     pub(super) unsafe fn free(&mut self, address: usize) -> bool {
-        let Some(Block { nbytes, .. }) = self.blocks.remove(&address) else { return false };
+        let Some(Live { nbytes, .. }) = self.live.remove(&address) else { return false };
         self.live_bytes -= nbytes;
-        self.ledgers.iter_mut().for_each(|(_, ledger)| ledger.freed(address));
+        self.recordings.iter_mut().for_each(|(_, recording)| recording.freed(address));
         // SAFETY: the invariant, and the caller's promise.
         unsafe {
             match nbytes <= bins::LARGEST {
@@ -172,7 +165,7 @@ impl Heap {
         let cached = self.cached_bytes();
         self.bins.empty();
         self.pages.empty();
-        self.blocks.shrink_to(2 * self.blocks.len());
+        self.live.shrink_to(2 * self.live.len());
         // SAFETY: this has no precondition.
         unsafe { libc::malloc_trim(0) };
         cached

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::ptr::lease;
+use crate::access::keep_alive;
 use crate::{Result, Size, TensorPtr};
 
 /// What [`holders`] returns.
@@ -33,7 +33,7 @@ pub fn holders(tensor: &TensorPtr) -> Result<Holders> {
         storage_bytes,
         tensor_references: tensor.use_count().saturating_sub(1),
         storage_references: storage.use_count().saturating_sub(2),
-        viewed: matches!(lease::holders(&storage)?, lease::Holders::Leased),
+        viewed: matches!(keep_alive::exclusivity(&storage)?, keep_alive::Exclusivity::Shared),
     })
 }
 

@@ -1,8 +1,7 @@
 //! This copy's heap: its lock, the calls that torch makes, the thread that sweeps it, and `fork`.
 //!
-//! The holder of the lock never needs the GIL, runs a deleter or takes another of our locks.
+//! Whoever has the lock never needs the GIL, runs a deleter or takes another of our locks.
 
-use std::cell::Cell;
 use std::ptr::{self, null_mut};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,9 +10,10 @@ use std::thread;
 
 use super::Cache;
 use super::heap::Heap;
-use super::table::Table;
+use super::interface::Table;
 use crate::ffi::memory::forwarder_insert;
-use crate::ptr::{at_fork, unpoisoned};
+use rtorchptr_types::fork::{Frozen, Handler};
+use rtorchptr_types::unpoisoned;
 
 static HEAP: Mutex<Option<Heap>> = Mutex::new(None);
 /// `Heap::is_in_use`, readable without the lock.
@@ -21,6 +21,7 @@ static IN_USE: AtomicBool = AtomicBool::new(false);
 static RECONFIGURED: Condvar = Condvar::new();
 
 fn lock() -> MutexGuard<'static, Option<Heap>> {
+    AT_FORK.enrol();
     unpoisoned(HEAP.lock())
 }
 
@@ -99,23 +100,12 @@ fn sweep_until_empty() {
     }
 }
 
-thread_local! {
-    /// The lock, held across a fork.
-    static FORKING: Cell<Option<MutexGuard<'static, Option<Heap>>>> = const { Cell::new(None) };
-}
+struct Locked(MutexGuard<'static, Option<Heap>>);
 
-at_fork!(before_fork, in_parent, in_child);
+static AT_FORK: Handler = Handler::new(|| Box::new(Locked(unpoisoned(HEAP.lock()))));
 
-extern "C" fn before_fork() {
-    FORKING.try_with(|held| held.set(Some(lock()))).ok();
-}
-
-extern "C" fn in_parent() {
-    FORKING.try_with(Cell::take).ok();
-}
-
-extern "C" fn in_child() {
-    if let Ok(Some(mut heap)) = FORKING.try_with(Cell::take) {
-        heap.iter_mut().for_each(Heap::after_fork);
+impl Frozen for Locked {
+    fn thaw_in_child(mut self: Box<Self>) {
+        self.0.iter_mut().for_each(Heap::after_fork);
     }
 }

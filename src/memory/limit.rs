@@ -1,7 +1,8 @@
 //! Caps on live and on resident memory.
 
+use super::interface::{Id, LASTING, Limits};
 use super::machine;
-use super::table::{self, Id, LASTING, Limits};
+use super::table;
 use crate::Result;
 
 /// A limit, which holds on every thread until this is dropped. Of several the smallest holds.
@@ -10,7 +11,7 @@ use crate::Result;
 pub struct Limit(Id);
 
 impl Limit {
-    pub(crate) fn new(live: Option<usize>, resident: Option<usize>) -> Result<Self> {
+    fn new(live: Option<usize>, resident: Option<usize>) -> Result<Self> {
         let id = (table::engaged()?.new_id)();
         set(id, live, resident).map(|()| Self(id))
     }

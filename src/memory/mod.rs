@@ -20,48 +20,31 @@
 //! which is what makes the limits and the peak exact.
 
 mod bins;
+mod cache;
 mod extents;
 mod heap;
 mod holders;
 mod host;
-mod ledger;
+pub(crate) mod interface;
 mod limit;
 mod machine;
 mod pages;
+mod recording;
 mod report;
 mod stats;
 mod table;
-mod track;
+pub(crate) mod track;
 
 use std::time::Duration;
 
+pub use cache::Cache;
 pub use holders::{Holders, holders};
 pub use limit::{Limit, limit, limit_resident, set_limit};
 pub use report::{Allocation, Line, Report, Sample, Share};
 pub use stats::{Stats, reset_peak, stats};
 pub use track::{Mark, Tracker, mark, track};
-#[cfg(feature = "extension")]
-pub(crate) use {table::Place, track::Locate};
 
 use crate::Result;
-
-/// How much freed memory is kept for reuse, and for how long.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Cache {
-    /// In bytes. By default a quarter of [`Stats::total_bytes`].
-    pub cap: usize,
-    /// Memory goes back to the system once it has been unused for this long, or at most twice as
-    /// long. By default 2 seconds, and never under a millisecond.
-    pub idle: Duration,
-}
-
-impl Default for Cache {
-    fn default() -> Self {
-        let cap = machine::Capacity::read().map_or(1 << 30, |machine| machine.total / 4);
-        Self { cap, idle: Duration::from_secs(2) }
-    }
-}
 
 /// Makes this torch's CPU allocator, with the default [`Cache`]. Other threads may be using torch.
 ///

@@ -1,4 +1,4 @@
-//! Large blocks: runs of pages, cut from a few big mappings.
+//! Large live: runs of pages, cut from a few big mappings.
 //!
 //! A freed run merges with its neighbours, and a request takes the best fit. So blocks of ever
 //! changing sizes reuse the same pages, where size classes would each keep their own.

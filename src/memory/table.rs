@@ -1,127 +1,18 @@
 //! The way to the one heap of the process, however many extensions link this crate.
 //!
 //! The first copy that needs the allocator leaves its table with the forwarder, where the others
-//! find it, with or without Python. They may come from different compilers, so all here is plain C.
-//! Any change to it needs a new name for the forwarder, in `cpp/memory.h`.
+//! find it, with or without Python.
 
 use std::ffi::c_void;
-use std::marker::PhantomData;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::host::{self, change, with};
-use super::ledger::Ledger;
-use crate::ffi::libtorch;
+use super::interface::{Id, LASTING, Limits, Locator, Reader, Table, Usage};
+use super::recording::Recording;
 use crate::ffi::memory::forwarder_table;
 use crate::{Error, Result};
-
-/// Names a limit or a ledger.
-pub(super) type Id = u64;
-/// That of the limits which have no guard.
-pub(super) const LASTING: Id = 0;
-
-#[derive(Clone, Copy, PartialEq)]
-#[repr(C)]
-pub(super) struct Limits {
-    pub(super) live: usize,
-    pub(super) resident: usize,
-}
-
-impl Limits {
-    pub(super) const NONE: Self = Self { live: usize::MAX, resident: usize::MAX };
-}
-
-#[repr(C)]
-pub(super) struct Usage {
-    pub(super) installed: bool,
-    pub(super) live_bytes: usize,
-    pub(super) live_count: usize,
-    pub(super) peak_bytes: usize,
-    pub(super) cached_bytes: usize,
-    pub(super) limits: Limits,
-}
-
-/// A file and a line. The file is empty if it is not known.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub(crate) struct Place<'a> {
-    file: *const u8,
-    length: usize,
-    pub(super) line: u32,
-    borrow: PhantomData<&'a str>,
-}
-
-impl<'a> Place<'a> {
-    pub(crate) const UNKNOWN: Self = Self::new("", 0);
-
-    pub(crate) const fn new(file: &'a str, line: u32) -> Self {
-        Self { file: file.as_ptr(), length: file.len(), line, borrow: PhantomData }
-    }
-
-    pub(super) fn file(self) -> &'a str {
-        // SAFETY: these are the parts of a `&'a str`.
-        unsafe { str::from_utf8_unchecked(std::slice::from_raw_parts(self.file, self.length)) }
-    }
-}
-
-/// Says where the calling thread is. It is called under the heap's lock, and its answer is used
-/// before it is called again.
-#[repr(C)]
-pub(super) struct Locator {
-    pub(super) state: *mut c_void,
-    pub(super) locate: unsafe extern "C" fn(*mut c_void) -> Place<'static>,
-}
-
-// SAFETY: whoever makes one promises that it may be called on any thread.
-unsafe impl Send for Locator {}
-
-/// A ledger is read out as these. A `site` is the position of an earlier `Site`.
-#[repr(C, u8)]
-pub(super) enum Row<'a> {
-    Site(Place<'a>),
-    Live {
-        site: usize,
-        address: usize,
-        nbytes: usize,
-        serial: u64,
-    },
-    /// The `Share`s that follow make up the peak.
-    Peak {
-        nbytes: usize,
-    },
-    /// The `Share`s that follow are the largest in this sample.
-    Sample {
-        nanoseconds: u64,
-        nbytes: usize,
-    },
-    Share {
-        site: usize,
-        nbytes: usize,
-        count: usize,
-    },
-}
-
-#[repr(C)]
-pub(super) struct Table {
-    /// Takes the cache's cap, and its idle time in nanoseconds.
-    pub(super) install: extern "C" fn(usize, u64),
-    pub(super) uninstall: extern "C" fn(),
-    pub(super) trim: extern "C" fn() -> usize,
-    pub(super) usage: extern "C" fn() -> Usage,
-    pub(super) reset_peak: extern "C" fn(),
-    /// Whether the block at this address still has this serial.
-    pub(super) is_live: extern "C" fn(usize, u64) -> bool,
-    pub(super) new_id: extern "C" fn() -> Id,
-    pub(super) set_limits: extern "C" fn(Id, Limits),
-    /// The locator must stay usable until `close`.
-    pub(super) open: unsafe extern "C" fn(Id, Locator),
-    /// Calls the function with the pointer and each row, under the heap's lock.
-    pub(super) read: unsafe extern "C" fn(Id, *mut c_void, Reader),
-    pub(super) close: extern "C" fn(Id),
-}
-
-pub(super) type Reader = unsafe extern "C" fn(*mut c_void, Row<'_>);
 
 static OWN: Table = Table {
     install,
@@ -138,7 +29,6 @@ static OWN: Table = Table {
 };
 
 fn published() -> Option<&'static Table> {
-    libtorch::require();
     // SAFETY: a forwarder is only ever given a `&'static Table`.
     unsafe { forwarder_table().cast::<Table>().as_ref() }
 }
@@ -150,7 +40,9 @@ pub(super) fn get() -> &'static Table {
 
 /// The table, with the forwarder in place.
 pub(super) fn engaged() -> Result<&'static Table> {
-    libtorch::require();
+    if let Some(table) = published() {
+        return Ok(table);
+    }
     host::insert(&OWN);
     published().ok_or_else(|| {
         Error::Unsupported(
@@ -180,7 +72,7 @@ extern "C" fn usage() -> Usage {
     with(|heap| Usage {
         installed: heap.installed,
         live_bytes: heap.live_bytes,
-        live_count: heap.blocks.len(),
+        live_count: heap.live.len(),
         peak_bytes: heap.peak_bytes,
         cached_bytes: heap.cached_bytes(),
         limits: heap.tightest(),
@@ -192,7 +84,7 @@ extern "C" fn reset_peak() {
 }
 
 extern "C" fn is_live(address: usize, serial: u64) -> bool {
-    with(|heap| heap.blocks.get(&address).is_some_and(|block| block.serial == serial))
+    with(|heap| heap.live.get(&address).is_some_and(|block| block.serial == serial))
 }
 
 extern "C" fn new_id() -> Id {
@@ -210,19 +102,19 @@ extern "C" fn set_limits(id: Id, limits: Limits) {
 }
 
 unsafe extern "C" fn open(id: Id, locator: Locator) {
-    // SAFETY: the caller's promise, and `close` drops the ledger.
-    change(|heap| heap.ledgers.push((id, unsafe { Ledger::new(locator) })));
+    // SAFETY: the caller's promise, and `close` drops the recording.
+    change(|heap| heap.recordings.push((id, unsafe { Recording::new(locator) })));
 }
 
 unsafe extern "C" fn read(id: Id, state: *mut c_void, reader: Reader) {
     with(|heap| {
-        if let Some((_, ledger)) = heap.ledgers.iter_mut().find(|entry| entry.0 == id) {
+        if let Some((_, recording)) = heap.recordings.iter_mut().find(|entry| entry.0 == id) {
             // SAFETY: the caller gave the two together.
-            ledger.read(|row| unsafe { reader(state, row) });
+            recording.read(|row| unsafe { reader(state, row) });
         }
     });
 }
 
 extern "C" fn close(id: Id) {
-    change(|heap| heap.ledgers.retain(|entry| entry.0 != id));
+    change(|heap| heap.recordings.retain(|entry| entry.0 != id));
 }

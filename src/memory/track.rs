@@ -10,12 +10,13 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::interface::{Id, Locator, Place, Row, Table};
 use super::report::{Allocation, Line, Report, Sample, Share};
-use super::table::{self, Id, Locator, Place, Row, Table};
+use super::table;
 use crate::Result;
 
 /// A way to know where the calling thread is.
-pub(crate) trait Locate: Send + 'static {
+pub trait Locate: Send + 'static {
     /// Called inside the allocator, on any thread. It must not wait, panic or use a tensor.
     fn locate(&mut self) -> Place<'_>;
 }
@@ -23,7 +24,7 @@ pub(crate) trait Locate: Send + 'static {
 /// Records the CPU allocations of every thread until it is dropped. See [`track`].
 ///
 /// # Invariants
-/// It owns `locator`, a box that only the heap uses until the ledger `id` is closed.
+/// It owns `locator`, a box that only the heap uses until the recording `id` is closed.
 #[must_use = "tracking stops when this is dropped"]
 pub struct Tracker {
     table: &'static Table,
@@ -65,7 +66,7 @@ impl Tracker {
         }
         let table = table::engaged()?;
         let (id, locator) = ((table.new_id)(), NonNull::from(Box::leak(Box::new(locator))));
-        // SAFETY: `drop` closes the ledger before it frees the box.
+        // SAFETY: `drop` closes the recording before it frees the box.
         unsafe {
             (table.open)(id, Locator { state: locator.as_ptr().cast(), locate: locate::<L> })
         };

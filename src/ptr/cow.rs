@@ -3,17 +3,16 @@
 //! torch's own materializer is not thread-safe, crashes if it cannot allocate, and asserts after a
 //! `resize_`. From torch 2.13 ours runs instead. See also `cpp/cow.h`.
 
-use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::claim::{Access, Claim};
-use super::counters::totals;
-use super::runtime::Singleton;
-use super::{DataPtr, gil, release};
+use super::DataPtr;
 use crate::ffi::data_ptr::{RawDataPtr, allocate_on_cpu, copy_items};
 use crate::ffi::device_copy::device_clone;
 use crate::ffi::storage::{self as ffi, StorageImpl};
+use crate::runtime::range_lock::{Access, RangeLock};
+use crate::runtime::shared::{Singleton, totals};
+use crate::runtime::{deleter, gil, orphans, release};
 use crate::{Error, Result};
 
 /// A storage over `source`, fresh from `new`.
@@ -30,10 +29,10 @@ pub(crate) fn new_storage(source: DataPtr) -> *mut StorageImpl {
             false
         }
     };
-    // SAFETY: a guard calls this once, with its own reference.
-    let retire = |guard| unsafe { retire(guard) };
+    // SAFETY: it is called once, with the spare reference.
+    let retire = |spare| unsafe { orphans::retire(spare) };
     // SAFETY: by `DataPtr`'s invariant the bytes are readable until the storage releases them.
-    unsafe { ffi::storage_new_read_only(source.into_ffi(), nbytes, copy, count, retire) }
+    unsafe { ffi::storage_new_read_only(source, nbytes, copy, count, retire) }
 }
 
 /// The first time only, what this torch cannot do safely with read-only memory.
@@ -66,7 +65,7 @@ pub(crate) fn make_writable(storage: &StorageImpl) -> Result<()> {
         return Ok(());
     }
     let (nbytes, on_host) = (seen.nbytes, seen.device.is_cpu());
-    // Before the claim, since an allocator may take the GIL. Whoever loses a race frees it unused.
+    // Before the range lock, since an allocator may take the GIL. Whoever loses a race frees it unused.
     let fresh = match on_host {
         true => Some(allocate_on_cpu(nbytes).map_err(|_| Error::OutOfMemory { nbytes })?),
         false => copy_on_device(storage, nbytes)?,
@@ -75,13 +74,13 @@ pub(crate) fn make_writable(storage: &StorageImpl) -> Result<()> {
     // SAFETY: the allocator has just handed these bytes over.
     let fresh = unsafe { DataPtr::from_ffi(fresh, nbytes) };
 
-    let claim = Claim::object(storage, Access::Write);
+    let lock = RangeLock::object(storage, Access::Write);
     let source = ffi::storage_peek(storage)?;
     if !ffi::is_cow(source) {
         return Ok(());
     }
-    let guarded = !ffi::cow_guard(storage, source).is_null();
-    // SAFETY: both are `nbytes` long, and the claim keeps the source in the storage until we take it.
+    let has_spare = !ffi::cow_spare(storage, source).is_null();
+    // SAFETY: both are `nbytes` long, and the range lock keeps the source in the storage until we take it.
     let source = unsafe {
         if on_host {
             copy_items(fresh.as_ffi().data, 1, source.data, 1, nbytes, 1);
@@ -90,25 +89,25 @@ pub(crate) fn make_writable(storage: &StorageImpl) -> Result<()> {
         ffi::cow_finish(storage);
         source
     };
-    drop(claim);
+    drop(lock);
     count(nbytes);
-    // SAFETY: the storage gave this reference up. Beside a guard it is not the last, so cannot wait.
-    unsafe { if guarded { release::now(source) } else { release::without_waiting(source) } };
+    // SAFETY: the storage gave this reference up. Beside a spare reference it is not the last, so cannot wait.
+    unsafe { if has_spare { deleter::run(source) } else { release::without_waiting(source) } };
     Ok(())
 }
 
 /// A copy of our read-only source, if the storage still has it. Unlike torch's, which is outside any
 /// stream, it comes after the work on the current one.
 fn copy_on_device(storage: &StorageImpl, nbytes: usize) -> Result<Option<RawDataPtr>> {
-    let claim = Claim::object(storage, Access::Read);
+    let lock = RangeLock::object(storage, Access::Read);
     let source = ffi::storage_peek(storage)?;
-    let guard = ffi::cow_guard(storage, source);
-    drop(claim);
-    if guard.is_null() {
+    let spare = ffi::cow_spare(storage, source);
+    drop(lock);
+    if spare.is_null() {
         return Ok(None);
     }
-    // SAFETY: the guard keeps the source, which is that long.
-    let copy = gil::away(|| Ok(unsafe { device_clone(source, nbytes) }?))?;
+    // SAFETY: the spare reference keeps the source, which is that long.
+    let copy = gil::wait_for_device(|| Ok(unsafe { device_clone(source, nbytes) }?))?;
     if copy.data.is_null() && nbytes > 0 {
         return Err(Error::OutOfMemory { nbytes });
     }
@@ -125,43 +124,4 @@ type CopyHook = unsafe extern "C" fn(RawDataPtr, usize, usize) -> RawDataPtr;
 pub(crate) fn pass_device_copies_through(hook: &'static CopyHook) {
     // SAFETY: only this file uses that singleton.
     unsafe { Singleton::DeviceCopies.get(hook) };
-}
-
-/// The guards of sources that `Tensor._lazy_clone` still shares after their storage has died.
-/// Without its guard, the last clone would write to the source.
-struct Orphans(Vec<RawDataPtr>);
-
-// SAFETY: a copy-on-write context may be released on any thread.
-unsafe impl Send for Orphans {}
-
-static ORPHANS: Mutex<Orphans> = Mutex::new(Orphans(Vec::new()));
-
-fn with_orphans<R>(f: impl FnOnce(&mut Vec<RawDataPtr>) -> R) -> R {
-    f(&mut Claim::object(&ORPHANS, Access::Read).lock(&ORPHANS).0)
-}
-
-/// # Safety
-/// The caller gives up `guard`, a reference to a copy-on-write context.
-unsafe fn retire(guard: RawDataPtr) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        if ffi::cow_is_last(guard) {
-            release::now(guard);
-        } else {
-            release_orphans();
-            with_orphans(|orphans| orphans.push(guard));
-        }
-    }
-}
-
-/// Releases the sources whose clones have all gone. Returns whether there were any.
-pub(super) fn release_orphans() -> bool {
-    // SAFETY: the list owns a reference to each context.
-    let is_last = |guard: &mut RawDataPtr| unsafe { ffi::cow_is_last(*guard) };
-    let free: Vec<_> = with_orphans(|orphans| orphans.extract_if(.., is_last).collect());
-    for &guard in &free {
-        // SAFETY: it has left the list.
-        unsafe { release::without_waiting(guard) };
-    }
-    !free.is_empty()
 }

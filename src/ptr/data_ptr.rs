@@ -7,9 +7,11 @@ use std::ptr;
 use bytemuck::Pod;
 
 use super::owner::{self, Role};
-use super::release;
-use crate::Device;
 use crate::ffi::data_ptr::{Deleter, RawDataPtr};
+use crate::ffi::storage as ffi;
+use crate::runtime::range_lock::{Access, RangeLock};
+use crate::runtime::release;
+use crate::{Device, Result, StorageImpl};
 
 /// The sole owner of some bytes: their address, a context, and a deleter to call on that context.
 ///
@@ -136,13 +138,8 @@ impl DataPtr {
 
     /// Releases the bytes and leaves this empty, on the same device.
     pub fn clear(&mut self) {
-        drop(self.take());
-    }
-
-    pub(crate) fn take(&mut self) -> Self {
         let taken = mem::take(self);
         self.raw.device = taken.device();
-        taken
     }
 
     /// Whether it has neither bytes nor a context.
@@ -263,6 +260,13 @@ impl DataPtr {
     }
 }
 
+#[doc(hidden)]
+impl From<DataPtr> for RawDataPtr {
+    fn from(bytes: DataPtr) -> Self {
+        bytes.into_ffi()
+    }
+}
+
 impl Default for DataPtr {
     /// No bytes, on the CPU.
     fn default() -> Self {
@@ -302,4 +306,20 @@ pub struct DataPtrInfo {
     pub device: Device,
     /// Whether they will be copied before the next write.
     pub read_only: bool,
+}
+
+impl StorageImpl {
+    /// What its `DataPtr` is now. Unlike torch's `data_ptr()`, this never copies read-only memory.
+    ///
+    /// # Errors
+    /// If the size is symbolic, or torch has withdrawn access to the bytes.
+    pub fn data_ptr(&self) -> Result<DataPtrInfo> {
+        let nbytes = ffi::storage_nbytes(self)?;
+        let lock = RangeLock::object(self, Access::Read);
+        let bytes = ffi::storage_peek(self);
+        drop(lock);
+        let bytes = bytes?;
+        let read_only = ffi::is_cow(bytes);
+        Ok(DataPtrInfo { address: bytes.data.addr(), nbytes, device: bytes.device, read_only })
+    }
 }

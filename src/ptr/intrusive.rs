@@ -6,69 +6,18 @@ use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::ptr::NonNull;
 
-use super::{WeakPtr, counts, pyobject, release};
-use crate::ffi::Void;
+use super::{Counted, pyobject, refcount};
 use crate::ffi::counted::{self as ffi, Target};
 use crate::ffi::data_ptr::RawDataPtr;
-use crate::ffi::generator::{self, GeneratorImpl};
-use crate::ffi::storage::{self, StorageImpl};
-use crate::ffi::tensor::{self, TensorImpl};
+use crate::runtime::release;
+use crate::{GeneratorImpl, StorageImpl, TensorImpl};
 
-/// A libtorch class that counts its references in the object: [`TensorImpl`], [`StorageImpl`] or
-/// [`GeneratorImpl`].
-///
-/// # Safety
-/// The class starts with a `c10::intrusive_ptr_target`, and may be released on any thread. A `&Self`
-/// exists only while a strong reference does that is not the Python object's own.
-pub unsafe trait Counted: Sync + Sized + sealed::Class {}
-
-mod sealed {
-    use crate::ffi::Void;
-
-    pub trait Class: Sized {
-        /// What c10 uses in place of null.
-        fn sentinel() -> *mut Self {
-            std::ptr::null_mut()
-        }
-
-        /// Its Python object, borrowed, or null. It may be asked of an object that has expired.
-        fn pyobject(&self) -> *mut Void;
-
-        /// # Safety
-        /// `raw` came from C++'s `new`, and nothing uses it any more.
-        unsafe fn delete(raw: *mut Self);
-    }
-}
-
-macro_rules! counted {
-    ($class:ty, $pyobject:path, $delete:path $(, $sentinel:path)?) => {
-        // SAFETY: our safe calls change it only through atomics, under a claim or under its own lock.
-        unsafe impl Sync for $class {}
-        // SAFETY: it derives from `intrusive_ptr_target` alone, and is lent only from a reference.
-        unsafe impl Counted for $class {}
-
-        impl sealed::Class for $class {
-            $(#[inline]
-            fn sentinel() -> *mut Self {
-                $sentinel()
-            })?
-
-            #[inline]
-            fn pyobject(&self) -> *mut Void {
-                $pyobject(self)
-            }
-
-            unsafe fn delete(raw: *mut Self) {
-                // SAFETY: the caller's promise.
-                unsafe { $delete(raw) }
-            }
-        }
-    };
-}
-
-counted!(TensorImpl, tensor::tensor_pyobject, tensor::tensor_delete, tensor::tensor_undefined);
-counted!(StorageImpl, storage::storage_pyobject, storage::storage_delete);
-counted!(GeneratorImpl, generator::generator_pyobject, generator::generator_delete);
+/// A strong reference to a tensor.
+pub type TensorPtr = IntrusivePtr<TensorImpl>;
+/// A strong reference to a storage.
+pub type StoragePtr = IntrusivePtr<StorageImpl>;
+/// A strong reference to a random number generator.
+pub type GeneratorPtr = IntrusivePtr<GeneratorImpl>;
 
 /// A strong reference to an object that libtorch counts.
 ///
@@ -94,7 +43,7 @@ counted!(GeneratorImpl, generator::generator_pyobject, generator::generator_dele
 #[doc(alias = "intrusive_ptr")]
 #[repr(transparent)]
 pub struct IntrusivePtr<T: Counted> {
-    raw: NonNull<T>,
+    pub(super) raw: NonNull<T>,
 }
 
 // SAFETY: the counts are atomic, `T` is `Sync`, and `Counted` allows release on any thread.
@@ -126,14 +75,6 @@ impl<T: Counted> IntrusivePtr<T> {
     #[inline]
     pub fn address(&self) -> usize {
         self.raw.addr().get()
-    }
-
-    /// A weak reference to the same object.
-    #[inline]
-    pub fn downgrade(&self) -> WeakPtr<T> {
-        self.target().add_weak();
-        // SAFETY: that reference was just added.
-        unsafe { WeakPtr::new(self.raw) }
     }
 
     /// A new reference to an object that is borrowed from another.
@@ -274,7 +215,7 @@ impl<T: Counted> Drop for IntrusivePtr<T> {
         let raw = self.raw.as_ptr();
         // SAFETY: by the invariant we own a reference, and exactly one of these calls takes it.
         unsafe {
-            if !counts::try_remove_strong(raw.cast()) {
+            if !refcount::try_remove_strong(raw.cast()) {
                 release_last(raw);
             }
         }

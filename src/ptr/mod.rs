@@ -1,36 +1,20 @@
-//! Ownership: who holds an object or an allocation, and where and when it is released.
+//! Ownership: who holds an object or an allocation.
 
-pub(crate) mod claim;
-mod counters;
-pub(crate) mod counts;
+mod counted;
 pub(crate) mod cow;
 mod data_ptr;
-mod fork;
-pub(crate) mod gil;
 mod intrusive;
-pub(crate) mod lease;
 mod maybe_owned;
 pub(crate) mod owner;
 mod pyobject;
-mod queue;
-pub(crate) mod release;
-pub(crate) mod runtime;
+pub(crate) mod refcount;
 mod weak;
 
-pub use counters::{Counters, counters};
+pub use counted::Counted;
 pub use data_ptr::{DataPtr, DataPtrInfo};
-pub(crate) use fork::at_fork;
-pub use intrusive::{Counted, IntrusivePtr};
+pub use intrusive::{GeneratorPtr, IntrusivePtr, StoragePtr, TensorPtr};
 pub use maybe_owned::MaybeOwned;
-pub use release::{flush, flush_timeout};
-pub use weak::WeakPtr;
-
-use std::sync::{LockResult, PoisonError};
-
-/// Our locks guard plain tables, which a panic cannot leave half changed.
-pub(crate) fn unpoisoned<T>(result: LockResult<T>) -> T {
-    result.unwrap_or_else(PoisonError::into_inner)
-}
+pub use weak::{WeakPtr, WeakStoragePtr, WeakTensorPtr};
 
 /// Gives a pointer type `Eq`, `Ord` and `Hash` by its `address()`.
 macro_rules! by_identity {

@@ -1,12 +1,12 @@
 //! Any Rust value as the context of a `DataPtr`.
 
 use std::ffi::c_void;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::counters::totals;
-use super::release;
 use crate::ffi::data_ptr::{Deleter, RawDataPtr};
+use crate::runtime::callback::contain_panic;
+use crate::runtime::shared::totals;
+use crate::runtime::{deleter, gil, release};
 
 /// What the context says about itself, whatever the owner's type.
 #[derive(Clone, Copy)]
@@ -70,8 +70,8 @@ impl Drop for WithCallbacks {
     fn drop(&mut self) {
         // SAFETY: we own the bytes. As an owner we are dropped with the GIL, as theirs must be.
         unsafe {
-            let deleter = head(&self.0).map(|head| head.drop).or(self.0.deleter);
-            release::now(RawDataPtr { deleter, ..self.0 });
+            let drop = head(&self.0).map(|head| head.drop).or(self.0.deleter);
+            deleter::run(RawDataPtr { deleter: drop, ..self.0 });
         }
         for callback in self.1.drain(..) {
             contain_panic(callback);
@@ -143,18 +143,10 @@ impl<O: Send> Drop for Detached<O> {
         let owner = self.0.take();
         // PyO3 must know, or it would release a `Py<T>` in the owner on the spot.
         #[cfg(feature = "python")]
-        if super::gil::is_held() {
+        if gil::is_held() {
             pyo3::Python::try_attach(|py| py.detach(|| drop(owner)));
             return;
         }
-        super::gil::without(|| drop(owner));
+        gil::detach(|| drop(owner));
     }
-}
-
-/// Runs users' code under a C++ frame. The panic hook has reported a panic by the time it is caught.
-pub(crate) fn contain_panic<R>(f: impl FnOnce() -> R) -> Option<R> {
-    let discard = |payload| catch_unwind(AssertUnwindSafe(|| drop(payload)));
-    // Dropping a payload is users' code as well. One that goes on panicking is leaked.
-    let give_up = |payload| discard(payload).or_else(discard).map_err(std::mem::forget);
-    catch_unwind(AssertUnwindSafe(f)).map_err(give_up).ok()
 }

@@ -5,10 +5,11 @@
 
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 
-use super::counts::Counts;
-use super::{Counted, gil};
+use super::Counted;
+use super::refcount::RefCounts;
 use crate::ffi::counted::Target;
 use crate::ffi::cpython::{self, Object};
+use crate::runtime::gil;
 
 /// Goes from 2 to 1, if this thread holds the GIL and that will not destroy the Python object.
 ///
@@ -20,7 +21,7 @@ pub(super) unsafe fn try_release<T: Counted>(raw: *mut T) -> bool {
     unsafe {
         let counts = &(*raw.cast::<Target>()).counts;
         let word = counts.load(Relaxed);
-        let at_edge = Counts(word).has_pyobject() && Counts(word).strong() == 2;
+        let at_edge = RefCounts(word).has_pyobject() && RefCounts(word).strong() == 2;
         let Some(api) = at_edge.then(cpython::held).flatten() else { return false };
         let object: Object = (*raw).pyobject().cast();
         let done = !object.is_null()
@@ -46,8 +47,8 @@ pub(super) unsafe fn lock<T: Counted>(raw: *const T) -> bool {
     let lock = |api: &cpython::Api| unsafe {
         let (target, object): (_, Object) = (&*raw.cast::<Target>(), (*raw).pyobject().cast());
         loop {
-            let Err(Counts(word)) = target.try_add_strong() else { return true };
-            if Counts(word).strong() == 0 || object.is_null() || cpython::is_dying(api, object) {
+            let Err(RefCounts(word)) = target.try_add_strong() else { return true };
+            if RefCounts(word).strong() == 0 || object.is_null() || cpython::is_dying(api, object) {
                 return false;
             }
             if target.counts.compare_exchange(word, word + 1, AcqRel, Relaxed).is_ok() {
@@ -58,6 +59,6 @@ pub(super) unsafe fn lock<T: Counted>(raw: *const T) -> bool {
     };
     cpython::held()
         .map(lock)
-        .or_else(|| gil::with(|| cpython::running().map(lock))?)
+        .or_else(|| gil::attach(|| cpython::running().map(lock))?)
         .unwrap_or(false)
 }

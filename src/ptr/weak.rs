@@ -4,9 +4,16 @@ use std::ffi::c_void;
 use std::fmt;
 use std::ptr::NonNull;
 
-use super::{Counted, IntrusivePtr, counts, pyobject, release};
+use super::{Counted, IntrusivePtr, pyobject, refcount};
 use crate::ffi::counted::{self as ffi, Target};
 use crate::ffi::data_ptr::RawDataPtr;
+use crate::runtime::release;
+use crate::{StorageImpl, TensorImpl};
+
+/// A weak reference to a tensor.
+pub type WeakTensorPtr = WeakPtr<TensorImpl>;
+/// A weak reference to a storage.
+pub type WeakStoragePtr = WeakPtr<StorageImpl>;
 
 /// A reference that keeps an object's identity but not its contents. Made by
 /// [`IntrusivePtr::downgrade`].
@@ -24,14 +31,16 @@ unsafe impl<T: Counted> Send for WeakPtr<T> {}
 // SAFETY: as for `IntrusivePtr`.
 unsafe impl<T: Counted> Sync for WeakPtr<T> {}
 
-impl<T: Counted> WeakPtr<T> {
-    /// # Safety
-    /// The caller gives up a weak reference to `raw`.
+impl<T: Counted> IntrusivePtr<T> {
+    /// A weak reference to the same object.
     #[inline]
-    pub(super) unsafe fn new(raw: NonNull<T>) -> Self {
-        Self { raw }
+    pub fn downgrade(&self) -> WeakPtr<T> {
+        self.target().add_weak();
+        WeakPtr { raw: self.raw }
     }
+}
 
+impl<T: Counted> WeakPtr<T> {
     /// A strong reference, or `None` once the last one has gone.
     ///
     /// If only its Python object holds the object, this waits for the GIL, and gives `None` if
@@ -90,7 +99,7 @@ impl<T: Counted> Drop for WeakPtr<T> {
         // SAFETY: by the invariant we own a reference, and exactly one of these calls takes it.
         unsafe {
             // An expired tensor still holds its symbolic sizes, which are Python objects.
-            if !counts::try_remove_weak(raw.cast()) {
+            if !refcount::try_remove_weak(raw.cast()) {
                 release::without_waiting(RawDataPtr::releasing(raw.cast(), release_weak));
             }
         }

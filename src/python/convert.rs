@@ -1,11 +1,10 @@
 //! To and from torch's own Python objects.
 
-use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::exceptions::PyValueError;
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyString, PyTuple};
+use pyo3::types::{PyBool, PyFloat, PyString};
 
-use super::error::expected;
 use super::{TensorRef, torch};
 use crate::cuda::Stream;
 use crate::ffi::Void;
@@ -13,9 +12,10 @@ use crate::ffi::interpreter::ivalue_into_python;
 use crate::ffi::python as ffi;
 use crate::interpreter::SymInt;
 use crate::{
-    DType, Device, Dims, Error, GeneratorImpl, GeneratorPtr, IValue, Layout, StorageImpl,
-    StoragePtr, TensorPtr,
+    Device, Error, GeneratorImpl, GeneratorPtr, IValue, Layout, Size, StorageImpl, StoragePtr,
+    TensorPtr,
 };
+use rtorchptr_types::python::expected;
 
 impl<'py> FromPyObject<'_, 'py> for TensorPtr {
     type Error = PyErr;
@@ -50,17 +50,6 @@ impl<'py> FromPyObject<'_, 'py> for GeneratorPtr {
     }
 }
 
-impl<'py> FromPyObject<'_, 'py> for DType {
-    type Error = PyErr;
-
-    fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
-        let field = torch::get(object.py())?.dtype.first_field::<i8>(object);
-        // SAFETY: that field is a `c10::ScalarType`.
-        let dtype = field.and_then(|field| Self::from_code(unsafe { *field }));
-        dtype.ok_or_else(|| expected("a torch.dtype", object))
-    }
-}
-
 /// From a `torch.device` or its name.
 impl<'py> FromPyObject<'_, 'py> for Device {
     type Error = PyErr;
@@ -72,6 +61,29 @@ impl<'py> FromPyObject<'_, 'py> for Device {
             return Err(expected("a torch.device or its name", object));
         }
         Ok(object.str()?.to_str()?.parse()?)
+    }
+}
+
+/// From a whole number of bytes, or text such as `"2GiB"`.
+impl<'py> FromPyObject<'_, 'py> for Size {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        let text = if let Ok(text) = object.cast::<PyString>() {
+            text.to_string_lossy().into_owned()
+        } else if let Ok(float) = object.cast::<PyFloat>() {
+            float.value().to_string()
+        } else if let (Ok(int), false) =
+            (object.extract::<i128>(), object.is_instance_of::<PyBool>())
+        {
+            int.to_string()
+        } else {
+            return Err(PyValueError::new_err(format!(
+                "this {} is not a size. Give a number of bytes, or text such as \"1.5 GiB\"",
+                object.get_type().name()?
+            )));
+        };
+        Ok(text.parse()?)
     }
 }
 
@@ -146,10 +158,6 @@ into_python! {
     };
     |storage: &StoragePtr, py| storage.clone().into_pyobject(py);
 
-    |dtype: DType, py| match &torch::get(py)?.dtypes[dtype as usize] {
-        Some(object) => Ok(object.bind(py).clone()),
-        None => Err(PyTypeError::new_err(format!("this version of torch has no {dtype}"))),
-    };
     |device: Device, py| {
         torch::get(py)?.module.bind(py).call_method1(intern!(py, "device"), (device.to_string(),))
     };
@@ -161,6 +169,4 @@ into_python! {
     };
     /// An `int`, or a `torch.SymInt`.
     |value: SymInt, py| IValue::from(value).into_pyobject(py);
-    /// A tuple.
-    |dims: Dims, py| PyTuple::new(py, &*dims).map(Bound::into_any);
 }

@@ -6,7 +6,6 @@ use pyo3::exceptions::{
 };
 use pyo3::prelude::*;
 
-use crate::ptr::gil;
 use crate::{Error, IntoUniqueError};
 
 pyo3::import_exception!(torch, OutOfMemoryError);
@@ -59,19 +58,5 @@ impl From<Error> for PyErr {
 impl From<IntoUniqueError> for PyErr {
     fn from(failure: IntoUniqueError) -> Self {
         failure.error.into()
-    }
-}
-
-/// The exception that the bridge left set, if a C++ exception was carrying one of Python's.
-pub(crate) fn take_exception() -> Option<PyErr> {
-    gil::is_held().then(|| Python::try_attach(PyErr::take))??
-}
-
-/// "expected a torch.Tensor, not list"
-#[cold]
-pub(super) fn expected(what: &str, found: Borrowed<'_, '_, PyAny>) -> PyErr {
-    match found.get_type().fully_qualified_name() {
-        Ok(name) => PyTypeError::new_err(format!("expected {what}, not {name}")),
-        Err(error) => error,
     }
 }

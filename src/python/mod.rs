@@ -20,11 +20,10 @@
 
 mod convert;
 mod error;
-#[cfg(feature = "extension")]
-mod module;
+pub(crate) mod integers;
+pub(crate) mod source;
 mod tensor_ref;
-mod torch;
+pub(crate) mod torch;
 
-pub(crate) use error::take_exception;
 pub use tensor_ref::TensorRef;
 pub use torch::init;

@@ -4,13 +4,13 @@ use std::fmt;
 
 use pyo3::prelude::*;
 
-use super::error::expected;
 use super::torch::{self, Torch};
 use crate::ffi::tensor::tensor_calls_python;
-use crate::ptr::release;
+use crate::runtime::release;
 use crate::{
     DType, Device, Dims, Element, Error, Layout, Result, StoragePtr, TensorImpl, TensorPtr,
 };
+use rtorchptr_types::python::expected;
 
 /// A `torch.Tensor` argument, borrowed: no count changes and nothing is allocated.
 ///

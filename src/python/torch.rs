@@ -1,29 +1,27 @@
 //! The running torch: that it is the one we were built for, and the classes that we look inside.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 use std::ptr::NonNull;
 
-use pyo3::exceptions::PyImportError;
+use pyo3::exceptions::{PyImportError, PyRuntimeWarning};
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyCapsule, PyType};
 
+use crate::TORCH_VERSION;
 use crate::ffi::libtorch;
-use crate::ptr::{gil, runtime};
-use crate::{DType, TORCH_VERSION};
+use crate::ptr::cow;
+use crate::runtime::{adoption, gil, shared};
 
 pub(super) struct Torch {
     pub(super) module: Py<PyModule>,
     pub(super) tensor: Class,
     pub(super) storage: Class,
-    pub(super) dtype: Class,
     pub(super) generator: Class,
     pub(super) stream: Class,
     /// The address of c10's undefined tensor.
     pub(super) undefined: usize,
-    /// By `DType as usize`. An older torch lacks some.
-    pub(super) dtypes: Vec<Option<Py<PyAny>>>,
 }
 
 /// A class of torch's, and the C base class that fixes the layout of its instances.
@@ -83,19 +81,16 @@ pub fn init(py: Python<'_>) -> PyResult<()> {
 fn load(py: Python<'_>) -> PyResult<Torch> {
     let torch = py.import("torch")?;
     check_versions(&torch)?;
-    // This registers the function that closes the gate at exit.
-    gil::with(|| ());
+    // This registers the function that begins our shutdown.
+    gil::attach(|| ());
     share_runtime(py)?;
     let c = torch.getattr("_C")?;
-    let dtype = |dtype: &DType| Some(torch.getattr(dtype.name()).ok()?.unbind());
     Ok(Torch {
         tensor: Class::new(torch.getattr("Tensor")?, c.getattr("TensorBase")?)?,
         storage: Class::new(torch.getattr("UntypedStorage")?, c.getattr("StorageBase")?)?,
-        dtype: Class::new(torch.getattr("dtype")?, torch.getattr("dtype")?)?,
         generator: Class::new(c.getattr("Generator")?, c.getattr("Generator")?)?,
         stream: Class::new(c.getattr("Stream")?, c.getattr("Stream")?)?,
         undefined: crate::ffi::tensor::tensor_undefined().addr(),
-        dtypes: DType::ALL.iter().map(dtype).collect(),
         module: torch.unbind(),
     })
 }
@@ -119,15 +114,33 @@ fn check_versions(torch: &Bound<'_, PyModule>) -> PyResult<()> {
     )))
 }
 
-/// Publishes our [`runtime`] in `sys`, or adopts the one that another extension has put there.
+/// Publishes our [`shared`] table in `sys`, or adopts the one that another extension has put there.
 fn share_runtime(py: Python<'_>) -> PyResult<()> {
     const NAME: &CStr = c"_rtorchptr_runtime_v2";
     // SAFETY: the pointer is to a static, and Python never unloads an extension.
     let ours =
-        unsafe { PyCapsule::new_with_pointer(py, NonNull::from(&runtime::OWN).cast(), NAME) }?;
+        unsafe { PyCapsule::new_with_pointer(py, NonNull::from(&shared::OWN).cast(), NAME) }?;
     let first = py.import("sys")?.dict().call_method1("setdefault", (NAME, ours))?;
     let table = first.cast::<PyCapsule>()?.pointer_checked(Some(NAME))?;
     // SAFETY: a capsule of this name holds a static `Runtime` with this layout.
-    runtime::adopt(unsafe { table.cast().as_ref() });
+    adoption::adopt(unsafe { table.cast().as_ref() });
     Ok(())
+}
+
+/// Whether `object` is a `torch.Tensor`, and not a mock of one.
+#[inline]
+pub fn is_tensor(object: Borrowed<'_, '_, PyAny>) -> PyResult<bool> {
+    Ok(get(object.py())?.tensor.is_instance(object))
+}
+
+/// Whether `object` is a `torch.UntypedStorage`, and not a mock of one.
+pub fn is_storage(object: Borrowed<'_, '_, PyAny>) -> PyResult<bool> {
+    Ok(get(object.py())?.storage.is_instance(object))
+}
+
+/// Gives, once and as a Python warning, the limit of an old torch on read-only memory.
+pub fn warn_of_copy_on_write(py: Python<'_>) -> PyResult<()> {
+    cow::take_warning().map_or(Ok(()), |warning| {
+        PyErr::warn(py, &py.get_type::<PyRuntimeWarning>(), &CString::new(warning)?, 1)
+    })
 }

@@ -1,21 +1,14 @@
 //! Two unrelated processes, joined over a Unix socket.
 
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::path::Path;
-use std::sync::Arc;
-use std::thread;
 use std::time::Duration;
 
-use rustix::io::Errno;
-use rustix::net::{self, SocketAddrUnix};
+use rtorchptr_arena as arena;
 
-use super::arena::Arena;
-use super::layout::{MAGIC, VERSION, check_version};
-use super::route::Route;
-use super::socket::{self, Packet};
-use super::wait::Wait;
-use super::{Message, damaged, os, registry};
-use crate::{DType, Error, Result, Size, TensorPtr};
+use super::message::{Message, outbound};
+use super::{storage, wait};
+use crate::{DType, Result, Size, TensorPtr};
 
 /// One end of a two-way channel for tensors and bytes. Both directions share one arena.
 ///
@@ -36,15 +29,9 @@ use crate::{DType, Error, Result, Size, TensorPtr};
 /// # Ok::<(), rtorchptr::Error>(())
 /// ```
 #[derive(Debug)]
-pub struct Connection {
-    arena: Arc<Arena>,
-    socket: OwnedFd,
-    post: OwnedFd,
-    /// The lane that we send on. We receive on the other.
-    lane: usize,
-}
+pub struct Connection(arena::Connection);
 
-/// Connects to the [`Listener`](super::Listener) at `path`, with a new arena of `capacity` bytes.
+/// Connects to the [`Listener`] at `path`, with a new arena of `capacity` bytes.
 ///
 /// It does not wait to be accepted. If the listener has another version of the layout, its `accept`
 /// says so, and so do our calls from then on.
@@ -52,77 +39,31 @@ pub struct Connection {
 /// # Errors
 /// If nobody is listening there, or another user is.
 pub fn connect(path: impl AsRef<Path>, capacity: Size) -> Result<Connection> {
-    let (arena, (post, theirs)) = (registry::create(capacity.0)?, socket::pair()?);
-    let (socket, address) = (socket::new()?, address(path.as_ref())?);
-    loop {
-        match net::connect(&socket, &address) {
-            Ok(()) => break,
-            // Its backlog is full.
-            Err(Errno::AGAIN) => Wait::FOREVER.nap(thread::sleep)?,
-            Err(errno) => return Err(os("connect")(errno)),
-        }
-    }
-    if !is_same_user(socket.as_fd())? {
-        return Err(os("connect to another user's listener")(Errno::ACCESS));
-    }
-    if !greet(socket.as_fd(), &[arena.mapping.as_fd(), theirs.as_fd()])? {
-        return Err(os("pass the arena")(Errno::TOOMANYREFS));
-    }
-    Ok(Connection { arena, socket, post, lane: 0 })
-}
-
-pub(super) fn address(path: &Path) -> Result<SocketAddrUnix> {
-    let address = SocketAddrUnix::new(path).ok().filter(|_| !path.as_os_str().is_empty());
-    address.ok_or_else(|| {
-        Error::Invalid(format!("the path of a socket has 1 to 108 bytes and no NUL, not {path:?}"))
-    })
-}
-
-pub(super) fn is_same_user(socket: BorrowedFd<'_>) -> Result<bool> {
-    let peer = net::sockopt::socket_peercred(socket).map_err(os("identify the other process"))?;
-    Ok(peer.uid == rustix::process::geteuid())
-}
-
-/// The one packet that every version must understand.
-fn greet(socket: BorrowedFd<'_>, files: &[BorrowedFd<'_>]) -> Result<bool> {
-    socket::send(socket, [MAGIC, VERSION.to_le_bytes()].as_flattened(), files)
+    Ok(Connection(arena::connect(path, capacity.0, wait::up_to(None))?))
 }
 
 impl Connection {
-    /// The listener's end, given the other's first packet.
-    pub(super) fn answer(socket: OwnedFd, greeting: Packet) -> Result<Self> {
-        check_version(greeting.words[0], u64::from_le_bytes(greeting.words[1]))
-            .inspect_err(|_| _ = greet(socket.as_fd(), &[]))?;
-        let [arena, post] = <[_; 2]>::try_from(greeting.into_files()?)
-            .map_err(|_| damaged("the greeting does not have two descriptors"))?;
-        Ok(Self { arena: registry::open(arena.as_fd())?, socket, post, lane: 1 })
-    }
-
-    fn route(&self, lane: usize) -> Route<'_> {
-        Route { arena: &self.arena, lane, post: self.post.as_fd(), bell: Some(self.as_fd()) }
-    }
-
     /// Sends a message, as [`Queue::put`](super::Queue::put) does.
     ///
     /// # Errors
-    /// As for that, and [`Disconnected`](Error::Disconnected) if the other end has gone.
+    /// As for that, and [`Disconnected`](crate::Error::Disconnected) if the other end has gone.
     pub fn send(
         &self,
         tensors: &[TensorPtr],
         data: &[u8],
         timeout: Option<Duration>,
     ) -> Result<()> {
-        self.route(self.lane).send(tensors, data, Wait::new(timeout))
+        Ok(self.0.send(&outbound(tensors)?, data, wait::up_to(timeout))?)
     }
 
     /// Receives the oldest message.
     ///
     /// # Errors
-    /// [`TimedOut`](Error::TimedOut) if there is none by `timeout`, and
-    /// [`Disconnected`](Error::Disconnected) after the last from an end that has gone.
-    /// [`BadPeer`](Error::BadPeer) if what was sent does not pass the checks.
+    /// [`TimedOut`](crate::Error::TimedOut) if there is none by `timeout`, and
+    /// [`Disconnected`](crate::Error::Disconnected) after the last from an end that has gone.
+    /// [`BadPeer`](crate::Error::BadPeer) if what was sent does not pass the checks.
     pub fn recv(&self, timeout: Option<Duration>) -> Result<Message> {
-        self.route(1 - self.lane).receive(Wait::new(timeout))
+        Message::new(self.0.recv(wait::up_to(timeout))?)
     }
 
     /// A tensor in this connection's arena, which [`send`](Self::send) does not copy. Its values are
@@ -136,19 +77,55 @@ impl Connection {
         dtype: DType,
         timeout: Option<Duration>,
     ) -> Result<TensorPtr> {
-        let check = || self.route(self.lane).check_peer();
-        self.arena.empty_tensor(shape, dtype, Wait::new(timeout), check)
+        storage::empty_tensor(shape, dtype, |nbytes| self.0.allocate(nbytes, wait::up_to(timeout)))
     }
 }
 
 impl AsFd for Connection {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.socket.as_fd()
+        self.0.as_fd()
     }
 }
 
 impl AsRawFd for Connection {
     fn as_raw_fd(&self) -> RawFd {
-        self.socket.as_raw_fd()
+        self.0.as_raw_fd()
+    }
+}
+
+/// Accepts [`Connection`]s from processes of the same user. Dropping it removes its socket file.
+///
+/// Its descriptor is readable when somebody is waiting to be accepted.
+#[derive(Debug)]
+pub struct Listener(arena::Listener);
+
+/// Listens at `path`, in place of a socket that a dead listener has left there.
+///
+/// # Errors
+/// If anything else is there, or the file cannot be made.
+pub fn listen(path: impl AsRef<Path>) -> Result<Listener> {
+    Ok(Listener(arena::listen(path)?))
+}
+
+impl Listener {
+    /// The next connection. Those of other users, and those that say nothing, are closed unseen.
+    ///
+    /// # Errors
+    /// [`TimedOut`](crate::Error::TimedOut) if there is none by `timeout`. [`BadPeer`](crate::Error::BadPeer) for
+    /// one that does not pass the checks, after which the listener is as good as before.
+    pub fn accept(&self, timeout: Option<Duration>) -> Result<Connection> {
+        Ok(Connection(self.0.accept(wait::up_to(timeout))?))
+    }
+}
+
+impl AsFd for Listener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl AsRawFd for Listener {
+    fn as_raw_fd(&self) -> RawFd {
+        self.0.as_raw_fd()
     }
 }

@@ -1,14 +1,15 @@
-//! Turning blocks back into tensors and bytes. The envelope is copied out first, and then checked.
+//! Between an arena's items and torch's tensors.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::collections::BTreeMap;
 
-use super::block::Block;
-use super::outgoing::{EMPTY, GUEST, HOME};
-use super::{damaged, moving, ticket};
+use rtorchptr_arena::{self as arena, SharedBytes, Storage};
+
+use super::storage::{data_ptr, shared_bytes};
+use crate::access::keep_alive::KeepAlive;
+use crate::access::region::Dense;
 use crate::ffi::variable::tensor_set_requires_grad;
-use crate::{DType, DataPtr, Dims, Error, Geometry, MAX_DIMS, Result, StoragePtr, TensorPtr};
-
-const WORD: usize = size_of::<usize>();
+use crate::runtime::range_lock::{Access, RangeLock, Request};
+use crate::{Error, Result, StoragePtr, TensorPtr};
 
 /// What a [`Queue`](super::Queue) or a [`Connection`](super::Connection) delivers.
 #[derive(Debug)]
@@ -21,67 +22,62 @@ pub struct Message {
 }
 
 impl Message {
-    pub(super) fn read(blocks: &[Block], tickets: &[OwnedFd]) -> Result<Self> {
-        let envelope = entry(blocks, 0)?;
-        let len = Words(&envelope.read(0, WORD)?).next()?.saturating_mul(WORD);
-        let words = envelope.read(WORD, len)?;
-        let mut words = Words(&words);
-
-        let guests = words.list(|words| {
-            ticket::redeem(entry(tickets, words.next()?)?.as_fd(), [words.next()?, words.next()?])
-        })?;
-        let storages = words.list(|words| {
-            let (kind, index) = (words.next()?, words.next()?);
-            let (offset, nbytes) = (words.next()?, words.next()?);
-            Ok(StoragePtr::from_data_ptr(match kind {
-                EMPTY => DataPtr::default(),
-                HOME => entry(blocks, index)?.lend(offset, nbytes)?,
-                GUEST => entry(&guests, index)?.lend(offset, nbytes)?,
-                _ => return Err(damaged("a storage is of no known kind")),
-            }))
-        })?;
-        let tensors = words.list(|words| tensor(words, &storages))?;
-
-        let nbytes = envelope.span.nbytes - WORD - len;
-        Ok(Self { tensors, data: moving(nbytes, || envelope.read(WORD + len, nbytes))? })
+    pub(super) fn new(received: arena::Message) -> Result<Self> {
+        let mut storages = BTreeMap::new();
+        let tensor = |arena::Tensor::<SharedBytes> { storage, geometry, requires_grad, .. }| {
+            let known = storages.entry(storage.identity());
+            let storage = known.or_insert_with(|| StoragePtr::from_data_ptr(data_ptr(storage)));
+            let tensor = TensorPtr::from_storage(storage.clone(), &geometry.into())
+                .map_err(|error| Error::BadPeer(format!("a tensor cannot be received: {error}")))?;
+            if requires_grad {
+                // SAFETY: nobody else has it. The public call would refuse in inference mode.
+                unsafe { tensor_set_requires_grad(&tensor, true) }?;
+            }
+            Ok(tensor)
+        };
+        let tensors = received.tensors.into_iter().map(tensor).collect::<Result<_>>()?;
+        Ok(Self { tensors, data: received.data })
     }
 }
 
-fn tensor(words: &mut Words<'_>, storages: &[StoragePtr]) -> Result<TensorPtr> {
-    let storage = entry(storages, words.next()?)?.clone();
-    let dtype = i8::try_from(words.next()?).ok().and_then(DType::from_code);
-    let dtype = dtype.ok_or_else(|| damaged("a tensor is of no known dtype"))?;
-    let (requires_grad, offset, dims) = (words.next()? != 0, words.next()?, words.next()?);
-    if dims > MAX_DIMS || requires_grad && !dtype.has_gradients() {
-        return Err(damaged("a tensor is of no possible kind"));
-    }
-    let mut dims = || (0..dims).map(|_| words.next()).collect::<Result<Dims>>();
-    let tensor = Geometry::new(dtype, dims()?, dims()?)
-        .and_then(|geometry| TensorPtr::from_storage(storage, &geometry.with_offset(offset)?))
-        .map_err(|error| Error::BadPeer(format!("a tensor cannot be received: {error}")))?;
-    if requires_grad {
-        // SAFETY: nobody else has it. The public call would refuse in inference mode.
-        unsafe { tensor_set_requires_grad(&tensor, true) }?;
-    }
-    Ok(tensor)
+/// A storage that is being sent.
+pub(super) struct Outbound {
+    storage: StoragePtr,
+    bytes: KeepAlive,
 }
 
-fn entry<T>(list: &[T], index: usize) -> Result<&T> {
-    list.get(index).ok_or_else(|| damaged("an item refers to a part that it does not have"))
+pub(super) fn outbound(tensors: &[TensorPtr]) -> Result<Vec<arena::Tensor<Outbound>>> {
+    let describe = |tensor: &TensorPtr| {
+        let Dense { geometry, storage } = Dense::of(tensor)?;
+        let bytes = KeepAlive::new(&storage, Access::Read)?;
+        storage.part(geometry.byte_range())?;
+        let mut described = arena::Tensor::new(Outbound { storage, bytes }, geometry.into());
+        described.requires_grad = tensor.requires_grad();
+        Ok(described)
+    };
+    tensors.iter().map(describe).collect()
 }
 
-struct Words<'a>(&'a [u8]);
-
-impl Words<'_> {
-    fn next(&mut self) -> Result<usize> {
-        let (word, rest) =
-            self.0.split_first_chunk().ok_or_else(|| damaged("an envelope ends too soon"))?;
-        self.0 = rest;
-        Ok(usize::from_ne_bytes(*word))
+impl Storage for Outbound {
+    fn identity(&self) -> [usize; 2] {
+        [self.storage.address(), self.bytes.address]
     }
 
-    /// Each entry takes at least a word, so a false length ends in an error and not in a long wait.
-    fn list<T>(&mut self, mut read: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
-        (0..self.next()?).map(|_| read(self)).collect()
+    fn nbytes(&self) -> usize {
+        self.bytes.nbytes
+    }
+
+    fn shared(&self) -> Option<SharedBytes> {
+        let KeepAlive { address, nbytes, read_only, .. } = self.bytes;
+        shared_bytes(address, nbytes, read_only)
+    }
+
+    fn copy_to(&self, offset: usize, target: &SharedBytes) -> arena::Result<()> {
+        assert!(offset + target.len() <= self.bytes.nbytes);
+        let start = self.bytes.address + offset;
+        let _lock = RangeLock::new(&[Request::new(start..start + target.len(), Access::Read)]);
+        // SAFETY: the keep-alive has those bytes, as just asserted.
+        unsafe { target.copy_from_raw(self.bytes.data.add(offset)) };
+        Ok(())
     }
 }

@@ -1,13 +1,12 @@
 //! A queue with any number of senders and receivers.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::Arc;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::Duration;
 
-use super::arena::Arena;
-use super::route::Route;
-use super::wait::Wait;
-use super::{Message, registry, socket};
+use rtorchptr_arena as arena;
+
+use super::message::{Message, outbound};
+use super::{storage, wait};
 use crate::{DType, Result, Size, TensorPtr};
 
 /// A queue of tensors and bytes, for any number of threads and processes.
@@ -29,11 +28,7 @@ use crate::{DType, Result, Size, TensorPtr};
 /// # Ok::<(), rtorchptr::Error>(())
 /// ```
 #[derive(Debug)]
-pub struct Queue {
-    arena: Arc<Arena>,
-    post_in: OwnedFd,
-    post_out: OwnedFd,
-}
+pub struct Queue(arena::Queue);
 
 impl Queue {
     /// A queue of at most `maxsize` items, or any number if that is 0. `capacity` bounds the bytes
@@ -42,26 +37,20 @@ impl Queue {
     /// # Errors
     /// If `capacity` is 0 or over 8 TiB, or the system refuses.
     pub fn new(maxsize: usize, capacity: Size) -> Result<Self> {
-        let (arena, (post_in, post_out)) = (registry::create(capacity.0)?, socket::pair()?);
-        arena.mapping.header().maxsize.set(maxsize);
-        Ok(Self { arena, post_in, post_out })
+        Ok(Self(arena::Queue::new(maxsize, capacity.0)?))
     }
 
     /// What another process needs for [`from_fds`](Self::from_fds). They are closed on `exec`.
     pub fn as_fds(&self) -> [BorrowedFd<'_>; 3] {
-        [self.arena.mapping.as_fd(), self.post_in.as_fd(), self.post_out.as_fd()]
+        self.0.as_fds()
     }
 
     /// Joins the queue that these are [the descriptors](Self::as_fds) of.
     ///
     /// # Errors
     /// If the first is not an arena with this version of the layout.
-    pub fn from_fds([arena, post_in, post_out]: [OwnedFd; 3]) -> Result<Self> {
-        Ok(Self { arena: registry::open(arena.as_fd())?, post_in, post_out })
-    }
-
-    fn route<'a>(&'a self, post: &'a OwnedFd) -> Route<'a> {
-        Route { arena: &self.arena, lane: 0, post: post.as_fd(), bell: None }
+    pub fn from_fds(fds: [OwnedFd; 3]) -> Result<Self> {
+        Ok(Self(arena::Queue::from_fds(fds)?))
     }
 
     /// Adds an item. Once this has returned, the item no longer depends on this process.
@@ -73,7 +62,7 @@ impl Queue {
     /// Unless each tensor is dense and in host memory. [`TooLarge`](crate::Error::TooLarge) if the
     /// item could never fit, and [`TimedOut`](crate::Error::TimedOut) if it has not by `timeout`.
     pub fn put(&self, tensors: &[TensorPtr], data: &[u8], timeout: Option<Duration>) -> Result<()> {
-        self.route(&self.post_in).send(tensors, data, Wait::new(timeout))
+        Ok(self.0.put(&outbound(tensors)?, data, wait::up_to(timeout))?)
     }
 
     /// Removes the oldest item.
@@ -81,7 +70,7 @@ impl Queue {
     /// # Errors
     /// [`TimedOut`](crate::Error::TimedOut) if there is none by `timeout`.
     pub fn get(&self, timeout: Option<Duration>) -> Result<Message> {
-        self.route(&self.post_out).receive(Wait::new(timeout))
+        Message::new(self.0.get(wait::up_to(timeout))?)
     }
 
     /// A tensor in this queue's arena, which [`put`](Self::put) does not copy. Its values are
@@ -95,21 +84,21 @@ impl Queue {
         dtype: DType,
         timeout: Option<Duration>,
     ) -> Result<TensorPtr> {
-        self.arena.empty_tensor(shape, dtype, Wait::new(timeout), || Ok(()))
+        storage::empty_tensor(shape, dtype, |nbytes| self.0.allocate(nbytes, wait::up_to(timeout)))
     }
 
     /// The number of items just now.
     pub fn len(&self) -> usize {
-        self.arena.mapping.header().lanes[0].len()
+        self.0.len()
     }
 
     /// Whether there is no item just now.
     pub fn is_empty(&self) -> bool {
-        self.len() == 0
+        self.0.is_empty()
     }
 
     /// Whether there are `maxsize` items just now.
     pub fn is_full(&self) -> bool {
-        (1..=self.len()).contains(&self.arena.mapping.header().maxsize.get())
+        self.0.is_full()
     }
 }

@@ -5,12 +5,10 @@ use std::fmt;
 use std::pin::Pin;
 use std::ptr::{self, NonNull};
 
-use super::callback;
 use crate::ffi::Void;
 use crate::ffi::allocator::{self as ffi, Failure};
 use crate::ffi::data_ptr::{RawDataPtr, copy_items};
-use crate::ffi::libtorch;
-use crate::ptr::owner::contain_panic;
+use crate::runtime::callback::{self, contain_panic};
 use crate::{DataPtr, Device, Error, Result, StoragePtr};
 
 /// That of the widest dtype. torch takes it for granted of any storage that it allocates.
@@ -94,7 +92,6 @@ impl AllocatorRef {
     /// If there is none.
     #[doc(alias = "GetAllocator")]
     pub fn of(device: Device) -> Result<Self> {
-        libtorch::require();
         let missing = || Error::Invalid(format!("torch has no allocator for {device}"));
         NonNull::new(ffi::allocator_of(device)).map(Self).ok_or_else(missing)
     }
@@ -115,7 +112,7 @@ impl AllocatorRef {
         self.0.as_ptr().cast()
     }
 
-    pub(super) fn raw(self) -> *mut ffi::Allocator {
+    pub(crate) fn raw(self) -> *mut ffi::Allocator {
         self.0.as_ptr()
     }
 
@@ -127,14 +124,10 @@ impl AllocatorRef {
         check_size(nbytes)?;
         // SAFETY: by the invariant it is alive.
         let allocator = unsafe { self.0.as_ref() };
-        let raw = callback::keeping_errors(|| ffi::allocator_allocate(allocator, nbytes));
-        let raw = raw.map_err(|error| match error {
-            // The CPU allocator reports it as a failed assertion.
-            Error::Torch(message) if message.contains("can't allocate memory") => {
-                Error::OutOfMemory { nbytes }
-            }
-            other => other,
-        })?;
+        let mut out_of_memory = false;
+        let allocate = || ffi::allocator_allocate(allocator, nbytes, &mut out_of_memory);
+        let raw = callback::keeping_errors(allocate)
+            .map_err(|error| if out_of_memory { Error::OutOfMemory { nbytes } } else { error })?;
         // SAFETY: the allocator has just handed these bytes over.
         Ok(unsafe { DataPtr::from_ffi(raw, nbytes) })
     }
@@ -147,7 +140,7 @@ impl fmt::Debug for AllocatorRef {
 }
 
 /// c10 keeps a size in an `i64`, and takes some large values for pointers.
-pub(super) fn check_size(nbytes: usize) -> Result<()> {
+pub(crate) fn check_size(nbytes: usize) -> Result<()> {
     if nbytes > isize::MAX as usize { Err(Error::OutOfMemory { nbytes }) } else { Ok(()) }
 }
 
@@ -176,7 +169,7 @@ impl StoragePtr {
         Self::make(allocator.allocate(nbytes)?, Some(allocator), resizable, true)
     }
 
-    pub(super) fn make(
+    pub(crate) fn make(
         bytes: DataPtr,
         allocator: Option<AllocatorRef>,
         resizable: bool,

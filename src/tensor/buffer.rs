@@ -1,17 +1,12 @@
 //! Memory to fill in Rust and hand to torch, and a pool that takes it back.
 
+use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
-use std::sync::{Arc, Mutex, Weak};
-use std::{fmt, mem};
 
-use crate::{Element, Error, Result, TensorPtr};
+use rtorchptr_types::{AlignedBytes, BytePool};
 
-/// What torch's own allocator gives, and its kernels are tuned for.
-const ALIGNMENT: usize = 64;
-
-/// A place for one idle block. Only `try_lock` is used, so no thread and no forked child can wait.
-type Slot = Mutex<Option<Box<[u8]>>>;
+use crate::{Element, Result, TensorPtr};
 
 /// Elements that start zeroed and are aligned to 64 bytes. Fill it as a slice, then hand it over.
 ///
@@ -25,10 +20,7 @@ type Slot = Mutex<Option<Box<[u8]>>>;
 /// # Ok::<(), rtorchptr::Error>(())
 /// ```
 pub struct Buffer<T: Element> {
-    /// `ALIGNMENT` bytes longer than the elements. Asking the allocator for the alignment instead
-    /// would make it write every page, where `calloc` leaves large blocks to the kernel.
-    block: Box<[u8]>,
-    home: Option<Weak<[Slot]>>,
+    bytes: AlignedBytes,
     element: PhantomData<T>,
 }
 
@@ -38,10 +30,8 @@ impl<T: Element> Buffer<T> {
     /// # Errors
     /// If they cannot be allocated.
     pub fn zeroed(len: usize) -> Result<Self> {
-        let nbytes = len.saturating_mul(size_of::<T>());
-        let block = bytemuck::try_zeroed_slice_box(nbytes.saturating_add(ALIGNMENT));
-        let block = block.map_err(|()| Error::OutOfMemory { nbytes })?;
-        Ok(Self { block, home: None, element: PhantomData })
+        let bytes = AlignedBytes::zeroed(len.saturating_mul(size_of::<T>()))?;
+        Ok(Self { bytes, element: PhantomData })
     }
 
     /// See [`TensorPtr::from_owner`].
@@ -51,25 +41,19 @@ impl<T: Element> Buffer<T> {
     pub fn into_tensor(self, shape: &[usize]) -> Result<TensorPtr> {
         TensorPtr::from_owner(self, shape)
     }
-
-    fn range(&self) -> std::ops::Range<usize> {
-        let start = self.block.as_ptr().addr().wrapping_neg() % ALIGNMENT;
-        start..start + self.block.len() - ALIGNMENT
-    }
 }
 
 impl<T: Element> Deref for Buffer<T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
-        bytemuck::cast_slice(&self.block[self.range()])
+        bytemuck::cast_slice(&self.bytes)
     }
 }
 
 impl<T: Element> DerefMut for Buffer<T> {
     fn deref_mut(&mut self) -> &mut [T] {
-        let range = self.range();
-        bytemuck::cast_slice_mut(&mut self.block[range])
+        bytemuck::cast_slice_mut(&mut self.bytes)
     }
 }
 
@@ -82,16 +66,6 @@ impl<T: Element> AsRef<[T]> for Buffer<T> {
 impl<T: Element> AsMut<[T]> for Buffer<T> {
     fn as_mut(&mut self) -> &mut [T] {
         self
-    }
-}
-
-impl<T: Element> Drop for Buffer<T> {
-    fn drop(&mut self) {
-        let Some(slots) = self.home.as_ref().and_then(Weak::upgrade) else { return };
-        let mut open = slots.iter().filter_map(|slot| slot.try_lock().ok());
-        if let Some(mut empty) = open.find(|slot| slot.is_none()) {
-            *empty = Some(mem::take(&mut self.block));
-        }
     }
 }
 
@@ -117,7 +91,7 @@ impl<T: Element> fmt::Debug for Buffer<T> {
 /// ```
 #[derive(Clone)]
 pub struct Pool<T: Element> {
-    slots: Arc<[Slot]>,
+    bytes: BytePool,
     len: usize,
     element: PhantomData<T>,
 }
@@ -125,8 +99,8 @@ pub struct Pool<T: Element> {
 impl<T: Element> Pool<T> {
     /// A pool of buffers of `len` elements. It keeps up to `max_idle` of them, and at most 4096.
     pub fn new(len: usize, max_idle: usize) -> Self {
-        let slots = (0..max_idle.min(4096)).map(|_| Slot::default()).collect();
-        Self { slots, len, element: PhantomData }
+        let bytes = BytePool::new(len.saturating_mul(size_of::<T>()), max_idle);
+        Self { bytes, len, element: PhantomData }
     }
 
     /// A buffer of zeros.
@@ -145,22 +119,13 @@ impl<T: Element> Pool<T> {
         self.take_with(|_| ())
     }
 
-    fn take_with(&self, clean: impl FnOnce(&mut [T])) -> Result<Buffer<T>> {
-        let mut buffer = match self.slots.iter().find_map(|slot| slot.try_lock().ok()?.take()) {
-            Some(block) => {
-                let mut used = Buffer { block, home: None, element: PhantomData };
-                clean(&mut used);
-                used
-            }
-            None => Buffer::zeroed(self.len)?,
-        };
-        buffer.home = Some(Arc::downgrade(&self.slots));
-        Ok(buffer)
+    fn take_with(&self, clean: impl FnOnce(&mut [u8])) -> Result<Buffer<T>> {
+        Ok(Buffer { bytes: self.bytes.take(clean)?, element: PhantomData })
     }
 
     /// How many buffers are waiting to be reused.
     pub fn idle(&self) -> usize {
-        self.slots.iter().filter(|slot| slot.try_lock().is_ok_and(|slot| slot.is_some())).count()
+        self.bytes.idle()
     }
 }
 

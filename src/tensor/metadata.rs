@@ -2,10 +2,10 @@
 
 use std::fmt;
 
-use super::geometry::unsigned;
+use super::geometry::{unsigned, unsigned_dims};
 use crate::ffi::tensor as ffi;
-use crate::ptr::claim::{Access, Claim};
-use crate::ptr::gil;
+use crate::runtime::gil;
+use crate::runtime::range_lock::{Access, RangeLock};
 use crate::{DType, Device, Dims, Error, Result, StoragePtr, TensorImpl};
 
 /// How a tensor stores its elements. It prints as torch names it.
@@ -69,7 +69,7 @@ impl TensorImpl {
     #[inline]
     pub(crate) fn ask<R>(&self, query: impl FnOnce() -> Result<R>) -> Result<R> {
         if ffi::tensor_calls_python(self) {
-            return gil::call(query);
+            return gil::call_python(query);
         }
         query()
     }
@@ -96,7 +96,7 @@ impl TensorImpl {
         if let Some(sizes) = self.plain_sizes() {
             return Ok(sizes);
         }
-        self.ask(|| Dims::from_signed(ffi::tensor_sizes(self).map_err(self.lacks("sizes"))?))
+        self.ask(|| unsigned_dims(ffi::tensor_sizes(self).map_err(self.lacks("sizes"))?))
     }
 
     /// The step along each dimension, in elements.
@@ -105,7 +105,7 @@ impl TensorImpl {
             // c10 answers with zeros.
             return Err(Error::NoSuchProperty { kind: "a sparse", property: "strides" });
         }
-        self.ask(|| Dims::from_signed(ffi::tensor_strides(self).map_err(self.lacks("strides"))?))
+        self.ask(|| unsigned_dims(ffi::tensor_strides(self).map_err(self.lacks("strides"))?))
     }
 
     /// For a nested tensor, c10's own message calls the question an internal error.
@@ -124,7 +124,7 @@ impl TensorImpl {
         self.ask(|| {
             // `share_data` may be changing it, but not on a tensor that calls Python.
             let plain = !ffi::tensor_calls_python(self);
-            let _claim = plain.then(|| Claim::object(self, Access::Read));
+            let _lock = plain.then(|| RangeLock::object(self, Access::Read));
             unsigned(ffi::tensor_offset(self)?)
         })
     }
@@ -175,7 +175,7 @@ impl TensorImpl {
 
     /// Whether autograd records operations on it.
     pub fn requires_grad(&self) -> bool {
-        let _claim = Claim::object(self, Access::Read);
+        let _lock = RangeLock::object(self, Access::Read);
         ffi::tensor_requires_grad(self)
     }
 
@@ -207,12 +207,12 @@ impl TensorImpl {
     }
 
     /// The storage, and the stored offset into it unless that is symbolic.
-    pub(super) fn placement(&self) -> Result<(StoragePtr, Option<i64>)> {
-        let claim = Claim::object(self, Access::Read);
+    pub(crate) fn placement(&self) -> Result<(StoragePtr, Option<i64>)> {
+        let lock = RangeLock::object(self, Access::Read);
         let (storage, offset) = (ffi::tensor_storage(self), ffi::tensor_stored_offset(self).ok());
         // SAFETY: the tensor holds a reference, which is not a Python object's, so this cannot wait.
         let storage = storage.map(|raw| unsafe { StoragePtr::from_borrowed(raw) });
-        drop(claim);
+        drop(lock);
         let kind = "a sparse, oneDNN or functorch";
         Ok((storage?.ok_or(Error::NoSuchProperty { kind, property: "storage" })?, offset))
     }

@@ -1,36 +1,15 @@
-//! Tensors and storages: their metadata, making them from owners, and reaching their bytes.
+//! Tensors and storages: their metadata, and making them.
 
-mod access;
-mod allocator;
-mod autograd;
+pub(crate) mod allocator;
 mod buffer;
-mod bytes;
-mod callback;
-mod contiguous;
-mod copy;
-mod create;
-mod dtype;
-mod generator;
-mod geometry;
-mod ivalue;
-mod make;
+mod constructors;
+mod device;
+pub(crate) mod geometry;
 mod metadata;
-mod names;
-mod nested;
-mod on_device;
-pub(crate) mod region;
-mod share;
-mod shared;
-mod storage;
-mod unique;
+mod shm_storage;
+pub(crate) mod storage;
 
 pub use allocator::{Allocator, AllocatorRef};
 pub use buffer::{Buffer, Pool};
-pub use create::{StorageCreate, StorageRequest};
-pub use dtype::{DType, Element};
-pub(crate) use geometry::unsigned;
-pub use geometry::{Dims, Geometry, MAX_DIMS};
-pub use ivalue::IValue;
+pub use geometry::Geometry;
 pub use metadata::Layout;
-pub use nested::Nested;
-pub use unique::UniqueTensor;

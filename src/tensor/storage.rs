@@ -4,11 +4,10 @@ use std::fmt;
 
 use bytemuck::Pod;
 
-use crate::ffi::libtorch;
 use crate::ffi::storage as ffi;
-use crate::ptr::claim::{Access, Claim};
 use crate::ptr::cow;
-use crate::{DataPtr, DataPtrInfo, Device, Result, StorageImpl, StoragePtr};
+use crate::runtime::range_lock::{Access, RangeLock};
+use crate::{DataPtr, Device, Error, Geometry, Result, StorageImpl, StoragePtr};
 
 impl StoragePtr {
     /// A storage that owns `bytes`. In host memory it is resizable: growing it moves it to torch's
@@ -34,13 +33,12 @@ impl StoragePtr {
     /// The result must go to [`from_new`](Self::from_new), or in the end to
     /// [`delete_uncounted`](Self::delete_uncounted).
     pub unsafe fn new_uncounted(bytes: DataPtr) -> *mut StorageImpl {
-        libtorch::require();
         if bytes.is_read_only() {
             return cow::new_storage(bytes);
         }
         let nbytes = bytes.nbytes();
         // SAFETY: by `DataPtr`'s invariant the bytes are writable until the storage releases them.
-        unsafe { ffi::storage_new(bytes.into_ffi(), nbytes) }
+        unsafe { ffi::storage_new(bytes, nbytes) }
     }
 }
 
@@ -55,27 +53,13 @@ impl StorageImpl {
 
     /// Where the bytes are.
     pub fn device(&self) -> Device {
-        let _claim = Claim::object(self, Access::Read);
+        let _lock = RangeLock::object(self, Access::Read);
         ffi::storage_device(self)
     }
 
     /// Whether torch may give it another size.
     pub fn is_resizable(&self) -> bool {
         ffi::storage_is_resizable(self)
-    }
-
-    /// What its `DataPtr` is now. Unlike torch's `data_ptr()`, this never copies read-only memory.
-    ///
-    /// # Errors
-    /// If the size is symbolic, or torch has withdrawn access to the bytes.
-    pub fn data_ptr(&self) -> Result<DataPtrInfo> {
-        let nbytes = self.nbytes()?;
-        let claim = Claim::object(self, Access::Read);
-        let bytes = ffi::storage_peek(self);
-        drop(claim);
-        let bytes = bytes?;
-        let read_only = ffi::is_cow(bytes);
-        Ok(DataPtrInfo { address: bytes.data.addr(), nbytes, device: bytes.device, read_only })
     }
 }
 
@@ -86,4 +70,13 @@ impl fmt::Debug for StorageImpl {
             .field("data_ptr", &self.data_ptr().ok())
             .finish()
     }
+}
+
+/// Checks that `geometry` lies in `storage` as it is now, on whichever device.
+pub(crate) fn check_backed(storage: &StoragePtr, geometry: &Geometry) -> Result<()> {
+    let bytes = storage.data_ptr()?;
+    if bytes.address == 0 && bytes.nbytes > 0 && !bytes.device.is_meta() {
+        return Err(Error::NO_DATA);
+    }
+    geometry.check_fits(bytes.address, bytes.nbytes)
 }

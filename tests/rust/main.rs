@@ -2,12 +2,13 @@
 
 mod access;
 mod buffer;
+mod constructors;
 mod counts;
 mod data_ptr;
 mod dlpack;
 #[cfg(all(feature = "tch", feature = "ndarray"))]
 mod interop;
-mod make;
+
 mod pointers;
 mod storage;
 mod support;

@@ -250,7 +250,7 @@ def test_a_rust_producer_feeds_a_python_consumer(path):
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as consumer:
         try:
             assert consumer.stdout.readline().startswith("listening")
-            cargo = ["cargo", "run", "--locked", "--no-default-features", "--example"]
+            cargo = ["cargo", "run", "--locked", "--package", "rtorchptr-arena", "--example"]
             subprocess.run([*cargo, "shm_producer", path], cwd=ROOT, check=True)
             lines = consumer.communicate(timeout=PATIENCE)[0].splitlines()
         finally:

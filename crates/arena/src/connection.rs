@@ -1,0 +1,144 @@
+//! Two unrelated processes, joined over a Unix socket.
+
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::path::Path;
+use std::sync::Arc;
+use std::thread;
+
+use rustix::io::Errno;
+use rustix::net::{self, SocketAddrUnix};
+
+use crate::arena::Arena;
+use crate::error::{damaged, os};
+use crate::layout::{MAGIC, VERSION, check_version};
+use crate::route::Route;
+use crate::socket::{self, Packet};
+use crate::wait::Wait;
+use crate::{Error, Result, SharedBytes, Storage, Tensor};
+use crate::{Message, registry};
+
+/// One end of a two-way channel for tensors and bytes. Both directions share one arena.
+///
+/// Its descriptor is readable when [`recv`](Self::recv) has something to report, so it can go in
+/// tokio's `AsyncFd` or any other poller. Call `recv` with a zero timeout until that times out.
+#[derive(Debug)]
+pub struct Connection {
+    arena: Arc<Arena>,
+    socket: OwnedFd,
+    post: OwnedFd,
+    /// The fifo that we send on. We receive on the other.
+    fifo: usize,
+}
+
+/// Connects to the [`Listener`](crate::Listener) at `path`, with a new arena of `capacity` bytes.
+///
+/// It waits only while the listener's backlog is full, and not to be accepted.
+/// If the listener has another version of the layout, its `accept`
+/// says so, and so do our calls from then on.
+///
+/// # Errors
+/// If nobody is listening there, or another user is.
+pub fn connect(
+    path: impl AsRef<Path>,
+    capacity: usize,
+    wait: impl Into<Wait>,
+) -> Result<Connection> {
+    let (arena, (post, theirs)) = (registry::create(capacity)?, socket::pair()?);
+    let (socket, address) = (socket::new()?, address(path.as_ref())?);
+    let wait = wait.into();
+    loop {
+        match net::connect(&socket, &address) {
+            Ok(()) => break,
+            // Its backlog is full.
+            Err(Errno::AGAIN) if wait.is_over() => {
+                return Err(Error::TimedOut("the listener is not accepting".into()));
+            }
+            Err(Errno::AGAIN) => wait.nap(thread::sleep)?,
+            Err(errno) => return Err(os("connect")(errno)),
+        }
+    }
+    if !is_same_user(socket.as_fd())? {
+        return Err(os("connect to another user's listener")(Errno::ACCESS));
+    }
+    if !greet(socket.as_fd(), &[arena.mapping.as_fd(), theirs.as_fd()])? {
+        return Err(os("pass the arena")(Errno::TOOMANYREFS));
+    }
+    Ok(Connection { arena, socket, post, fifo: 0 })
+}
+
+pub(crate) fn address(path: &Path) -> Result<SocketAddrUnix> {
+    let address = SocketAddrUnix::new(path).ok().filter(|_| !path.as_os_str().is_empty());
+    address.ok_or_else(|| {
+        Error::Invalid(format!("the path of a socket has 1 to 108 bytes and no NUL, not {path:?}"))
+    })
+}
+
+pub(crate) fn is_same_user(socket: BorrowedFd<'_>) -> Result<bool> {
+    let peer = net::sockopt::socket_peercred(socket).map_err(os("identify the other process"))?;
+    Ok(peer.uid == rustix::process::geteuid())
+}
+
+/// The one packet that every version must understand.
+fn greet(socket: BorrowedFd<'_>, files: &[BorrowedFd<'_>]) -> Result<bool> {
+    socket::send(socket, [MAGIC, VERSION.to_le_bytes()].as_flattened(), files)
+}
+
+impl Connection {
+    /// The listener's end, given the other's first packet.
+    pub(crate) fn answer(socket: OwnedFd, greeting: Packet) -> Result<Self> {
+        check_version(greeting.words[0], u64::from_le_bytes(greeting.words[1]))
+            .inspect_err(|_| _ = greet(socket.as_fd(), &[]))?;
+        let [arena, post] = <[_; 2]>::try_from(greeting.into_files()?)
+            .map_err(|_| damaged("the greeting does not have two descriptors"))?;
+        Ok(Self { arena: registry::open(arena.as_fd())?, socket, post, fifo: 1 })
+    }
+
+    fn route(&self, fifo: usize) -> Route<'_> {
+        Route { arena: &self.arena, fifo, post: self.post.as_fd(), bell: Some(self.as_fd()) }
+    }
+
+    /// Sends a message, as [`Queue::put`](crate::Queue::put) does.
+    ///
+    /// # Errors
+    /// As for that, and [`Disconnected`](Error::Disconnected) if the other end has gone.
+    pub fn send(
+        &self,
+        tensors: &[Tensor<impl Storage>],
+        data: &[u8],
+        wait: impl Into<Wait>,
+    ) -> Result<()> {
+        self.route(self.fifo).send(tensors, data, wait.into())
+    }
+
+    /// Receives the oldest message.
+    ///
+    /// # Errors
+    /// [`TimedOut`](Error::TimedOut) if there is none in time, and
+    /// [`Disconnected`](Error::Disconnected) after the last from an end that has gone.
+    /// [`BadPeer`](Error::BadPeer) if what was sent does not pass the checks.
+    pub fn recv(&self, wait: impl Into<Wait>) -> Result<Message> {
+        self.route(1 - self.fifo).receive(wait.into())
+    }
+
+    /// Bytes in this connection's arena, which [`send`](Self::send) does not copy. They hold
+    /// whatever was there before.
+    ///
+    /// # Errors
+    /// As for [`Queue::put`](crate::Queue::put).
+    pub fn allocate(&self, nbytes: usize, wait: impl Into<Wait>) -> Result<SharedBytes> {
+        let check = || self.route(self.fifo).check_peer();
+        SharedBytes::allocate(&self.arena, nbytes, wait.into(), check)
+    }
+}
+
+impl AsFd for Connection {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+impl AsRawFd for Connection {
+    fn as_raw_fd(&self) -> RawFd {
+        self.socket.as_raw_fd()
+    }
+}

@@ -1,0 +1,110 @@
+//! A lock and an event between processes, neither of which a death can jam.
+//!
+//! A robust pthread mutex would not do: libc follows pointers that it keeps inside one, and a peer
+//! can write to them.
+
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::{Duration, Instant};
+
+use rustix::io::Errno;
+use rustix::thread::futex::{self, Flags};
+
+use crate::wait::{TICK, timespec};
+
+/// Zero, or the id of the member that has it.
+#[repr(transparent)]
+pub(crate) struct Lock(AtomicU32);
+
+/// How a lock was come by.
+#[derive(PartialEq)]
+pub(crate) enum Taken {
+    Free,
+    /// What it guards may be half changed.
+    FromTheDead,
+}
+
+impl Lock {
+    const WAITERS: u32 = 1 << 31;
+    pub(crate) const MAX_ID: u32 = Self::WAITERS - 1;
+    const SPINS: u32 = 200;
+
+    /// Gives `None` if a living member keeps it for all of `patience`.
+    pub(crate) fn take(
+        &self,
+        id: u32,
+        patience: Duration,
+        is_alive: impl Fn(u32) -> bool,
+    ) -> Option<Taken> {
+        let swap = |old, new| self.0.compare_exchange(old, new, Acquire, Relaxed).is_ok();
+        for _ in 0..Self::SPINS {
+            if self.0.load(Relaxed) == 0 && swap(0, id) {
+                return Some(Taken::Free);
+            }
+            std::hint::spin_loop();
+        }
+        let start = Instant::now();
+        loop {
+            let seen = self.0.load(Relaxed);
+            let awaited = seen | Self::WAITERS;
+            if seen == 0 && swap(0, id | Self::WAITERS) {
+                return Some(Taken::Free);
+            }
+            let waited = start.elapsed();
+            if waited >= patience {
+                return None;
+            }
+            // Nobody wakes us if the member dies. Its id is not given out while it is in here.
+            if seen != 0
+                && swap(seen, awaited)
+                && !sleep(&self.0, awaited, waited.clamp(Duration::from_millis(1), TICK))
+                && !is_alive(seen & Self::MAX_ID)
+                && swap(awaited, id | Self::WAITERS)
+            {
+                return Some(Taken::FromTheDead);
+            }
+        }
+    }
+
+    pub(crate) fn release(&self) {
+        if self.0.swap(0, Release) & Self::WAITERS != 0 {
+            futex::wake(&self.0, Flags::empty(), 1).ok();
+        }
+    }
+
+    pub(crate) fn member(&self) -> u32 {
+        self.0.load(Relaxed) & Self::MAX_ID
+    }
+}
+
+/// A counter, which is odd while somebody may be asleep on it. It changes only under the lock.
+///
+/// Every sleep has a limit, so a process that dies before waking the others only delays them.
+#[repr(transparent)]
+pub(crate) struct Event(AtomicU32);
+
+impl Event {
+    /// Gives a sleep, for after unlocking, that ends if the event has been fired since now.
+    pub(crate) fn arm(&self) -> impl FnOnce(Duration) {
+        let armed = self.0.fetch_or(1, Relaxed) | 1;
+        move |limit| _ = sleep(&self.0, armed, limit)
+    }
+
+    /// Returns whether there is anybody to [`wake`](Self::wake).
+    pub(crate) fn fire(&self) -> bool {
+        let armed = self.0.load(Relaxed) & 1 == 1;
+        if armed {
+            self.0.fetch_add(1, Relaxed);
+        }
+        armed
+    }
+
+    pub(crate) fn wake(&self) {
+        futex::wake(&self.0, Flags::empty(), i32::MAX as u32).ok();
+    }
+}
+
+/// Sleeps while `word` is `expected`. Returns false if that lasted for all of `limit`.
+fn sleep(word: &AtomicU32, expected: u32, limit: Duration) -> bool {
+    futex::wait(word, Flags::empty(), expected, Some(&timespec(limit))) != Err(Errno::TIMEDOUT)
+}

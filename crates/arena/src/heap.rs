@@ -1,0 +1,88 @@
+//! The free parts of the heap, in order of address.
+//!
+//! A block goes in the first that fits. That keeps to the pages that every process has mapped
+//! already, and a page fault costs more than copying the page.
+
+use std::ops::Range;
+
+use crate::Result;
+use crate::error::damaged;
+use crate::layout::Gap;
+use crate::ledger::{Ledger, Span, footprint};
+
+impl Gap {
+    pub(crate) fn get(&self) -> Range<usize> {
+        self.start.get()..self.end.get()
+    }
+
+    pub(crate) fn set(&self, range: Range<usize>) {
+        self.start.set(range.start);
+        self.end.set(range.end);
+    }
+}
+
+impl Ledger<'_> {
+    pub(crate) fn free(&self) -> Result<&[Gap]> {
+        self.first_gaps(self.header().gaps.get())
+    }
+
+    fn first_gaps(&self, count: usize) -> Result<&[Gap]> {
+        self.gaps().get(..count).ok_or_else(|| damaged("it has more gaps than their table"))
+    }
+
+    /// Takes a block of each size, or none at all, so that two senders cannot each have half.
+    pub(crate) fn carve_all(&self, sizes: &[usize]) -> Result<Option<Vec<Span>>> {
+        let mut spans = Vec::<Span>::with_capacity(sizes.len());
+        for &nbytes in sizes {
+            let Some(span) = self.carve(nbytes)? else {
+                spans.iter().rev().try_for_each(|span| self.give_back(span.extent()))?;
+                return Ok(None);
+            };
+            spans.push(span);
+        }
+        let reach = &self.header().reach;
+        reach.set(spans.iter().map(|span| span.extent().end).fold(reach.get(), usize::max));
+        Ok(Some(spans))
+    }
+
+    fn carve(&self, nbytes: usize) -> Result<Option<Span>> {
+        let (gaps, needed) = (self.free()?, footprint(nbytes));
+        let Some(at) = gaps.iter().position(|gap| gap.get().len() >= needed) else {
+            return Ok(None);
+        };
+        let span = self.checked(gaps[at].start.get(), nbytes)?;
+        gaps[at].start.set(span.extent().end);
+        if gaps[at].get().is_empty() {
+            self.remove(&gaps[at..]);
+        }
+        Ok(Some(span))
+    }
+
+    pub(crate) fn give_back(&self, range: Range<usize>) -> Result<()> {
+        let gaps = self.free()?;
+        let at = gaps.partition_point(|gap| gap.start.get() < range.start);
+        let before = gaps[..at].last().filter(|gap| gap.end.get() == range.start);
+        let after = gaps.get(at).filter(|gap| gap.start.get() == range.end);
+        match (before, after) {
+            (Some(before), Some(after)) => {
+                before.end.set(after.end.get());
+                self.remove(&gaps[at..]);
+            }
+            (Some(before), None) => before.end.set(range.end),
+            (None, Some(after)) => after.start.set(range.start),
+            (None, None) => {
+                let rest = &self.first_gaps(gaps.len() + 1)?[at..];
+                rest.windows(2).rev().for_each(|pair| pair[1].set(pair[0].get()));
+                rest[0].set(range);
+                self.header().gaps.add(1);
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes the first of `rest`, which runs to the last gap.
+    fn remove(&self, rest: &[Gap]) {
+        rest.windows(2).for_each(|pair| pair[0].set(pair[1].get()));
+        self.header().gaps.add(-1);
+    }
+}

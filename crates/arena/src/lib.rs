@@ -1,0 +1,65 @@
+//! Tensors between processes, at the speed of memory and through any crash. It needs no libtorch.
+//!
+//! Tensors live in an *arena*: one anonymous file that each process maps once. A [`Queue`] has an
+//! arena, and so does a [`Connection`] between unrelated processes. The other end may be this crate,
+//! `rtorchptr::shm` or Python's `rtorchptr.shm`.
+//!
+//! ```
+//! use rtorchptr_arena::{DType, Geometry, Queue, Tensor};
+//!
+//! let queue = Queue::new(0, 1 << 20)?;
+//! let bytes = queue.allocate(4, None)?;
+//! bytes.write(0, &[1, 2, 3, 4])?;
+//! queue.put(&[Tensor::new(bytes, Geometry::contiguous(DType::U8, &[2, 2])?)], b"label", None)?;
+//!
+//! let message = queue.get(None)?;
+//! assert_eq!(message.tensors[0].storage.read(1..3)?, [2, 3]);
+//! # Ok::<(), rtorchptr_arena::Error>(())
+//! ```
+//!
+//! A block of an arena is reused only when no process and no queued item holds it, and the holds of
+//! a dead process are ended by the living. rtorchptr's `docs/shm.md` describes the layout, and why a
+//! process may be killed at any moment.
+
+mod error;
+mod wait;
+
+// The shared state.
+mod fifo;
+mod futex;
+mod heap;
+mod layout;
+mod ledger;
+mod member;
+mod repair;
+
+// This process's part in it.
+mod arena;
+mod block;
+mod bytes;
+mod fork;
+mod registry;
+mod room;
+mod sweep;
+mod ticket;
+
+// Items, and the ways to send them.
+mod connection;
+mod listener;
+mod message;
+mod outgoing;
+mod queue;
+mod route;
+mod socket;
+mod tensor;
+
+pub use bytes::SharedBytes;
+pub use connection::{Connection, connect};
+pub use error::{Error, Result};
+pub use listener::{Listener, listen};
+pub use message::Message;
+pub use queue::Queue;
+pub use registry::ample_capacity;
+pub use rtorchptr_types::{DType, Geometry};
+pub use tensor::{Storage, Tensor};
+pub use wait::{Host, Interruption, Wait};

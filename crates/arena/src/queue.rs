@@ -1,0 +1,99 @@
+//! A queue with any number of senders and receivers.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+
+use crate::arena::Arena;
+use crate::route::Route;
+use crate::wait::Wait;
+use crate::{Message, registry, socket};
+use crate::{Result, SharedBytes, Storage, Tensor};
+
+/// A queue of tensors and bytes, for any number of threads and processes.
+///
+/// A forked child can use it as it is. For any other process, see [`as_fds`](Self::as_fds).
+#[derive(Debug)]
+pub struct Queue {
+    arena: Arc<Arena>,
+    post_in: OwnedFd,
+    post_out: OwnedFd,
+}
+
+impl Queue {
+    /// A queue of at most `maxsize` items, or any number if that is 0. `capacity` bounds the bytes
+    /// that are queued, together with those that have been received and are still held.
+    ///
+    /// # Errors
+    /// If `capacity` is 0 or over 8 TiB, or the system refuses.
+    pub fn new(maxsize: usize, capacity: usize) -> Result<Self> {
+        let (arena, (post_in, post_out)) = (registry::create(capacity)?, socket::pair()?);
+        arena.mapping.header().maxsize.set(maxsize);
+        Ok(Self { arena, post_in, post_out })
+    }
+
+    /// What another process needs for [`from_fds`](Self::from_fds). They are closed on `exec`.
+    pub fn as_fds(&self) -> [BorrowedFd<'_>; 3] {
+        [self.arena.mapping.as_fd(), self.post_in.as_fd(), self.post_out.as_fd()]
+    }
+
+    /// Joins the queue that these are [the descriptors](Self::as_fds) of.
+    ///
+    /// # Errors
+    /// If the first is not an arena with this version of the layout.
+    pub fn from_fds([arena, post_in, post_out]: [OwnedFd; 3]) -> Result<Self> {
+        Ok(Self { arena: registry::open(arena.as_fd())?, post_in, post_out })
+    }
+
+    fn route<'a>(&'a self, post: &'a OwnedFd) -> Route<'a> {
+        Route { arena: &self.arena, fifo: 0, post: post.as_fd(), bell: None }
+    }
+
+    /// Adds an item. Once this has returned, the item no longer depends on this process.
+    ///
+    /// Tensors in this queue's arena or from [`SharedBytes::new`] are shared, and others are
+    /// copied. Views of one storage arrive as views of one storage.
+    ///
+    /// # Errors
+    /// Unless each tensor fits its storage. [`TooLarge`](crate::Error::TooLarge) if the
+    /// item could never fit, and [`TimedOut`](crate::Error::TimedOut) if it has not in time.
+    pub fn put(
+        &self,
+        tensors: &[Tensor<impl Storage>],
+        data: &[u8],
+        wait: impl Into<Wait>,
+    ) -> Result<()> {
+        self.route(&self.post_in).send(tensors, data, wait.into())
+    }
+
+    /// Removes the oldest item.
+    ///
+    /// # Errors
+    /// [`TimedOut`](crate::Error::TimedOut) if there is none in time.
+    pub fn get(&self, wait: impl Into<Wait>) -> Result<Message> {
+        self.route(&self.post_out).receive(wait.into())
+    }
+
+    /// Bytes in this queue's arena, which [`put`](Self::put) does not copy. They hold
+    /// whatever was there before.
+    ///
+    /// # Errors
+    /// As for [`put`](Self::put).
+    pub fn allocate(&self, nbytes: usize, wait: impl Into<Wait>) -> Result<SharedBytes> {
+        SharedBytes::allocate(&self.arena, nbytes, wait.into(), || Ok(()))
+    }
+
+    /// The number of items just now.
+    pub fn len(&self) -> usize {
+        self.arena.mapping.header().fifos[0].len()
+    }
+
+    /// Whether there is no item just now.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Whether there are `maxsize` items just now.
+    pub fn is_full(&self) -> bool {
+        (1..=self.len()).contains(&self.arena.mapping.header().maxsize.get())
+    }
+}

@@ -1,0 +1,86 @@
+//! Blocking: up to a deadline, and in the way that the program around us needs.
+
+use std::fmt::Debug;
+use std::time::{Duration, Instant};
+
+use rustix::time::Timespec;
+
+use crate::{Error, Result};
+
+/// The longest sleep, and so the longest that a death or a signal to another thread goes unnoticed.
+pub(crate) const TICK: Duration = Duration::from_millis(100);
+
+/// A smaller copy is not worth the wait to get back what the host gives up.
+const LONG_COPY: usize = 256 << 10;
+
+/// Why a [`Host`] ends a wait.
+pub type Interruption = Box<dyn std::error::Error + Send + Sync>;
+
+/// A runtime that must know when a thread blocks, as Python must. It is called with no lock held.
+pub trait Host: Debug + Sync {
+    /// Calls `work` once. It sleeps for up to 100 ms, or makes a large copy.
+    fn block(&self, work: &mut dyn FnMut());
+
+    /// Called after each sleep.
+    ///
+    /// # Errors
+    /// The call that is waiting fails with [`Error::Interrupted`].
+    fn check_interrupts(&self) -> Result<(), Interruption>;
+}
+
+/// How long a call may take. A timeout converts to one, and `None` is no limit.
+#[derive(Clone, Copy, Debug)]
+pub struct Wait {
+    deadline: Option<Instant>,
+    host: Option<&'static dyn Host>,
+}
+
+impl From<Option<Duration>> for Wait {
+    fn from(timeout: Option<Duration>) -> Self {
+        Self { deadline: None, host: None }.restarted(timeout)
+    }
+}
+
+impl Wait {
+    /// The same time, spent through `host`.
+    #[must_use]
+    pub fn hosted_by(self, host: &'static dyn Host) -> Self {
+        Self { host: Some(host), ..self }
+    }
+
+    /// Another time, from now, with the same host.
+    pub(crate) fn restarted(self, timeout: Option<Duration>) -> Self {
+        Self { deadline: timeout.and_then(|timeout| Instant::now().checked_add(timeout)), ..self }
+    }
+
+    fn left(self) -> Duration {
+        self.deadline.map_or(Duration::MAX, |end| end.saturating_duration_since(Instant::now()))
+    }
+
+    pub(crate) fn is_over(self) -> bool {
+        self.left().is_zero()
+    }
+
+    /// Calls `sleep` with its limit. The caller holds no lock, and `sleep` returns none.
+    pub(crate) fn nap(self, sleep: impl FnOnce(Duration)) -> Result<()> {
+        self.block(|| sleep(self.left().min(TICK)));
+        self.host.map_or(Ok(()), Host::check_interrupts).map_err(Error::Interrupted)
+    }
+
+    /// Runs a copy of `nbytes`.
+    pub(crate) fn copying<R>(self, nbytes: usize, copy: impl FnOnce() -> R) -> R {
+        if nbytes < LONG_COPY { copy() } else { self.block(copy) }
+    }
+
+    fn block<R>(self, work: impl FnOnce() -> R) -> R {
+        let Some(host) = self.host else { return work() };
+        let (mut work, mut result) = (Some(work), None);
+        host.block(&mut || result = work.take().map(|work| work()));
+        result.expect("the host calls the work once")
+    }
+}
+
+/// For a duration no longer than a tick.
+pub(crate) fn timespec(duration: Duration) -> Timespec {
+    Timespec { tv_sec: 0, tv_nsec: duration.min(TICK).subsec_nanos().into() }
+}

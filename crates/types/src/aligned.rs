@@ -1,0 +1,105 @@
+//! Zeroed, aligned bytes, and a pool that takes them back.
+
+use std::mem;
+use std::ops::{Deref, DerefMut, Range};
+use std::sync::{Arc, Mutex, Weak};
+
+use crate::{Error, Result};
+
+/// What torch's own allocator gives, and its kernels are tuned for.
+const ALIGNMENT: usize = 64;
+const MAX_IDLE: usize = 4096;
+
+/// A place for one idle allocation. Only `try_lock` is used, so no thread and no forked child waits.
+type Slot = Mutex<Option<Box<[u8]>>>;
+
+/// Bytes that start at a multiple of 64, and do not move when this does.
+#[derive(Debug)]
+pub struct AlignedBytes {
+    /// At least `ALIGNMENT` bytes longer than `len`. Asking the allocator for the alignment instead
+    /// would make it write every page, where `calloc` leaves large allocations to the kernel.
+    padded: Box<[u8]>,
+    len: usize,
+    home: Option<Weak<[Slot]>>,
+}
+
+impl AlignedBytes {
+    /// `nbytes` zeros.
+    ///
+    /// # Errors
+    /// If they cannot be allocated.
+    pub fn zeroed(nbytes: usize) -> Result<Self> {
+        let padded = bytemuck::try_zeroed_slice_box(nbytes.saturating_add(ALIGNMENT));
+        let padded = padded.map_err(|()| Error::OutOfMemory { nbytes })?;
+        Ok(Self { padded, len: nbytes, home: None })
+    }
+
+    #[inline]
+    fn range(&self) -> Range<usize> {
+        let start = self.padded.as_ptr().addr().wrapping_neg() % ALIGNMENT;
+        start..start + self.len
+    }
+}
+
+impl Deref for AlignedBytes {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        &self.padded[self.range()]
+    }
+}
+
+impl DerefMut for AlignedBytes {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [u8] {
+        let range = self.range();
+        &mut self.padded[range]
+    }
+}
+
+impl Drop for AlignedBytes {
+    fn drop(&mut self) {
+        let Some(slots) = self.home.as_ref().and_then(Weak::upgrade) else { return };
+        let mut open = slots.iter().filter_map(|slot| slot.try_lock().ok());
+        if let Some(mut empty) = open.find(|slot| slot.is_none()) {
+            *empty = Some(mem::take(&mut self.padded));
+        }
+    }
+}
+
+/// Allocations of one size, each of which comes back when it is dropped. Clones share the pool.
+#[derive(Clone, Debug)]
+pub struct BytePool {
+    slots: Arc<[Slot]>,
+    nbytes: usize,
+}
+
+impl BytePool {
+    /// It keeps up to `max_idle` allocations, and at most 4096.
+    pub fn new(nbytes: usize, max_idle: usize) -> Self {
+        Self { slots: (0..max_idle.min(MAX_IDLE)).map(|_| Slot::default()).collect(), nbytes }
+    }
+
+    /// An idle allocation, after `clean` has seen it, or else a new one of zeros.
+    ///
+    /// # Errors
+    /// If none is idle and a new one cannot be allocated.
+    pub fn take(&self, clean: impl FnOnce(&mut [u8])) -> Result<AlignedBytes> {
+        let mut bytes = match self.slots.iter().find_map(|slot| slot.try_lock().ok()?.take()) {
+            Some(padded) => {
+                let mut used = AlignedBytes { padded, len: self.nbytes, home: None };
+                clean(&mut used);
+                used
+            }
+            None => AlignedBytes::zeroed(self.nbytes)?,
+        };
+        bytes.home = Some(Arc::downgrade(&self.slots));
+        Ok(bytes)
+    }
+
+    /// How many allocations are waiting to be reused.
+    pub fn idle(&self) -> usize {
+        self.slots.iter().filter(|slot| slot.try_lock().is_ok_and(|slot| slot.is_some())).count()
+    }
+}

@@ -1,0 +1,41 @@
+//! What can be wrong with plain data.
+
+use crate::{DType, Dims, MAX_DIMS};
+
+/// A result whose error is this crate's.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a geometry or an allocation was refused.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each message says what its variant and its fields mean")]
+pub enum Error {
+    #[error("a tensor may have {MAX_DIMS} dimensions, not {dims}")]
+    TooManyDims { dims: usize },
+
+    #[error("shape {shape:?} overflows: with its strides and offset it would span over 2^63 bytes")]
+    Overflow { shape: Dims },
+
+    #[error("the shape has {dims} dimensions but there are {strides} strides")]
+    StrideCount { dims: usize, strides: usize },
+
+    #[error("shape {shape:?} does not fit: it needs {needed} bytes and there are {available}")]
+    DoesNotFit { shape: Dims, needed: usize, available: usize },
+
+    #[error(
+        "address {address:#x} is not aligned for {dtype}, which needs a multiple of {}. Copy the \
+         bytes first", .dtype.size()
+    )]
+    Misaligned { address: usize, dtype: DType },
+
+    #[error("shape {shape:?} with strides {strides:?} is not contiguous. Call contiguous() first")]
+    NotContiguous { shape: Dims, strides: Dims },
+
+    #[error(
+        "shape {shape:?} with strides {strides:?} may overlap itself, so it cannot be written to. \
+         Call clone() first"
+    )]
+    Overlaps { shape: Dims, strides: Dims },
+
+    #[error("out of memory: could not allocate {nbytes} bytes")]
+    OutOfMemory { nbytes: usize },
+}

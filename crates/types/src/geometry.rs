@@ -1,0 +1,177 @@
+//! How elements lie in a storage, with the arithmetic checked once.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use crate::{DType, Dims, Error, MAX_DIMS, Result};
+
+/// A dtype, a shape, strides and an offset. As in torch, the last two count elements.
+///
+/// # Invariants
+/// There is a stride for each size. Each of them and the offset, counted in bytes, fits an `isize`.
+/// So do the bytes of `numel` elements, and `extent`, the bytes from the first element to the end of
+/// the last.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Geometry {
+    dtype: DType,
+    shape: Dims,
+    strides: Dims,
+    offset: usize,
+    numel: usize,
+    extent: usize,
+}
+
+impl Geometry {
+    /// Row-major, with no gaps.
+    ///
+    /// # Errors
+    /// If there are too many dimensions or the size overflows.
+    pub fn contiguous(dtype: DType, shape: &[usize]) -> Result<Self> {
+        let mut strides = Dims::from(shape);
+        let mut stride = 1usize;
+        for slot in strides.iter_mut().rev() {
+            stride = stride.saturating_mul(std::mem::replace(slot, stride).max(1));
+        }
+        Self::new(dtype, shape.into(), strides)
+    }
+
+    /// With any strides.
+    ///
+    /// # Errors
+    /// As for [`contiguous`](Self::contiguous), and if the two slices differ in length.
+    pub fn strided(dtype: DType, shape: &[usize], strides: &[usize]) -> Result<Self> {
+        Self::new(dtype, shape.into(), strides.into())
+    }
+
+    /// As [`strided`](Self::strided), by value.
+    #[inline]
+    pub fn new(dtype: DType, shape: Dims, strides: Dims) -> Result<Self> {
+        if shape.len() > MAX_DIMS {
+            return Err(Error::TooManyDims { dims: shape.len() });
+        }
+        if shape.len() != strides.len() {
+            return Err(Error::StrideCount { dims: shape.len(), strides: strides.len() });
+        }
+        // Saturating, so that every overflow shows in one comparison at the end.
+        let (mut product, mut last, mut widest) = (1usize, 0usize, 0);
+        for (&size, &stride) in shape.iter().zip(&*strides) {
+            product = product.saturating_mul(size.max(1));
+            last = last.saturating_add(size.saturating_sub(1).saturating_mul(stride));
+            widest = widest.max(stride);
+        }
+        if product.max(last).max(widest) >= isize::MAX as usize / dtype.size() {
+            return Err(Error::Overflow { shape });
+        }
+        let (numel, extent) =
+            if shape.contains(&0) { (0, 0) } else { (product, (last + 1) * dtype.size()) };
+        Ok(Self { dtype, shape, strides, offset: 0, numel, extent })
+    }
+
+    /// Starting `offset` elements into the storage.
+    ///
+    /// # Errors
+    /// If that overflows.
+    #[inline]
+    pub fn with_offset(self, offset: usize) -> Result<Self> {
+        if offset > (isize::MAX as usize - self.extent) / self.dtype.size() {
+            return Err(Error::Overflow { shape: self.shape });
+        }
+        Ok(Self { offset, ..self })
+    }
+
+    /// The type of the elements.
+    #[inline]
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The size of each dimension.
+    #[inline]
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The step along each dimension.
+    #[inline]
+    pub fn strides(&self) -> &[usize] {
+        &self.strides
+    }
+
+    /// Where the first element is.
+    #[inline]
+    pub fn offset(&self) -> usize {
+        self.offset
+    }
+
+    /// The number of elements.
+    #[inline]
+    pub fn numel(&self) -> usize {
+        self.numel
+    }
+
+    /// The bytes of a storage from the first element to the end of the last.
+    #[inline]
+    pub fn byte_range(&self) -> Range<usize> {
+        let start = if self.numel == 0 { 0 } else { self.offset * self.dtype.size() };
+        start..start + self.extent
+    }
+
+    /// Whether it is row-major, with no gaps.
+    #[inline]
+    pub fn is_contiguous(&self) -> bool {
+        let mut expected = 1;
+        self.numel == 0
+            || self
+                .steps()
+                .rev()
+                .all(|(size, stride)| stride == std::mem::replace(&mut expected, size * stride))
+    }
+
+    /// The step along each dimension, in bytes.
+    pub fn byte_strides(&self) -> impl Iterator<Item = isize> {
+        self.strides.iter().map(|stride| (stride * self.dtype.size()) as isize)
+    }
+
+    /// The size and stride of each dimension that has more than one element.
+    #[inline]
+    pub fn steps(&self) -> impl DoubleEndedIterator<Item = (usize, usize)> {
+        let dims = self.shape.iter().copied().zip(self.strides.iter().copied());
+        dims.filter(|&(size, _)| size > 1)
+    }
+
+    /// Checks that it lies, aligned, within the `nbytes` bytes at `address`.
+    #[inline]
+    pub fn check_fits(&self, address: usize, nbytes: usize) -> Result<()> {
+        let needed = self.byte_range().end;
+        if needed > nbytes {
+            return Err(Error::DoesNotFit { shape: self.shape.clone(), needed, available: nbytes });
+        }
+        if self.numel > 0 && !address.is_multiple_of(self.dtype.size()) {
+            return Err(Error::Misaligned { address, dtype: self.dtype });
+        }
+        Ok(())
+    }
+
+    /// Fails unless it [is contiguous](Self::is_contiguous).
+    pub fn check_contiguous(&self) -> Result<()> {
+        if self.is_contiguous() {
+            return Ok(());
+        }
+        Err(Error::NotContiguous { shape: self.shape.clone(), strides: self.strides.clone() })
+    }
+
+    /// Passes if each dimension steps over all those with smaller strides. Deciding exactly is
+    /// NP-hard, and only `as_strided` makes a tensor that fails this without overlapping.
+    pub fn check_no_overlap(&self) -> Result<()> {
+        let mut steps: SmallVec<[_; 5]> = self.steps().collect();
+        steps.sort_unstable_by_key(|&(_, stride)| stride);
+        let span = steps.iter().try_fold(0, |span, &(size, stride)| {
+            (stride > span).then(|| span + (size - 1) * stride)
+        });
+        if self.numel == 0 || span.is_some() {
+            return Ok(());
+        }
+        Err(Error::Overlaps { shape: self.shape.clone(), strides: self.strides.clone() })
+    }
+}

@@ -1,0 +1,44 @@
+//! A tensor in row-major order, copied only if it has to be.
+
+use super::copy::transfer;
+use super::region::Dense;
+use crate::ffi::tensor::{tensor_calls_python, tensor_contiguous};
+use crate::runtime::range_lock::Access;
+use crate::{AllocatorRef, Device, Error, Geometry, MaybeOwned, Result, TensorImpl, TensorPtr};
+
+impl TensorImpl {
+    /// The tensor itself if it is contiguous, and otherwise a contiguous copy.
+    ///
+    /// # Errors
+    /// If the tensor does not fit its storage, or is of a kind that cannot be made contiguous.
+    pub fn expect_contiguous(&self) -> Result<MaybeOwned<'_>> {
+        if self.is_contiguous()? {
+            return Ok(MaybeOwned::Borrowed(self));
+        }
+        let plain = !tensor_calls_python(self) && !self.requires_grad() && self.device()?.is_cpu();
+        let copy = match Dense::of(self).and_then(|dense| dense.keep_alive(Access::Read)) {
+            Ok(region) if plain => {
+                let geometry =
+                    Geometry::contiguous(region.geometry.dtype(), region.geometry.shape())?;
+                let bytes = AllocatorRef::of(Device::CPU)?.allocate(geometry.byte_range().end)?;
+                // SAFETY: `bytes` has room for every element.
+                unsafe { transfer(&region, Access::Read, bytes.as_ffi().data) };
+                TensorPtr::from_data_ptr(bytes, &geometry)?
+            }
+            _ => self.contiguous_by_torch()?,
+        };
+        Ok(MaybeOwned::Owned(copy))
+    }
+
+    /// For what autograd must see, or only torch can read. Its operator checks nothing.
+    fn contiguous_by_torch(&self) -> Result<TensorPtr> {
+        if let Ok(dense) = Dense::stored(self)
+            && let Err(error @ Error::DoesNotFit { .. }) = dense.check_backed()
+        {
+            return Err(error);
+        }
+        let raw = self.ask(|| Ok(tensor_contiguous(self)?))?;
+        // SAFETY: the bridge handed this reference over.
+        unsafe { TensorPtr::from_raw(raw) }.ok_or(Error::Undefined)
+    }
+}

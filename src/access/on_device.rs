@@ -1,0 +1,64 @@
+//! The safe copies, for device memory. They are ordered on the current stream, and let go of the GIL.
+
+use super::region::Dense;
+use crate::ffi::device_copy as ffi;
+use crate::ptr::cow;
+use crate::runtime::gil;
+use crate::runtime::range_lock::Access;
+use crate::{DType, Geometry, Result, TensorPtr};
+
+impl Dense {
+    pub(crate) fn is_on_device(&self) -> bool {
+        self.storage.device().has_streams()
+    }
+
+    /// The first element, for as long as nothing resizes the storage, and whether it is read-only.
+    pub(crate) fn first_on_device(&self) -> Result<(*mut u8, bool)> {
+        self.check_backed()?;
+        let bytes = self.storage.data_ptr()?;
+        let first = bytes.address + self.geometry.byte_range().start;
+        Ok((std::ptr::with_exposed_provenance_mut(first), bytes.read_only))
+    }
+
+    /// The elements as integers, which torch copies bit for bit.
+    fn bits(&self, access: Access) -> Result<TensorPtr> {
+        if access == Access::Write {
+            cow::make_writable(&self.storage)?;
+        }
+        let dtype = match self.geometry.dtype().size() {
+            1 => DType::U8,
+            2 => DType::I16,
+            4 => DType::I32,
+            8 => DType::I64,
+            _ => DType::Complex128,
+        };
+        let geometry = Geometry::strided(dtype, self.geometry.shape(), self.geometry.strides())?;
+        TensorPtr::from_storage(
+            self.storage.clone(),
+            &geometry.with_offset(self.geometry.offset())?,
+        )
+    }
+}
+
+/// Reads `dense` into `flat`, or writes it from there. It has finished with `flat` on return.
+///
+/// # Safety
+/// `flat` is valid for that, for all the elements, and is aligned.
+pub(super) unsafe fn transfer(dense: &Dense, access: Access, flat: *mut u8) -> Result<()> {
+    let tensor = dense.bits(access)?;
+    gil::wait_for_device(|| {
+        // SAFETY: the caller's promise.
+        Ok(unsafe { ffi::device_transfer(&tensor, flat, access == Access::Write) }?)
+    })
+}
+
+/// The two do not overlap.
+pub(super) fn copy(to: &Dense, from: &Dense) -> Result<()> {
+    let (to, from) = (to.bits(Access::Write)?, from.bits(Access::Read)?);
+    gil::wait_for_device(|| Ok(ffi::device_copy(&to, &from)?))
+}
+
+pub(super) fn fill(bytes: &Dense, value: u8) -> Result<()> {
+    let tensor = bytes.bits(Access::Write)?;
+    gil::wait_for_device(|| Ok(ffi::device_fill(&tensor, value)?))
+}

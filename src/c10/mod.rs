@@ -1,0 +1,14 @@
+//! c10's rarely used names.
+
+mod autograd;
+mod generator;
+pub mod interpreter;
+mod ivalue;
+mod names;
+mod nested;
+mod share_data;
+mod storage_hook;
+
+pub use ivalue::IValue;
+pub use nested::Nested;
+pub use storage_hook::{StorageCreate, StorageRequest};

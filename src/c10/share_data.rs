@@ -1,0 +1,53 @@
+//! Pointing one tensor at another's elements.
+
+use crate::access::region::Dense;
+use crate::ffi::tensor::{tensor_bump_version, tensor_calls_python};
+use crate::ffi::variable::tensor_share_data;
+use crate::runtime::range_lock::{Access, RangeLock, Request};
+use crate::{Error, Result, StoragePtr, TensorImpl};
+
+impl TensorImpl {
+    /// Makes this tensor lie over the elements of `source`, and lets go of its own storage. It keeps
+    /// its shape. As with torch's `set_`, no operator may be running on it meanwhile.
+    ///
+    /// # Errors
+    /// Unless both are plain and contiguous, with the same dtype, device and number of elements,
+    /// and this one does not require grad.
+    #[doc(alias = "ShareData")]
+    pub fn share_data(&self, source: &Self) -> Result<()> {
+        let (ours, theirs) = (Dense::of(self)?, Dense::of(source)?);
+        let (a, b) = (&ours.geometry, &theirs.geometry);
+        let refuse = |why| Err(Error::Invalid(format!("share_data needs {why}")));
+        if tensor_calls_python(self) || tensor_calls_python(source) {
+            return refuse("plain tensors, not subclasses with their own dispatch".into());
+        }
+        if a.dtype() != b.dtype() {
+            return Err(Error::WrongDType { expected: a.dtype(), found: b.dtype() });
+        }
+        if a.numel() != b.numel() {
+            return refuse(format!(
+                "equal numbers of elements, not {} and {}",
+                a.numel(),
+                b.numel()
+            ));
+        }
+        if self.device()? != source.device()? {
+            return refuse(format!("one device, not {} and {}", self.device()?, source.device()?));
+        }
+        if self.requires_grad() {
+            return refuse("a tensor that does not require grad. Call detach() first".into());
+        }
+        a.check_contiguous()?;
+        b.check_contiguous()?;
+        theirs.check_backed()?;
+
+        let requests =
+            [Request::object(self, Access::Write), Request::object(source, Access::Read)];
+        let lock = RangeLock::new(&requests);
+        // SAFETY: we hold the range lock, and the bridge hands over a reference to the old storage.
+        let old = unsafe { tensor_share_data(self, source).map(|old| StoragePtr::from_raw(old)) };
+        drop(lock);
+        drop(old?);
+        Ok(tensor_bump_version(self)?)
+    }
+}

@@ -1,0 +1,72 @@
+//! What the Python package's native module needs beyond the public interface. It is not stable.
+
+use std::ops::RangeBounds;
+use std::ptr::NonNull;
+
+use pyo3::prelude::*;
+
+use crate::access::region::Dense;
+pub use crate::access::region::Region;
+pub use crate::c10::interpreter::dispatch::Entry;
+use crate::c10::interpreter::dispatch::run;
+use crate::ffi::interpreter::{call_push, call_push_python};
+pub use crate::memory::interface::Place;
+pub use crate::memory::track::Locate;
+use crate::memory::track::Tracker;
+pub use crate::python::integers::{Int, Ints};
+pub use crate::python::source::Source;
+pub use crate::python::torch::{is_storage, is_tensor, warn_of_copy_on_write};
+pub use crate::runtime::flush::Flush;
+pub use crate::runtime::gil::call_python;
+use crate::runtime::range_lock::Access;
+pub use crate::runtime::shutdown::has_begun as is_shutting_down;
+pub use crate::shm::export::{export, import};
+use crate::{Counted, Geometry, IValue, IntrusivePtr, Result, StorageImpl, StoragePtr, TensorImpl};
+
+/// The storage and the geometry of a dense tensor whose bytes are its values.
+pub fn dense_parts(tensor: &TensorImpl) -> Result<(StoragePtr, Geometry)> {
+    Dense::of(tensor).map(|dense| (dense.storage, dense.geometry))
+}
+
+/// The elements that `tensor` has now, kept alive.
+#[inline]
+pub fn tensor_region(tensor: &TensorImpl) -> Result<Region> {
+    Dense::of(tensor)?.keep_alive(Access::Read)
+}
+
+/// Some of the bytes that `storage` has now, kept alive.
+pub fn storage_region(storage: &StorageImpl, range: impl RangeBounds<usize>) -> Result<Region> {
+    storage.part(range)?.keep_alive(Access::Read)
+}
+
+/// The Python object of what `pointer` refers to, if `pointer` alone makes c10 keep it alive, and no
+/// weak reference could become another.
+pub fn python_object_kept_by<T: Counted>(pointer: &IntrusivePtr<T>) -> Option<NonNull<()>> {
+    let counts = pointer.target().counts();
+    let ours = counts.has_pyobject() && counts.strong() == 2 && counts.weak() == 1;
+    NonNull::new(pointer.pyobject().cast()).filter(|_| ours)
+}
+
+/// As [`track`](crate::memory::track()), with another way to find the line.
+pub fn track_with(locator: impl Locate) -> Result<Tracker> {
+    Tracker::start(locator)
+}
+
+/// An argument for [`call_table`].
+#[derive(Debug)]
+pub enum Argument<'py> {
+    /// As it is.
+    Value(IValue),
+    /// To be converted to the type that the schema has there.
+    Object(Bound<'py, PyAny>),
+}
+
+/// Gives an operator and its arguments to an entry of the interpreter's table.
+pub fn call_table(entry: Entry<'_>, op: &str, stack: &[Argument<'_>]) -> Result<Vec<IValue>> {
+    let push = |call: std::pin::Pin<&mut _>, argument: &Argument<'_>| match argument {
+        Argument::Value(value) => Ok(call_push(call, value.as_ffi())?),
+        // SAFETY: we hold the GIL, and `run` has checked that the schema has another argument.
+        Argument::Object(object) => Ok(unsafe { call_push_python(call, object.as_ptr().cast()) }?),
+    };
+    run(op, stack, push, entry)
+}

@@ -1,0 +1,62 @@
+//! The classes that libtorch counts.
+
+use crate::ffi::Void;
+use crate::ffi::generator::{self, GeneratorImpl};
+use crate::ffi::storage::{self, StorageImpl};
+use crate::ffi::tensor::{self, TensorImpl};
+
+/// A libtorch class that counts its references in the object: [`TensorImpl`], [`StorageImpl`] or
+/// [`GeneratorImpl`].
+///
+/// # Safety
+/// The class starts with a `c10::intrusive_ptr_target`, and may be released on any thread. A `&Self`
+/// exists only while a strong reference does that is not the Python object's own.
+pub unsafe trait Counted: Sync + Sized + sealed::Class {}
+
+mod sealed {
+    use crate::ffi::Void;
+
+    pub trait Class: Sized {
+        /// What c10 uses in place of null.
+        fn sentinel() -> *mut Self {
+            std::ptr::null_mut()
+        }
+
+        /// Its Python object, borrowed, or null. It may be asked of an object that has expired.
+        fn pyobject(&self) -> *mut Void;
+
+        /// # Safety
+        /// `raw` came from C++'s `new`, and nothing uses it any more.
+        unsafe fn delete(raw: *mut Self);
+    }
+}
+
+macro_rules! counted {
+    ($class:ty, $pyobject:path, $delete:path $(, $sentinel:path)?) => {
+        // SAFETY: our safe calls change it only through atomics, under a range lock or under its own lock.
+        unsafe impl Sync for $class {}
+        // SAFETY: it derives from `intrusive_ptr_target` alone, and is lent only from a reference.
+        unsafe impl Counted for $class {}
+
+        impl sealed::Class for $class {
+            $(#[inline]
+            fn sentinel() -> *mut Self {
+                $sentinel()
+            })?
+
+            #[inline]
+            fn pyobject(&self) -> *mut Void {
+                $pyobject(self)
+            }
+
+            unsafe fn delete(raw: *mut Self) {
+                // SAFETY: the caller's promise.
+                unsafe { $delete(raw) }
+            }
+        }
+    };
+}
+
+counted!(TensorImpl, tensor::tensor_pyobject, tensor::tensor_delete, tensor::tensor_undefined);
+counted!(StorageImpl, storage::storage_pyobject, storage::storage_delete);
+counted!(GeneratorImpl, generator::generator_pyobject, generator::generator_delete);

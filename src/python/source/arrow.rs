@@ -1,0 +1,235 @@
+//! Arrow's C data interface: numbers, and fixed-size lists of them. Arrow memory is never written to.
+
+use std::ffi::{CStr, c_int};
+use std::{mem, ptr, slice};
+
+use bytemuck::Zeroable;
+use pyo3::exceptions::{PyBufferError, PyTypeError};
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+use smallvec::SmallVec;
+
+use super::arrow_structs::{Array, ArrayStream, Schema, malformed};
+use super::description::{Owner, Source};
+use super::items::{not_numbers, number};
+use super::strides::row_major;
+use crate::python::integers::Ints;
+use crate::{Dims, Error, MAX_DIMS};
+
+pub(super) fn source(object: &Bound<'_, PyAny>) -> PyResult<Option<Source>> {
+    let py = object.py();
+    let (schema, array) =
+        if let Some(export) = object.getattr_opt(intern!(py, "__arrow_c_array__"))? {
+            let (schema, array) = export.call0()?.extract::<(Bound<'_, _>, Bound<'_, _>)>()?;
+            (Schema::take(&schema)?, Array::take(&array)?)
+        } else if let Some(export) = object.getattr_opt(intern!(py, "__arrow_c_stream__"))? {
+            let stream = ArrayStream::take(&export.call0()?)?;
+            // Its producer may have a thread that needs the GIL.
+            py.detach(|| stream.only_chunk())?
+        } else {
+            return Ok(None);
+        };
+    describe(py, &schema, Box::new(array)).map(Some)
+}
+
+impl ArrayStream {
+    /// The one chunk that has elements. If there is none, the array is all zeros.
+    fn only_chunk(mut self) -> PyResult<(Schema, Array)> {
+        let (Some(get_schema), Some(get_next)) = (self.get_schema, self.get_next) else {
+            return Err(malformed("comes from a stream with no functions"));
+        };
+        let (schema, mut only) = (self.fetch(get_schema)?, Array::zeroed());
+        // Before anything is consumed from a stream that we would refuse.
+        item(schema.leaf())?;
+        loop {
+            match self.fetch(get_next)? {
+                Array { release: None, .. } => return Ok((schema, only)),
+                Array { length: 0, .. } => {}
+                chunk if only.release.is_none() => only = chunk,
+                _ => {
+                    return Err(malformed("has several chunks. Join them first: combine_chunks()"));
+                }
+            }
+        }
+    }
+
+    fn fetch<T: Zeroable>(
+        &mut self,
+        get: unsafe extern "C" fn(*mut Self, *mut T) -> c_int,
+    ) -> PyResult<T> {
+        let mut out = T::zeroed();
+        // SAFETY: these are the stream's own functions. The message lasts until its next call.
+        unsafe {
+            let code = get(self, &raw mut out);
+            if code == 0 {
+                return Ok(out);
+            }
+            mem::forget(out);
+            let message = self.get_last_error.map(|get| get(self)).filter(|text| !text.is_null());
+            let message = message.map_or(c"", |text| CStr::from_ptr(text)).to_string_lossy();
+            Err(PyBufferError::new_err(format!(
+                "the Arrow stream failed with code {code}: {message}"
+            )))
+        }
+    }
+}
+
+impl Schema {
+    fn format(&self) -> &str {
+        // SAFETY: the interface makes it a C string.
+        unsafe { CStr::from_ptr(self.format) }.to_str().unwrap_or("?")
+    }
+
+    /// The type of the items, under any fixed-size lists.
+    fn leaf(&self) -> &Self {
+        let child = |list: &&Self| {
+            let is_list = list.format().starts_with("+w:") && list.n_children == 1;
+            // SAFETY: it has that one child.
+            is_list.then(|| unsafe { &**list.children })
+        };
+        std::iter::successors(Some(self), child).last().unwrap_or(self)
+    }
+
+    /// The metadata is a count, then each key and value after its length, all as native `i32`s.
+    fn metadata(&self, wanted: &[u8]) -> Option<&[u8]> {
+        let mut at = Some(self.metadata).filter(|at| !at.is_null())?;
+        let mut read = |len: usize| {
+            // SAFETY: we read only what the lengths before it announce.
+            let bytes = unsafe { slice::from_raw_parts(at, len) };
+            at = at.wrapping_add(len);
+            bytes
+        };
+        let length = |bytes: &[u8]| bytemuck::pod_read_unaligned::<i32>(bytes).max(0) as usize;
+        (0..length(read(4))).find_map(|_| {
+            let [key, value] = [(); 2].map(|()| {
+                let len = length(read(4));
+                read(len)
+            });
+            (key == wanted).then_some(value)
+        })
+    }
+}
+
+impl Array {
+    fn buffer(&self, index: usize) -> *const u8 {
+        if index as i64 >= self.n_buffers {
+            return ptr::null();
+        }
+        // SAFETY: there are `n_buffers` of them.
+        unsafe { *self.buffers.add(index) }
+    }
+
+    /// Checks `len` items from `start`, and returns where they are in this array's buffers.
+    fn window(&self, start: usize, len: usize) -> PyResult<usize> {
+        let (Ok(offset), Ok(length)) = (usize::try_from(self.offset), usize::try_from(self.length))
+        else {
+            return Err(malformed("has a negative length or offset"));
+        };
+        if start.saturating_add(len) > length {
+            return Err(malformed("is shorter than its parent says"));
+        }
+        let (first, validity) = (offset + start, self.buffer(0));
+        // SAFETY: the bitmap has a bit for each item, from the offset on.
+        let is_null = |item: usize| unsafe { *validity.add(item / 8) } >> (item % 8) & 1 == 0;
+        // The count may be unknown, or be of items outside the window.
+        if self.null_count != 0 && !validity.is_null() && (first..first + len).any(is_null) {
+            return Err(malformed(
+                "has nulls, which a tensor cannot hold. Call fill_null or drop_null first",
+            ));
+        }
+        Ok(first)
+    }
+}
+
+fn describe(py: Python<'_>, root_schema: &Schema, root: Box<Array>) -> PyResult<Source> {
+    let (mut schema, mut array) = (root_schema, &*root);
+    let mut len = root.length.max(0) as usize;
+    let (mut shape, mut first) = (Dims::from(&[len][..]), array.window(0, len)?);
+    while let Some(Ok(size)) = schema.format().strip_prefix("+w:").map(str::parse::<usize>) {
+        if shape.len() == MAX_DIMS {
+            return Err(Error::TooManyDims { dims: MAX_DIMS + 1 }.into());
+        }
+        if schema.n_children != 1 || array.n_children != 1 && array.release.is_some() {
+            return Err(malformed("is a list with no values"));
+        }
+        // SAFETY: each has one child, as just checked, unless the array is an empty stream's.
+        unsafe {
+            schema = &**schema.children;
+            array = if array.n_children == 1 { &**array.children } else { array };
+        }
+        shape.extend([size]);
+        len = len.saturating_mul(size);
+        first = array.window(first.saturating_mul(size), len)?;
+    }
+    let (kind, itemsize) = item(schema)?;
+    let values = array.buffer(1);
+    if values.is_null() && len > 0 {
+        return Err(malformed("has no values"));
+    }
+    let mut source = Source {
+        stream: None,
+        data: values.wrapping_add(first.wrapping_mul(itemsize)).cast_mut(),
+        strides: row_major(&shape, itemsize),
+        shape,
+        itemsize,
+        dtype: number(kind, itemsize).ok_or_else(|| format!("Arrow format {:?}", schema.format())),
+        read_only: true,
+        owners: SmallVec::from_buf([Owner::Arrow(root)]),
+    };
+    if root_schema.metadata(b"ARROW:extension:name") == Some(b"arrow.fixed_shape_tensor") {
+        let json =
+            PyBytes::new(py, root_schema.metadata(b"ARROW:extension:metadata").unwrap_or_default());
+        shape_rows(&mut source, &py.import("json")?.call_method1("loads", (json,))?)?;
+    }
+    Ok(source)
+}
+
+/// numpy's letter for the kind of item, or `V` for a time, and its size.
+fn item(schema: &Schema) -> PyResult<(u8, usize)> {
+    let name = || format!("Arrow format {:?}", schema.format());
+    let refuse = |why| Err(PyTypeError::new_err(format!("{} {why}", name())));
+    Ok(match schema.format().as_bytes() {
+        _ if !schema.dictionary.is_null() => {
+            return refuse("is dictionary-encoded. Decode it first");
+        }
+        b"c" => (b'i', 1),
+        b"C" => (b'u', 1),
+        b"s" => (b'i', 2),
+        b"S" => (b'u', 2),
+        b"i" => (b'i', 4),
+        b"I" => (b'u', 4),
+        b"l" => (b'i', 8),
+        b"L" => (b'u', 8),
+        b"e" => (b'f', 2),
+        b"f" => (b'f', 4),
+        b"g" => (b'f', 8),
+        b"tdD" | b"tts" | b"ttm" => (b'V', 4),
+        b"tdm" | b"ttu" | b"ttn" | [b't', b's' | b'D', ..] => (b'V', 8),
+        b"b" => return refuse("packs eight booleans in a byte. Cast it to uint8 first"),
+        b"n" => return Err(malformed("has nulls only, which a tensor cannot hold")),
+        b"u" | b"U" | b"vu" | b"z" | b"Z" | b"vz" => return Err(not_numbers("strings", name())),
+        _ => return refuse("is neither a number nor a fixed-size list of numbers"),
+    })
+}
+
+/// Gives each row of a fixed-shape tensor array the shape and order that its `description` has.
+fn shape_rows(source: &mut Source, description: &Bound<'_, PyAny>) -> PyResult<()> {
+    let row = description.get_item("shape")?.extract::<Ints>()?.unsigned("a size")?;
+    let order =
+        match description.call_method1("get", ("permutation",))?.extract::<Option<Ints>>()? {
+            Some(order) => order.unsigned("a dimension")?,
+            None => (0..row.len()).collect(),
+        };
+    let numel = row.iter().try_fold(1usize, |numel, &size| numel.checked_mul(size));
+    let is_permutation = order.len() == row.len() && (0..row.len()).all(|dim| order.contains(&dim));
+    if source.shape.len() != 2 || numel != Some(source.shape[1]) || !is_permutation {
+        return Err(malformed("does not match the tensor shape in its metadata"));
+    }
+    let strides = row_major(&row, source.itemsize);
+    source.shape = source.shape[..1].into();
+    source.strides.truncate(1);
+    source.shape.extend(order.iter().map(|&dim| row[dim]));
+    source.strides.extend(order.iter().map(|&dim| strides[dim]));
+    Ok(())
+}

@@ -1,0 +1,76 @@
+//! Keeping the object that really has an array's memory.
+//!
+//! An array keeps its base alive but takes no export on it. So a `numpy.memmap` does not stop its map
+//! from being closed, nor `t.numpy()` its tensor from moving to shared memory.
+
+use std::ops::Range;
+
+use numpy::npyffi::{_PyArray_GET_ITEM_DATA, PyArrayObject_fields};
+use numpy::{PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::exceptions::{PyBufferError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::{ffi, intern};
+
+use super::description::{Owner, Source};
+use super::export::{Export, is_exporter};
+use crate::TensorPtr;
+use crate::access::keep_alive::KeepAlive;
+use crate::python::torch::is_tensor;
+use crate::runtime::range_lock::Access;
+
+/// numpy shortens chains of arrays, so a real one has a handful of links.
+const MAX_LINKS: usize = 1000;
+
+/// Follows the chain from `link` down, and adds to `source` an owner for each link that needs one.
+pub(super) fn keep(source: &mut Source, mut link: Bound<'_, PyAny>) -> PyResult<()> {
+    let py = link.py();
+    for _ in 0..MAX_LINKS {
+        let next = if let Ok(array) = link.cast::<PyUntypedArray>() {
+            base_of(array)
+        } else if is_exporter(&link) {
+            let export = Export::new(&link, ffi::PyBUF_STRIDES)?;
+            check_within(source, export.addresses())?;
+            let next = export.base(&link)?;
+            source.owners.push(Owner::Export(export));
+            next
+        } else if is_tensor(link.as_borrowed())? {
+            let keep_alive =
+                KeepAlive::new(&*link.extract::<TensorPtr>()?.storage()?, Access::Read)?;
+            check_within(source, keep_alive.address..keep_alive.address + keep_alive.nbytes)?;
+            source.data =
+                keep_alive.data.wrapping_add(source.data.addr().wrapping_sub(keep_alive.address));
+            source.owners.push(Owner::KeepAlive(Box::new(keep_alive)));
+            None
+        } else {
+            // What `as_strided` and `sliding_window_view` put between two arrays.
+            let base = link.getattr_opt(intern!(py, "base"))?;
+            source.owners.extend(base.clone().map(|base| Owner::Object(base.unbind())));
+            base
+        };
+        match next.filter(|next| !next.is_none()) {
+            Some(next) => link = next,
+            None => return Ok(()),
+        }
+    }
+    Err(PyValueError::new_err(format!("the source is a view of a view, over {MAX_LINKS} times")))
+}
+
+fn check_within(source: &Source, lent: Range<usize>) -> PyResult<()> {
+    let used = source.addresses();
+    if used.is_empty() || lent.start <= used.start && used.end <= lent.end {
+        return Ok(());
+    }
+    Err(PyBufferError::new_err(
+        "the array points outside the memory of its base, which may have been resized or moved",
+    ))
+}
+
+pub(super) fn fields<'a>(array: &'a Bound<'_, PyUntypedArray>) -> &'a PyArrayObject_fields {
+    // SAFETY: it is a live array, and callers copy what they need before any Python code runs.
+    unsafe { &*_PyArray_GET_ITEM_DATA(array.as_array_ptr()) }
+}
+
+pub(super) fn base_of<'py>(array: &Bound<'py, PyUntypedArray>) -> Option<Bound<'py, PyAny>> {
+    // SAFETY: it is null, or an object that the array owners.
+    unsafe { Bound::from_borrowed_ptr_or_opt(array.py(), fields(array).base) }
+}

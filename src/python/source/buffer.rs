@@ -1,0 +1,58 @@
+//! The buffer protocol.
+
+use pyo3::ffi;
+use pyo3::prelude::*;
+use pyo3::types::{PyByteArray, PyBytes, PyMemoryView};
+use smallvec::SmallVec;
+
+use super::bases;
+use super::description::{Owner, Source};
+use super::export::Export;
+use super::items::{foreign_byte_order, not_numbers, number};
+
+/// Whether it is a buffer that certainly speaks no other protocol.
+pub(super) fn is_builtin(object: &Bound<'_, PyAny>) -> bool {
+    object.is_exact_instance_of::<PyByteArray>()
+        || object.is_exact_instance_of::<PyBytes>()
+        || object.is_exact_instance_of::<PyMemoryView>()
+}
+
+pub(super) fn source(object: &Bound<'_, PyAny>) -> PyResult<Source> {
+    let export = Export::new(object, ffi::PyBUF_RECORDS_RO)?;
+    let (format, itemsize) = (export.format(), export.0.itemsize as usize);
+    let name = || format!("format {format:?}");
+    let dtype = number(kind(format.to_bytes(), itemsize, name)?, itemsize).ok_or_else(name);
+    let ((shape, strides), base) = (export.dims(), export.base(object)?);
+    let (data, read_only) = (export.0.buf.cast(), export.0.readonly != 0);
+    let owners = SmallVec::from_buf([Owner::Export(export)]);
+    let mut source =
+        Source { data, shape, strides, itemsize, dtype, read_only, stream: None, owners };
+    if let Some(base) = base {
+        bases::keep(&mut source, base)?;
+    }
+    Ok(source)
+}
+
+/// numpy's letter for a format of the `struct` module, or `V` for other plain bytes.
+fn kind(format: &[u8], itemsize: usize, name: impl Fn() -> String) -> PyResult<u8> {
+    let foreign: &[u8] = if cfg!(target_endian = "little") { b">!" } else { b"<" };
+    // A struct's field names stand between colons, and may have any letter.
+    let codes = || format.split(|&byte| byte == b':').step_by(2).flatten();
+    if itemsize > 1 && codes().any(|code| foreign.contains(code)) {
+        return Err(foreign_byte_order(name()));
+    }
+    Ok(match format.strip_prefix(b"@").or(format.strip_prefix(b"=")).unwrap_or(format) {
+        [b'<' | b'>' | b'!', code @ ..] | code => match code {
+            b"?" => b'b',
+            b"b" | b"h" | b"i" | b"l" | b"q" | b"n" => b'i',
+            b"B" | b"H" | b"I" | b"L" | b"Q" | b"N" | b"c" => b'u',
+            b"e" | b"f" | b"d" => b'f',
+            b"Zf" | b"Zd" | b"F" | b"D" => b'c',
+            [.., b's' | b'u' | b'w'] => return Err(not_numbers("strings", name())),
+            _ if codes().any(|&code| code == b'O') => {
+                return Err(not_numbers("Python objects", name()));
+            }
+            _ => b'V',
+        },
+    })
+}

@@ -1,0 +1,178 @@
+//! Memory that a Python object lends, together with what keeps it there.
+
+use std::ops::Range;
+
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use smallvec::SmallVec;
+
+use super::arrow_structs::Array;
+use super::export::Export;
+use super::strides::{Strides, addresses};
+use crate::access::keep_alive::KeepAlive;
+use crate::cuda::Stream;
+use crate::ptr::cow;
+use crate::{DType, DataPtr, Device, Dims, Error, Geometry, Result, StoragePtr, TensorPtr};
+
+/// Some items in memory.
+///
+/// # Invariants
+/// There is a stride for each size. The items that they describe are valid while `owners` lives, on
+/// the device of `stream` or else on the host, for writing too unless `read_only`.
+#[allow(missing_debug_implementations, reason = "it is only ever passed on")]
+pub struct Source {
+    /// The first item.
+    pub(super) data: *mut u8,
+    pub(super) shape: Dims,
+    pub(super) strides: Strides,
+    pub(super) itemsize: usize,
+    /// Or what the source calls a type of plain bytes that torch has no dtype for.
+    pub(super) dtype: Result<DType, String>,
+    pub(super) read_only: bool,
+    /// For device memory, the stream on which it is ready.
+    pub(super) stream: Option<Stream>,
+    pub(super) owners: SmallVec<[Owner; 1]>,
+}
+
+/// Something that keeps a source's memory in place. It is dropped with the GIL held.
+#[expect(dead_code, reason = "most are only ever dropped")]
+pub(super) enum Owner {
+    Object(Py<PyAny>),
+    Export(Export),
+    KeepAlive(Box<KeepAlive>),
+    Managed(Box<DataPtr>),
+    Arrow(Box<Array>),
+    /// On a device, with the offset of the first item in bytes.
+    Storage(StoragePtr, usize),
+}
+
+impl Source {
+    /// Whether its memory must not be written to.
+    pub fn is_read_only(&self) -> bool {
+        self.read_only
+    }
+
+    pub(super) fn dtype(&self) -> PyResult<DType> {
+        self.dtype.as_ref().copied().map_err(|name| {
+            PyTypeError::new_err(format!(
+                "torch has no dtype for {name}. Pass dtype= to reinterpret its bytes"
+            ))
+        })
+    }
+
+    fn is_empty(&self) -> bool {
+        self.shape.contains(&0)
+    }
+
+    /// The size and the stride of each dimension.
+    fn dims(&self) -> impl DoubleEndedIterator<Item = (usize, isize)> {
+        self.shape.iter().copied().zip(self.strides.iter().copied())
+    }
+
+    /// The source's own shape and strides, for a dtype of the size of its items.
+    pub(super) fn geometry(&self, dtype: DType) -> PyResult<Geometry> {
+        let mut strides = self.shape.clone();
+        for (slot, (size, stride)) in strides.iter_mut().zip(self.dims()) {
+            *slot = match usize::try_from(stride) {
+                Ok(stride) if stride.is_multiple_of(dtype.size()) => stride / dtype.size(),
+                // No step is ever taken along this dimension.
+                _ if size == 1 || self.is_empty() => 1,
+                Ok(_) => {
+                    let fault = format!("are not multiples of the size of {dtype}");
+                    return Err(self.bad_strides(&fault));
+                }
+                Err(_) => return Err(self.bad_strides("are negative, which a tensor's cannot be")),
+            };
+        }
+        Ok(rtorchptr_types::Geometry::new(dtype, self.shape.clone(), strides)
+            .map_err(Error::from)?
+            .into())
+    }
+
+    /// The number of bytes, if they are one row-major run.
+    pub(super) fn contiguous_len(&self) -> PyResult<usize> {
+        if self.is_empty() {
+            return Ok(0);
+        }
+        self.dims().rev().try_fold(self.itemsize, |inner, (size, stride)| {
+            if size > 1 && stride < 0 {
+                return Err(self.bad_strides("are negative, which a tensor's cannot be"));
+            }
+            if size > 1 && stride as usize != inner {
+                return Err(
+                    self.bad_strides("are not contiguous, so the bytes cannot be taken as one run")
+                );
+            }
+            let bytes = inner.checked_mul(size).filter(|&bytes| bytes <= isize::MAX as usize);
+            Ok(bytes.ok_or_else(|| Error::Overflow { shape: self.shape.clone() })?)
+        })
+    }
+
+    #[cold]
+    fn bad_strides(&self, fault: &str) -> PyErr {
+        PyValueError::new_err(format!(
+            "the source's strides, {:?} bytes, {fault}. Copy it first: numpy.ascontiguousarray(obj)",
+            self.strides
+        ))
+    }
+
+    /// Hands over all the bytes, if they are one row-major run.
+    pub fn into_contiguous(self) -> PyResult<DataPtr> {
+        let nbytes = self.contiguous_len()?;
+        Ok(self.into_data_ptr(0..nbytes)?)
+    }
+
+    /// A storage over all the bytes, with no copy on write.
+    ///
+    /// # Safety
+    /// Nothing writes to it.
+    pub unsafe fn into_storage_to_read(self) -> PyResult<StoragePtr> {
+        let bytes = self.into_contiguous()?;
+        let nbytes = bytes.nbytes();
+        // SAFETY: the caller's promise.
+        Ok(StoragePtr::from_data_ptr(unsafe { DataPtr::from_ffi(bytes.into_ffi(), nbytes) }))
+    }
+
+    /// A tensor whose `geometry` starts `offset` bytes after the first item.
+    ///
+    /// # Panics
+    /// If it reaches beyond the items.
+    pub(super) fn into_tensor(self, offset: usize, geometry: Geometry) -> Result<TensorPtr> {
+        // torch's own device memory cannot be kept alive without hiding it from its allocator. Sharing
+        // the storage at least follows it when it moves.
+        if let [Owner::Storage(storage, first)] = &self.owners[..]
+            && storage.is_resizable()
+        {
+            let (start, size) = (first + offset, geometry.dtype().size());
+            if !start.is_multiple_of(size) {
+                let address = self.data.addr() + offset;
+                return Err(Error::Misaligned { address, dtype: geometry.dtype() });
+            }
+            return TensorPtr::from_storage(storage.clone(), &geometry.with_offset(start / size)?);
+        }
+        let bytes = self.into_data_ptr(offset..offset + geometry.byte_range().end)?;
+        TensorPtr::from_data_ptr(bytes, &geometry)
+    }
+
+    /// Hands over `bytes`, which count from the first item.
+    ///
+    /// # Panics
+    /// If they reach beyond the items.
+    fn into_data_ptr(self, bytes: Range<usize>) -> Result<DataPtr> {
+        assert!(bytes.is_empty() || self.data.addr() + bytes.end <= self.addresses().end);
+        let data = self.data.wrapping_add(bytes.start);
+        let device = self.stream.map_or(Device::CPU, Stream::device);
+        // SAFETY: by the invariant, and the assertion. Owners are dropped with the GIL held.
+        let owner = unsafe { DataPtr::from_foreign(data, bytes.len(), device, self.owners) };
+        let owner = if self.read_only { owner.read_only() } else { owner };
+        cow::check_supported(&owner)?;
+        match self.stream {
+            Some(stream) => owner.used_on(stream),
+            None => Ok(owner.watching_copies()),
+        }
+    }
+
+    pub(super) fn addresses(&self) -> Range<usize> {
+        addresses(self.data.addr(), self.dims(), self.itemsize)
+    }
+}

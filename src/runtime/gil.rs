@@ -1,0 +1,48 @@
+//! Taking the GIL from any thread, without being caught out by Python's exit.
+
+use super::shutdown::{self, Postponed};
+use super::thread_state::Acquired;
+pub(crate) use super::thread_state::{detach, with_error_set_aside};
+use crate::ffi::cpython;
+use crate::{Error, Result};
+
+/// Whether this thread holds the GIL.
+#[inline]
+pub(crate) fn is_held() -> bool {
+    cpython::held().is_some()
+}
+
+/// Whether Python has ever run on this thread and may return to it.
+#[inline]
+pub(crate) fn is_python_thread() -> bool {
+    cpython::running().is_some_and(|api| !(api.this_thread)().is_null())
+}
+
+/// Whether there is no Python to think about, running or finished.
+#[inline]
+pub(crate) fn is_absent() -> bool {
+    cpython::running().is_none() && !shutdown::has_begun()
+}
+
+/// Runs `f` with the GIL, or just runs it if there is no Python. Gives `None`, and does not run it,
+/// if Python is exiting.
+#[inline]
+pub(crate) fn attach<R>(f: impl FnOnce() -> R) -> Option<R> {
+    let Some(api) = cpython::running() else { return (!shutdown::has_begun()).then(f) };
+    // Even with the GIL held, since `f` may let go of it.
+    let _postponed = Postponed::new()?;
+    let _gil = Acquired::new(api);
+    shutdown::watch_for_exit(api);
+    Some(f())
+}
+
+/// Runs `f` with the GIL and with no exception pending, unless Python is exiting.
+pub fn call_python<R>(f: impl FnOnce() -> Result<R>) -> Result<R> {
+    // SAFETY: `attach` gives us the GIL.
+    attach(|| unsafe { with_error_set_aside(f) }).unwrap_or(Err(Error::NoInterpreter))
+}
+
+/// As [`shutdown::postpone`] and [`detach`], for a call that may wait for a device and fail.
+pub(crate) fn wait_for_device<R>(f: impl FnOnce() -> Result<R>) -> Result<R> {
+    shutdown::postpone(|| detach(f)).unwrap_or(Err(Error::NoInterpreter))
+}

@@ -1,0 +1,93 @@
+//! Where a release runs: here and now, or later on the release thread.
+
+use super::backlog::Sequence;
+use super::shared::{self, Runtime};
+use super::{deleter, gil};
+use crate::ffi::data_ptr::RawDataPtr;
+
+pub(super) fn is_inside_deleter() -> bool {
+    // SAFETY: a thread-local with no destructor lives as long as its thread.
+    unsafe { &*(shared::get().depth)() }.get() > 0
+}
+
+/// Releases now if that cannot wait for the GIL, and otherwise later. This is what `Drop` calls.
+///
+/// # Safety
+/// The caller gives up what `raw` owns, which may be released on any thread.
+#[inline(never)]
+pub(crate) unsafe fn without_waiting(raw: RawDataPtr) {
+    // SAFETY: the caller's promise.
+    unsafe { if gil::is_held() || gil::is_absent() { with_gil(raw) } else { later(raw) } }
+}
+
+/// Releases with the GIL held: now on one of Python's threads, and otherwise later. This is what
+/// the deleters that torch calls do.
+///
+/// torch lets go of the GIL to free a tensor, so even `del t` gets here without it. Taking it back
+/// keeps that release immediate. It also keeps PyO3 sound, which cannot tell that the GIL has gone
+/// and would drop a `Py<T>` inside an owner without it.
+///
+/// # Safety
+/// As for [`without_waiting`].
+pub(crate) unsafe fn with_gil(raw: RawDataPtr) {
+    // SAFETY: the caller's promise, and `gil::attach` gives us the GIL.
+    unsafe {
+        if gil::is_python_thread() || gil::is_absent() {
+            let Runtime { depth, push, .. } = *shared::get();
+            gil::attach(|| gil::with_error_set_aside(|| deleter::run_nested(raw, depth(), push)));
+        } else {
+            later(raw);
+        }
+    }
+}
+
+/// # Safety
+/// As for [`without_waiting`].
+unsafe fn later(raw: RawDataPtr) {
+    // SAFETY: the caller's promise.
+    unsafe { (shared::get().push)(raw) }
+}
+
+/// A release that waits for something other than the GIL. A flush waits for it, until it is kept or
+/// dropped.
+pub(crate) struct Promised(Sequence, &'static Runtime);
+
+impl Promised {
+    pub(crate) fn new() -> Self {
+        let runtime = shared::get();
+        Self((runtime.promise)(), runtime)
+    }
+
+    /// # Safety
+    /// As for [`deleter::run`], and this thread holds the GIL if there is a Python.
+    pub(crate) unsafe fn keep(self, raw: RawDataPtr) {
+        let this = std::mem::ManuallyDrop::new(self);
+        // SAFETY: the caller's promise.
+        unsafe { (this.1.run)(this.0, raw) }
+    }
+}
+
+impl Drop for Promised {
+    fn drop(&mut self) {
+        // SAFETY: it owns nothing.
+        unsafe { (self.1.run)(self.0, RawDataPtr::EMPTY) }
+    }
+}
+
+/// Works off some of the backlog if it is getting long. Call it where Python code could run anyway.
+///
+/// torch lets go of the GIL for each tensor that it frees, and the release thread must then win it
+/// back. A busy Python thread can hand out tensors far faster than that, so it pays for them here.
+#[cfg(feature = "python")]
+pub(crate) fn help(_: pyo3::Python<'_>) {
+    if is_behind() && !is_inside_deleter() {
+        gil::attach(|| (shared::get().run_batch)());
+    }
+}
+
+#[cfg(feature = "python")]
+#[inline]
+pub(crate) fn is_behind() -> bool {
+    const TOO_MANY: u64 = 64;
+    shared::get().totals.pending.load(std::sync::atomic::Ordering::Relaxed) > TOO_MANY
+}

@@ -1,0 +1,68 @@
+//! Running totals, so that users can see what was shared, copied and freed.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+#[repr(C)]
+pub(crate) struct Totals {
+    pub(crate) owners_made: AtomicU64,
+    pub(crate) owners_released: AtomicU64,
+    pub(crate) bytes_shared: AtomicU64,
+    pub(crate) bytes_released: AtomicU64,
+    pub(crate) bytes_copied: AtomicU64,
+    /// The length of the backlog, readable without its lock.
+    pub(super) pending: AtomicU64,
+}
+
+pub(super) static TOTALS: Totals = Totals {
+    owners_made: AtomicU64::new(0),
+    owners_released: AtomicU64::new(0),
+    bytes_shared: AtomicU64::new(0),
+    bytes_released: AtomicU64::new(0),
+    bytes_copied: AtomicU64::new(0),
+    pending: AtomicU64::new(0),
+};
+
+impl Totals {
+    #[cfg(feature = "python")]
+    pub(super) fn move_to(&self, other: &Self) {
+        let move_one =
+            |from: &AtomicU64, to: &AtomicU64| to.fetch_add(from.swap(0, Relaxed), Relaxed);
+        move_one(&self.owners_made, &other.owners_made);
+        move_one(&self.owners_released, &other.owners_released);
+        move_one(&self.bytes_shared, &other.bytes_shared);
+        move_one(&self.bytes_released, &other.bytes_released);
+        move_one(&self.bytes_copied, &other.bytes_copied);
+    }
+}
+
+/// What [`counters`](crate::counters) returns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counters {
+    /// Owners whose memory was handed over.
+    pub owners_made: u64,
+    /// Those of them that have been dropped.
+    pub owners_released: u64,
+    /// The size of all that memory.
+    pub bytes_shared: u64,
+    /// The part of it whose owners have been dropped.
+    pub bytes_released: u64,
+    /// Read-only memory that was copied because something wrote to it, or asked to.
+    pub bytes_copied: u64,
+    /// Deferred releases that have not finished yet.
+    pub pending_releases: u64,
+}
+
+impl Totals {
+    pub(super) fn read(&self) -> Counters {
+        Counters {
+            owners_released: self.owners_released.load(Relaxed),
+            bytes_released: self.bytes_released.load(Relaxed),
+            owners_made: self.owners_made.load(Relaxed),
+            bytes_shared: self.bytes_shared.load(Relaxed),
+            bytes_copied: self.bytes_copied.load(Relaxed),
+            pending_releases: self.pending.load(Relaxed),
+        }
+    }
+}

@@ -1,0 +1,44 @@
+"""Checks that what was written against the last release, or built from it, still works."""
+
+import json
+import shutil
+
+from common import ROOT, run
+
+RELEASED = "f21acb6"
+OLD = ROOT / "target/released"
+# These check the release's own docs, or run cargo on it.
+ITS_OWN = "not c10_map and not docs and not rust_producer"
+
+
+def test_python() -> None:
+    """The release's tests, with its own extension beside today's package."""
+    install = "uv", "pip", "install", "--quiet", "--no-build-isolation", "--no-deps"
+    run(*install, "--target", "site", "tests/harness", cwd=OLD, CARGO_TARGET_DIR=ROOT / "target")
+    options = "--quiet", "-n", "logical", "--ignore", "tests/python/test_demo.py"
+    run("pytest", *options, "-k", ITS_OWN, cwd=OLD, PYTHONPATH=OLD / "site")
+
+
+def test_rust() -> None:
+    """The release's tests and examples, as a user's crate that depends on today's."""
+    user = OLD / "user"
+    for folder in "tests", "examples":
+        shutil.copytree(OLD / folder, user / folder)
+    shutil.copy(OLD / "examples/semantic-search/build.rs", user)
+    shutil.copy(ROOT / "Cargo.lock", user)
+    manifest = (OLD / "Cargo.toml").read_text()
+    dependencies = manifest[manifest.index("[features]") : manifest.index("[lints]")]
+    today = f"rtorchptr = {{ path = {json.dumps(str(ROOT))}, features = ['extension'] }}"
+    (user / "Cargo.toml").write_text(
+        "[workspace]\n[package]\nname = 'user'\nedition = '2024'\n[profile.dev]\ndebug = false\n"
+        + dependencies.replace("[dependencies]", f"[dependencies]\n{today}")
+    )
+    run("cargo", "test", "--quiet", "--all-features", cwd=user, CARGO_TARGET_DIR=ROOT / "target")
+
+
+if __name__ == "__main__":
+    shutil.rmtree(OLD, ignore_errors=True)
+    run("git", "clone", "--quiet", "--no-checkout", ROOT, OLD)
+    run("git", "checkout", "--quiet", RELEASED, cwd=OLD)
+    test_python()
+    test_rust()
