@@ -53,6 +53,7 @@ build-rust: .venv/.synced
 
 test-rust: build-rust
 	cargo test --locked --package rtorchptr-types --package rtorchptr-arena
+	RUSTFLAGS="--cfg loom" cargo test --locked --package rtorchptr-types --test loom --target-dir target/loom
 	$(EMBEDDING) cargo test $(EVERYTHING)
 	$(EMBEDDING) target/debug/examples/embedding
 	$(EMBEDDING) target/debug/examples/with_tch

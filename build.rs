@@ -105,6 +105,8 @@ fn version(include: &Path) -> Result<String> {
 fn compile(include: &Path) -> Result<PathBuf> {
     let mut bridges = vec![
         "interpreter",
+        "changes",
+        "access",
         "stream_hooks",
         "stream",
         "device_copy",

@@ -26,11 +26,12 @@ def pytest_configure(config):
 
 @pytest.fixture
 def race(benchmark, request):
-    def race(statement, **names):
-        timer = timeit.Timer(statement, globals=names)
-        benchmark.pedantic(timer.timeit, (CALLS,), rounds=5, warmup_rounds=1)
+    def race(statement, calls=CALLS, setup="pass", label=None, **names):
+        """`setup` runs before each round, and is not timed."""
+        timer, times = timeit.Timer(statement, setup, globals=names), []
+        benchmark.pedantic(lambda: times.append(timer.timeit(calls)), rounds=5, warmup_rounds=1)
         comparison = request.node.originalname.removeprefix("test_").replace("_", " ")
-        TIMES[comparison][statement].append(benchmark.stats["median"] / CALLS * 1e9)
+        TIMES[comparison][label or statement].append(statistics.median(times[1:]) / calls * 1e9)
 
     return race
 

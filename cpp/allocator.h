@@ -63,11 +63,17 @@ inline RawDataPtr allocator_allocate(const Allocator& allocator, size_t nbytes,
   throw;
 }
 
-inline StorageImpl* storage_make(RawDataPtr bytes, size_t nbytes, Allocator* allocator,
-                                 bool resizable, bool hooked) {
-  const auto device = hooked ? std::optional(bytes.device) : std::nullopt;
-  return c10::make_storage_impl({}, static_cast<int64_t>(nbytes), take(bytes), allocator, resizable,
-                                device)
+inline StorageImpl* storage_make(RawDataPtr raw, size_t nbytes, Allocator* allocator,
+                                 bool resizable, bool hooked, ReleaseFn release) {
+  c10::DataPtr bytes = take(raw);
+  if (const auto hook = hooked ? c10::GetStorageImplCreate(raw.device.type()) : nullptr) {
+    return hook({}, static_cast<int64_t>(nbytes), std::move(bytes), allocator, resizable).release();
+  }
+  if (!bytes && allocator) {
+    bytes = allocator->allocate(nbytes);
+  }
+  return c10::make_intrusive<OwningStorageV1>(std::move(bytes), nbytes, allocator, resizable,
+                                              release)
       .release();
 }
 

@@ -12,6 +12,7 @@
 #endif
 
 #include "rtorchptr/cpp/bridge.h"
+#include "rtorchptr/cpp/private_members.h"
 
 namespace rtorchptr::compat {
 
@@ -56,6 +57,17 @@ inline void stop_watching_writes(c10::StorageImpl& storage) {
   storage.clear_materializer();
 }
 
+RTORCHPTR_EXPOSE(Materializes, &c10::StorageImpl::materialize_fn_);
+
+// Puts `ours` in or takes it out, unless the storage has another. Returns whether it has ours now.
+inline bool swap_materializer(c10::StorageImpl& storage, Materializer ours, bool wanted) {
+  auto& slot = storage.*member(Materializes{});
+  if (!slot || slot == ours) {
+    slot = wanted ? ours : nullptr;
+  }
+  return slot == ours;
+}
+
 inline bool has_named_tensors() noexcept {
   return false;
 }
@@ -88,6 +100,10 @@ inline void watch_writes(c10::StorageImpl& storage, Materializer, rust::Fn<void(
 }
 
 inline void stop_watching_writes(c10::StorageImpl&) {}
+
+inline bool swap_materializer(c10::StorageImpl&, Materializer, bool) {
+  return false;
+}
 
 inline bool has_named_tensors() noexcept {
   return true;

@@ -94,16 +94,10 @@ inline std::shared_ptr<CowSpare> cow_spare(const StorageImpl& storage, RawDataPt
   return has_spare ? ours->spare : nullptr;
 }
 
-// The count has no accessor. An explicit instantiation may name a private member.
-int64_t cow_count_of(const CowContext& context);
-template <auto kCount>
-struct CowCount {
-  friend int64_t cow_count_of(const CowContext& context) { return context.*kCount; }
-};
-template struct CowCount<&CowContext::refcount_>;
+RTORCHPTR_EXPOSE(CowCount, &CowContext::refcount_);
 
 inline bool cow_is_last(RawDataPtr bytes) noexcept {
-  return cow_count_of(*compat::cow_context(bytes.context)) == 1;
+  return compat::cow_context(bytes.context)->*member(CowCount{}) == 1;
 }
 
 }  // namespace rtorchptr

@@ -53,6 +53,7 @@ inline bool is_from_cpu_allocator(RawDataPtr bytes) noexcept {
           bytes.deleter == c10::GetDefaultCPUAllocator()->allocate(0).get_deleter());
 }
 
+// These are here, out of rustc's sight, because the bytes may be uninitialised.
 inline void fill_bytes(uint8_t* to, uint8_t value, size_t count) noexcept {
   std::memset(to, value, count);
 }
@@ -61,26 +62,8 @@ inline int32_t compare_bytes(const uint8_t* a, const uint8_t* b, size_t count) n
   return std::memcmp(a, b, count);
 }
 
-template <size_t kWidth>
-void copy_fixed(uint8_t* to, size_t to_step, const uint8_t* from, size_t from_step, size_t count) {
-  for (size_t i = 0; i < count; ++i) {
-    std::memmove(to + i * to_step, from + i * from_step, kWidth);
-  }
-}
-
-// Here, out of rustc's sight, because the source may be uninitialised or being written by torch.
-inline void copy_items(uint8_t* to, size_t to_step, const uint8_t* from, size_t from_step,
-                       size_t count, size_t width) noexcept {
-  if (to_step == width && from_step == width) {
-    std::memmove(to, from, count * width);
-    return;
-  }
-  const auto copy = width == 1   ? copy_fixed<1>
-                    : width == 2 ? copy_fixed<2>
-                    : width == 4 ? copy_fixed<4>
-                    : width == 8 ? copy_fixed<8>
-                                 : copy_fixed<16>;
-  copy(to, to_step, from, from_step, count);
+inline void copy_bytes(uint8_t* to, const uint8_t* from, size_t count) noexcept {
+  std::memmove(to, from, count);
 }
 
 }  // namespace rtorchptr

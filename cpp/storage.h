@@ -3,6 +3,7 @@
 #include <c10/core/StorageImpl.h>
 
 #include "rtorchptr/cpp/data_ptr.h"
+#include "rtorchptr/cpp/strict.h"
 
 namespace rtorchptr {
 
@@ -15,10 +16,43 @@ inline c10::Allocator* allocator_of(c10::Device device) noexcept try {
   return nullptr;
 }
 
-inline StorageImpl* storage_new(RawDataPtr bytes, size_t nbytes) noexcept {
+using ReleaseFn = rust::Fn<void(RawDataPtr)>;
+
+// Hands its bytes to Rust when it dies, which is how an owner tells that from a resize.
+//
+// Every copy of this crate in a process recognises the class by its name: rename it whenever its
+// layout changes.
+struct OwningStorageV1 final : StorageImpl {
+  OwningStorageV1(c10::DataPtr bytes, size_t nbytes, c10::Allocator* allocator, bool resizable,
+                  ReleaseFn release)
+      : StorageImpl({}, static_cast<int64_t>(nbytes), std::move(bytes), allocator, resizable),
+        release(release) {}
+  ~OwningStorageV1() override { release_resources(); }
+
+  void release_resources() override {
+    const RawDataPtr bytes = give(std::move(_mutable_data_ptr_no_checks()));
+    StorageImpl::release_resources();
+    release(bytes);
+  }
+
+  ReleaseFn release;
+  // The context that it was made with, if freeing that needs no GIL.
+  void* context_without_gil = nullptr;
+};
+
+inline StorageImpl* storage_new(RawDataPtr bytes, size_t nbytes, bool needs_gil,
+                                ReleaseFn release) noexcept {
   c10::Allocator* allocator = bytes.device.is_cpu() ? c10::GetCPUAllocator() : nullptr;
-  return new StorageImpl({}, static_cast<int64_t>(nbytes), take(bytes), allocator,
-                         /*resizable=*/allocator != nullptr);
+  auto* storage = new OwningStorageV1(take(bytes), nbytes, allocator,
+                                      /*resizable=*/allocator != nullptr, release);
+  storage->context_without_gil = needs_gil ? nullptr : bytes.context;
+  return storage;
+}
+
+inline bool storage_frees_without_gil(const StorageImpl& storage) noexcept {
+  void* context = cell(storage)._mutable_data_ptr_no_checks().get_context();
+  return context && typeid(storage) == typeid(OwningStorageV1) &&
+         static_cast<const OwningStorageV1&>(storage).context_without_gil == context;
 }
 
 inline void storage_delete(StorageImpl* storage) noexcept {
@@ -44,7 +78,8 @@ inline c10::Device storage_device(const StorageImpl& storage) noexcept {
 }
 
 inline RawDataPtr storage_peek(const StorageImpl& storage) {
-  return peek(storage.data_ptr());
+  return peek(is_borrowed_for_writing(storage) ? cell(storage)._mutable_data_ptr_no_checks()
+                                               : storage.data_ptr());
 }
 
 // Puts `bytes` in the storage and hands back what was there. Runs no deleter and no materializer.

@@ -47,6 +47,25 @@ inline bool tensor_calls_python(const TensorImpl& tensor) noexcept {
   return tensor.is_python_dispatch() || tensor.has_symbolic_sizes_strides();
 }
 
+// Whether it is a dense tensor on the CPU, and no more: not conjugated, functional, named...
+inline bool is_plain(const TensorImpl& tensor) {
+  using enum c10::DispatchKey;
+  constexpr c10::DispatchKeySet usual({CPU, AutogradCPU, ADInplaceOrView, AutocastCPU});
+  return (tensor.key_set().raw_repr() & ~usual.raw_repr()) == 0 && tensor.key_set().has(CPU) &&
+         !tensor.has_symbolic_sizes_strides();
+}
+
+// Whether it is of c10's own class, and its elements are what its storage has.
+inline bool tensor_is_ordinary(const TensorImpl& tensor) noexcept {
+  return typeid(tensor) == typeid(TensorImpl) && !tensor._is_zerotensor();
+}
+
+// Its storage, borrowed, if that is all that it holds. Otherwise null.
+inline StorageImpl* tensor_only_part(const TensorImpl& tensor) noexcept {
+  const bool is_bare = !tensor.autograd_meta() && is_plain(tensor) && tensor_is_ordinary(tensor);
+  return is_bare ? tensor.unsafe_storage().unsafeGetStorageImpl() : nullptr;
+}
+
 // These two answer for a tensor that has its shape at hand, and otherwise give null and -1. They
 // need one call and no `Result`, which is most of the cost of a `TensorRef`.
 inline const int64_t* tensor_plain_sizes(const TensorImpl& tensor, size_t& dim) noexcept try {

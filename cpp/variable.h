@@ -26,7 +26,10 @@ inline void tensor_set_requires_grad(const TensorImpl& tensor, bool requires_gra
 
 inline void tensor_attach(const TensorImpl& fresh, const TensorImpl& data,
                           const TensorImpl& target) {
-  auto edge = torch::autograd::impl::gradient_edge(at::Tensor(share(target)));
+  // Through a node of its own. A hook goes on a tensor's node, and must not see `target`'s
+  // gradient.
+  const c10::AutoGradMode mode(true);
+  auto edge = torch::autograd::impl::gradient_edge(at::Tensor(share(target)).alias());
   cell(fresh).set_version_counter(data.version_counter());
   cell(fresh).set_autograd_meta(
       std::make_unique<torch::autograd::AutogradMeta>(&cell(fresh), false, std::move(edge)));

@@ -33,14 +33,20 @@ pub enum Error {
     )]
     Leftover { needed: usize, available: usize },
 
-    #[error("the tensor has {expected} elements and the slice has {found}")]
+    #[error("{}", DataError::LengthMismatch { expected: *expected, found: *found })]
     LengthMismatch { expected: usize, found: usize },
 
     #[error("{}", DataError::Misaligned { address: *address, dtype: *dtype })]
     Misaligned { address: usize, dtype: DType },
 
-    #[error("the tensor holds {found}, not {expected}. Convert it first, or ask for that type")]
+    #[error("{}", DataError::WrongDType { expected: *expected, found: *found })]
     WrongDType { expected: DType, found: DType },
+
+    #[error("{}", DataError::NotFloat { found: *found })]
+    NotFloat { found: DType },
+
+    #[error("{}", DataError::WrongRank { expected: *expected, shape: shape.clone() })]
+    WrongRank { expected: usize, shape: Dims },
 
     #[error("a tensor of {dtype} needs a quantizer, so it cannot be made from bytes alone")]
     Quantized { dtype: DType },
@@ -62,6 +68,18 @@ pub enum Error {
 
     #[error("{}", DataError::Overlaps { shape: shape.clone(), strides: strides.clone() })]
     Overlaps { shape: Dims, strides: Dims },
+
+    #[error(
+        "some of these elements are already borrowed, and only readers can share. Drop the other \
+         guard first, or clone the tensor"
+    )]
+    Borrowed,
+
+    #[error(
+        "the tensor {reason}, so autograd would miss a write to it. Write {way_out}, or use \
+         write_untracked"
+    )]
+    Tracked { reason: &'static str, way_out: &'static str },
 
     #[error("the memory may have another user: {reason}. Use to_vec or copy_to instead")]
     NotUnique { reason: &'static str },
@@ -182,6 +200,12 @@ impl From<DataError> for Error {
             DataError::Misaligned { address, dtype } => Self::Misaligned { address, dtype },
             DataError::NotContiguous { shape, strides } => Self::NotContiguous { shape, strides },
             DataError::Overlaps { shape, strides } => Self::Overlaps { shape, strides },
+            DataError::WrongDType { expected, found } => Self::WrongDType { expected, found },
+            DataError::NotFloat { found } => Self::NotFloat { found },
+            DataError::WrongRank { expected, shape } => Self::WrongRank { expected, shape },
+            DataError::LengthMismatch { expected, found } => {
+                Self::LengthMismatch { expected, found }
+            }
             DataError::OutOfMemory { nbytes } => Self::OutOfMemory { nbytes },
         }
     }

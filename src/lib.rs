@@ -61,8 +61,11 @@ pub mod python;
 #[path = "private.rs"]
 pub mod __private;
 
-pub use access::{IntoUniqueError, UniqueTensor};
-pub use c10::{IValue, Nested, StorageCreate, StorageRequest, interpreter};
+pub use access::{IntoUniqueError, ReadGuard, UniqueTensor, WriteGuard};
+pub use c10::{
+    IValue, InferenceMode, Nested, NoGrad, StorageCreate, StorageRequest, inference_mode,
+    interpreter, no_grad,
+};
 pub use error::{Error, Result};
 pub use ffi::data_ptr::Deleter;
 pub use ffi::device::Device;
@@ -76,7 +79,9 @@ pub use ptr::{
 };
 #[cfg(feature = "python")]
 pub use python::TensorRef;
-pub use rtorchptr_types::{DType, Dims, Element, MAX_DIMS, half, num_complex};
+pub use rtorchptr_types::guard::{ANY_RANK, Item, Untyped};
+pub use rtorchptr_types::{DType, Dims, Element, Float, MAX_DIMS, half, num_complex, with_float};
+pub use runtime::borrow_table::strict_borrows;
 pub use runtime::flush::{flush, flush_timeout};
 pub use runtime::shared::counters;
 pub use runtime::statistics::Counters;

@@ -17,6 +17,7 @@ __all__ = [
     "StorageCreate",
     "StoragePtr",
     "StorageRequest",
+    "StrictBorrows",
     "TensorPtr",
     "WeakStoragePtr",
     "WeakTensorPtr",
@@ -52,6 +53,7 @@ __all__ = [
     "reset_backward_hooks",
     "set_device",
     "sizes",
+    "strict_borrows",
     "strides",
     "sym_numel",
     "sym_sizes",
@@ -338,6 +340,13 @@ def to_numpy(tensor: _Tensor, /) -> NDArray[Any]: ...
 def to_memoryview(tensor: _Tensor, /) -> memoryview[Any]: ...
 def flush(timeout: float | None = None) -> None: ...
 def counters() -> Counters: ...
+
+@final
+class StrictBorrows:
+    def __enter__(self) -> None: ...
+    def __exit__(self, *_exception: object) -> None: ...
+
+def strict_borrows(on: bool = True) -> StrictBorrows: ...
 
 # rtorchptr.unsafe
 def into_raw(handle: TensorPtr | StoragePtr) -> int: ...

@@ -2,7 +2,9 @@
 
 use super::copy::transfer;
 use super::region::Dense;
-use crate::ffi::tensor::{tensor_calls_python, tensor_contiguous};
+use super::turn::Turn;
+use crate::ffi::access::tensor_is_unobserved;
+use crate::ffi::tensor::tensor_contiguous;
 use crate::runtime::range_lock::Access;
 use crate::{AllocatorRef, Device, Error, Geometry, MaybeOwned, Result, TensorImpl, TensorPtr};
 
@@ -15,22 +17,25 @@ impl TensorImpl {
         if self.is_contiguous()? {
             return Ok(MaybeOwned::Borrowed(self));
         }
-        let plain = !tensor_calls_python(self) && !self.requires_grad() && self.device()?.is_cpu();
         let copy = match Dense::of(self).and_then(|dense| dense.keep_alive(Access::Read)) {
-            Ok(region) if plain => {
+            Ok(region) if tensor_is_unobserved(self) => {
                 let geometry =
                     Geometry::contiguous(region.geometry.dtype(), region.geometry.shape())?;
                 let bytes = AllocatorRef::of(Device::CPU)?.allocate(geometry.byte_range().end)?;
                 // SAFETY: `bytes` has room for every element.
-                unsafe { transfer(&region, Access::Read, bytes.as_ffi().data) };
+                unsafe { transfer(&region, Access::Read, bytes.as_ffi().data) }?;
                 TensorPtr::from_data_ptr(bytes, &geometry)?
             }
-            _ => self.contiguous_by_torch()?,
+            Ok(region) => {
+                drop(Turn::new([region.part(Access::Read)])?);
+                self.contiguous_by_torch()?
+            }
+            Err(_) => self.contiguous_by_torch()?,
         };
         Ok(MaybeOwned::Owned(copy))
     }
 
-    /// For what autograd must see, or only torch can read. Its operator checks nothing.
+    /// For what autograd, a tracer or a mode must see, or only torch can read. Its operator checks nothing.
     fn contiguous_by_torch(&self) -> Result<TensorPtr> {
         if let Ok(dense) = Dense::stored(self)
             && let Err(error @ Error::DoesNotFit { .. }) = dense.check_backed()

@@ -1,21 +1,22 @@
 //! Shared memory, copied.
 
-use smallvec::SmallVec;
+use rtorchptr_types::strided;
 
 use super::on_device;
 use super::region::{Dense, Region};
-use crate::ffi::data_ptr::copy_items;
-use crate::ffi::tensor::tensor_bump_version;
-use crate::runtime::range_lock::{Access, RangeLock};
-use crate::{Element, Error, Result, TensorImpl};
+use super::tracking::record_write;
+use super::turn::Turn;
+use crate::runtime::range_lock::Access;
+use crate::{Element, Error, Geometry, Result, TensorImpl};
 
 /// Copies, in row-major order whatever the strides. They are safe from any number of threads: each
-/// keeps the allocation alive, forms no reference to it, and excludes our other calls that conflict.
+/// keeps the allocation alive, forms no reference to it, and waits for other copies that conflict.
 ///
 /// On a CUDA device they are ordered on the current stream instead, and wait for it without the GIL.
 ///
 /// # Errors
-/// Unless this is a dense tensor of `T`, on the host or on CUDA, that fits its storage.
+/// Unless this is a dense tensor of `T`, on the host or on CUDA, that fits its storage. Also if
+/// a guard that conflicts has [`Borrowed`](Error::Borrowed) some of the elements.
 impl TensorImpl {
     /// The elements, in a new vector.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
@@ -27,17 +28,40 @@ impl TensorImpl {
         read_into(&Dense::typed::<T>(self, Access::Read)?, values)
     }
 
-    /// Overwrites the elements with `values`, which must have as many. Autograd sees it as a change
-    /// in place. It refuses a tensor that overlaps itself, and first copies read-only memory.
+    /// Overwrites the elements with `values`, which must have as many. Autograd sees it as a `copy_`,
+    /// though it accepts a leaf. It refuses a tensor that overlaps itself, and first copies read-only memory.
     pub fn copy_from<T: Element>(&self, values: &[T]) -> Result<()> {
         write_from(&Dense::typed::<T>(self, Access::Write)?, values)?;
-        Ok(tensor_bump_version(self)?)
+        record_write(self)
     }
 }
 
 pub(super) fn read_to_vec<T: Element>(dense: &Dense) -> Result<Vec<T>> {
     let len = dense.geometry.numel();
-    let source = Elements::of::<T>(dense, len, Access::Read)?;
+    // SAFETY: `of` checks that they take as many bytes.
+    unsafe { collect(&Elements::of::<T>(dense, len, Access::Read)?, len) }
+}
+
+/// The bytes of the elements, whatever their type.
+pub(super) fn read_bytes(dense: &Dense) -> Result<Vec<u8>> {
+    // SAFETY: that is how many they take.
+    unsafe { collect(&Elements::any(dense, Access::Read)?, nbytes(&dense.geometry)) }
+}
+
+/// As [`read_bytes`].
+pub(super) fn region_bytes(region: Region) -> Result<Vec<u8>> {
+    let len = nbytes(&region.geometry);
+    // SAFETY: that is how many they take.
+    unsafe { collect(&Elements::Host(region), len) }
+}
+
+fn nbytes(geometry: &Geometry) -> usize {
+    geometry.numel() * geometry.dtype().size()
+}
+
+/// # Safety
+/// The elements of `source` take as many bytes as `len` values of `T`.
+unsafe fn collect<T: Element>(source: &Elements<'_>, len: usize) -> Result<Vec<T>> {
     let mut values = Vec::<T>::new();
     values
         .try_reserve_exact(len)
@@ -73,8 +97,14 @@ impl<'a> Elements<'a> {
         assert_eq!(size_of::<T>(), dense.geometry.dtype().size());
         match dense.geometry.numel() {
             expected if expected != found => Err(Error::LengthMismatch { expected, found }),
-            _ if dense.is_on_device() => Ok(Self::Device(dense)),
-            _ => dense.keep_alive(access).map(Self::Host),
+            _ => Self::any(dense, access),
+        }
+    }
+
+    fn any(dense: &'a Dense, access: Access) -> Result<Self> {
+        match dense.is_on_device() {
+            true => Ok(Self::Device(dense)),
+            false => dense.keep_alive(access).map(Self::Host),
         }
     }
 
@@ -85,10 +115,9 @@ impl<'a> Elements<'a> {
         unsafe {
             match self {
                 Self::Host(region) => transfer(region, access, flat),
-                Self::Device(dense) => on_device::transfer(dense, access, flat)?,
+                Self::Device(dense) => on_device::transfer(dense, access, flat),
             }
         }
-        Ok(())
     }
 }
 
@@ -96,40 +125,14 @@ impl<'a> Elements<'a> {
 ///
 /// # Safety
 /// `flat` is valid for that, for all the elements, and `region` was kept alive for `access`.
-pub(super) unsafe fn transfer(region: &Region, access: Access, mut flat: *mut u8) {
-    if region.geometry.numel() == 0 {
-        return;
-    }
-    let width = region.geometry.dtype().size();
-    // Sizes and strides in bytes, innermost first, merged wherever one continues another.
-    let mut dims = SmallVec::<[(usize, usize); 5]>::new();
-    for (size, stride) in region.geometry.0.steps().rev() {
-        match dims.last_mut() {
-            Some((inner, step)) if *inner * *step == stride * width => *inner *= size,
-            _ => dims.push((size, stride * width)),
+pub(super) unsafe fn transfer(region: &Region, access: Access, flat: *mut u8) -> Result<()> {
+    let _turn = Turn::new([region.part(access)])?;
+    // SAFETY: the caller's promise, and `Region`'s invariant.
+    unsafe {
+        match access {
+            Access::Read => strided::gather(&region.geometry.0, region.first(), flat),
+            Access::Write => strided::scatter(&region.geometry.0, region.first(), flat),
         }
     }
-    let (&(count, step), outer) = dims.split_first().unwrap_or((&(1, 0), &[]));
-    let mut index = SmallVec::<[usize; 5]>::from_elem(0, outer.len());
-    let mut row = region.first();
-
-    let _lock = RangeLock::new(&[region.request(access)]);
-    'rows: loop {
-        // SAFETY: by `Region`'s invariant each row is in its keep-alive, and `flat` has room for them all.
-        unsafe {
-            match access {
-                Access::Read => copy_items(flat, width, row, step, count, width),
-                Access::Write => copy_items(row, step, flat, width, count, width),
-            }
-            flat = flat.add(count * width);
-        }
-        for (index, &(size, step)) in index.iter_mut().zip(outer) {
-            if *index + 1 < size {
-                (*index, row) = (*index + 1, row.wrapping_add(step));
-                continue 'rows;
-            }
-            (*index, row) = (0, row.wrapping_sub((size - 1) * step));
-        }
-        return;
-    }
+    Ok(())
 }

@@ -1,12 +1,13 @@
-//! Shared memory, in place.
+//! Shared memory, in place, on the caller's word.
 
 use std::slice;
 
 use super::region::Dense;
-use crate::ffi::tensor::tensor_bump_version;
+use super::tracking::record_write;
 use crate::runtime::range_lock::Access;
 use crate::{Element, Geometry, Result, TensorImpl};
 
+/// Prefer a [guard](Self::read), which needs no `unsafe`. These take no account of guards.
 impl TensorImpl {
     /// The elements of a contiguous tensor, where they lie.
     ///
@@ -21,7 +22,7 @@ impl TensorImpl {
         Ok(unsafe { slice::from_raw_parts(first, geometry.numel()) })
     }
 
-    /// As [`as_slice`](Self::as_slice), for writing. Autograd sees it as a change in place, and
+    /// As [`as_slice`](Self::as_slice), for writing. Autograd sees it as a `copy_`, and
     /// read-only memory is copied first.
     ///
     /// # Errors
@@ -46,7 +47,7 @@ impl TensorImpl {
         also(&dense.geometry)?;
         let first = dense.first(access)?;
         if access == Access::Write {
-            tensor_bump_version(self)?;
+            record_write(self)?;
         }
         Ok((first, dense.geometry))
     }

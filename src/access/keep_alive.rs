@@ -1,22 +1,20 @@
 //! Keeping a storage's bytes in place, whatever becomes of the storage.
 //!
 //! `resize_` and `share_memory_` free the bytes of a storage that is still alive, so a view has to
-//! own a share of the allocation itself. c10's refcounted deleter would do that, but torch tells
-//! kinds of memory apart by deleter and context, and would no longer know this one. So each kind is
-//! shared in the way that torch does not notice.
+//! own a share of the allocation itself.
 
-use std::collections::BTreeMap;
 use std::ffi::c_void;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::{io, ptr};
 
 use cxx::SharedPtr;
 
-use crate::ffi::data_ptr::RawDataPtr;
+use super::shares;
+use crate::ffi::data_ptr::{RawDataPtr, is_from_cpu_allocator};
 use crate::ffi::storage::{self as ffi, CowSpare, StorageImpl};
 use crate::ptr::{cow, owner};
-use crate::runtime::deleter;
-use crate::runtime::range_lock::{Access, RangeLock};
+use crate::runtime::changes::Steady;
+use crate::runtime::range_lock::Access;
 use crate::{DataPtr, Error, IntrusivePtr, Result, StoragePtr};
 
 /// The host memory of a storage, as it was when this was made.
@@ -27,9 +25,9 @@ pub(crate) struct KeepAlive {
     pub(crate) data: *mut u8,
     pub(crate) nbytes: usize,
     pub(crate) read_only: bool,
-    /// Where the storage has these bytes, which is what range locks go by.
+    /// Where the storage has these bytes, which is what range locks and borrows go by.
     pub(crate) address: usize,
-    _backing: Backing,
+    pub(super) backing: Backing,
 }
 
 // SAFETY: every kind of share may be dropped on any thread.
@@ -38,7 +36,7 @@ unsafe impl Send for KeepAlive {}
 unsafe impl Sync for KeepAlive {}
 
 #[expect(dead_code, reason = "these are only ever dropped")]
-enum Backing {
+pub(super) enum Backing {
     Allocation(Arc<DataPtr>),
     Source(SharedPtr<CowSpare>),
     Remapped(Remapped),
@@ -49,40 +47,70 @@ enum Backing {
 impl KeepAlive {
     /// For writing, this first copies read-only memory.
     pub(crate) fn new(storage: &StorageImpl, access: Access) -> Result<Self> {
-        if access == Access::Write {
+        let (mut steady, bytes, nbytes) = host_bytes(storage, Access::Write)?;
+        let (mut data, read_only) = (bytes.data, ffi::is_cow(bytes));
+        let backing = if read_only && access == Access::Write {
+            drop(steady);
             cow::make_writable(storage)?;
-        }
-        let lock = RangeLock::object(storage, Access::Write);
-        let (bytes, nbytes) = host_bytes(storage)?;
-        let mut data = bytes.data;
-        let share = if !bytes.owns() {
+            return Self::new(storage, access);
+        } else if !bytes.owns() {
             Backing::Storage(IntrusivePtr::retain(storage))
-        } else if ffi::is_cow(bytes) {
+        } else if read_only {
             share_cow(storage, bytes)
         } else if ffi::is_managed_mapping(storage) {
             let remapped = Remapped::new(data, nbytes)?;
             data = remapped.data;
             Backing::Remapped(remapped)
         } else {
-            // SAFETY: we hold the range lock, and `bytes` is what the storage has.
-            Backing::Allocation(unsafe { intercept(&lock, storage, bytes) })
+            // SAFETY: `bytes` is what the storage has.
+            Backing::Allocation(unsafe { shares::intercept(&mut steady, storage, bytes, nbytes) })
         };
-        let (read_only, address) = (ffi::is_cow(bytes), bytes.data.addr());
-        Ok(Self { data, nbytes, read_only, address, _backing: share })
+        Ok(Self { data, nbytes, read_only, address: bytes.data.addr(), backing })
+    }
+
+    /// Whether the storage has gone, and whoever it had the bytes from has no other use of them.
+    pub(super) fn is_sole(&mut self) -> bool {
+        let Backing::Allocation(share) = &mut self.backing else { return false };
+        Arc::get_mut(share).is_some_and(|bytes| {
+            // SAFETY: `bytes` has not released it.
+            unsafe { owner::is_exclusive(bytes.as_ffi()) || is_from_cpu_allocator(*bytes.as_ffi()) }
+        })
+    }
+
+    /// Of memory that is in no storage.
+    ///
+    /// # Errors
+    /// Unless it is on the host.
+    #[cfg(feature = "python")]
+    pub(crate) fn owning(bytes: DataPtr) -> Result<Self> {
+        if !bytes.device().is_cpu() {
+            return Err(Error::NotOnHost { device: bytes.device() });
+        }
+        let (data, nbytes, read_only) = (bytes.as_ffi().data, bytes.nbytes(), bytes.is_read_only());
+        let backing = Backing::Allocation(Arc::new(bytes));
+        Ok(Self { data, nbytes, read_only, address: data.addr(), backing })
     }
 }
 
-/// The bytes of `storage`, borrowed, and their number. The caller holds a range lock on the storage.
-pub(crate) fn host_bytes(storage: &StorageImpl) -> Result<(RawDataPtr, usize)> {
+/// The bytes of `storage` and their number, borrowed for as long as it is held steady.
+#[inline]
+pub(super) fn host_bytes(
+    storage: &StorageImpl,
+    access: Access,
+) -> Result<(Steady, RawDataPtr, usize)> {
+    let steady = Steady::new(storage, access)?;
     let device = ffi::storage_device(storage);
     if !device.is_cpu() {
         return Err(Error::NotOnHost { device });
     }
-    let (bytes, nbytes) = (ffi::storage_peek(storage)?, ffi::storage_nbytes(storage)?);
-    if bytes.data.is_null() && nbytes > 0 {
-        return Err(Error::NO_DATA);
+    match ffi::storage_peek(storage).and_then(|bytes| Ok((bytes, ffi::storage_nbytes(storage)?))) {
+        Ok((bytes, 1..)) if bytes.data.is_null() => Err(Error::NO_DATA),
+        Ok((bytes, nbytes)) => Ok((steady, bytes, nbytes)),
+        Err(exception) => {
+            drop(steady);
+            Err(exception.into())
+        }
     }
-    Ok((bytes, nbytes))
 }
 
 fn share_cow(storage: &StorageImpl, bytes: RawDataPtr) -> Backing {
@@ -92,55 +120,6 @@ fn share_cow(storage: &StorageImpl, bytes: RawDataPtr) -> Backing {
     }
     // SAFETY: the storage holds the context, and the new `DataPtr` owns the reference added here.
     Backing::Allocation(Arc::new(unsafe { DataPtr::from_ffi(ffi::cow_retain(bytes), 0) }))
-}
-
-/// The allocations that keep-alives may share, by the context that their storage now has. Each entry is
-/// the storage's own share.
-static SHARES: Mutex<BTreeMap<usize, Arc<DataPtr>>> = Mutex::new(BTreeMap::new());
-
-/// Moves the allocation into the table, and leaves the storage with a share of it.
-///
-/// The context stays as it was, since pinned memory and `_lazy_clone` depend on it, and only the
-/// deleter changes. A mapping is known by its deleter, so there it is the other way round.
-///
-/// # Safety
-/// `lock` is for writing to `storage`, whose `DataPtr` is `bytes`.
-unsafe fn intercept(lock: &RangeLock, storage: &StorageImpl, bytes: RawDataPtr) -> Arc<DataPtr> {
-    let is_mapping = ffi::is_mapping(storage);
-    let mut key = if is_mapping { bytes.data.cast() } else { bytes.context };
-    let mut shares = lock.table(&SHARES);
-    // Not by our deleter: another extension's copy of this crate may have put its own in front.
-    let known = shares.get(&key.addr());
-    if let Some(share) = known.filter(|share| share.address() == bytes.data.addr()) {
-        return share.clone();
-    }
-    // SAFETY: the storage gives it up below.
-    let share = Arc::new(unsafe { DataPtr::from_ffi(bytes, 0) });
-    if known.is_some() {
-        // Slices of a storage all have their parent as context.
-        key = Arc::as_ptr(&share).cast_mut().cast();
-    }
-    shares.insert(key.addr(), share.clone());
-    let mut ours = RawDataPtr { context: key, deleter: Some(release_share), ..bytes };
-    // SAFETY: the table keeps the bytes until `release_share` is called, once, by the storage.
-    unsafe {
-        if is_mapping {
-            ours = RawDataPtr { context: ffi::mapping_proxy(bytes, ours).cast(), ..bytes };
-        }
-        ffi::storage_exchange(storage, ours);
-    }
-    share
-}
-
-/// # Safety
-/// Only a storage that [`intercept`] gave this deleter calls it.
-#[inline(never)]
-unsafe extern "C" fn release_share(key: *mut c_void) {
-    let share = RangeLock::object(&SHARES, Access::Read).table(&SHARES).remove(&key.addr());
-    if let Some(last) = share.and_then(Arc::into_inner) {
-        // SAFETY: this is the call that torch would have made here.
-        unsafe { deleter::run(last.into_ffi()) }
-    }
 }
 
 /// What is known about who else may have a storage's bytes.
@@ -154,27 +133,21 @@ pub(crate) enum Exclusivity {
 }
 
 pub(crate) fn exclusivity(storage: &StorageImpl) -> Result<Exclusivity> {
-    let lock = RangeLock::object(storage, Access::Read);
-    let (mut bytes, _) = host_bytes(storage)?;
-    if bytes.has_deleter(release_share) {
-        match lock.table(&SHARES).get_mut(&bytes.context.addr()).and_then(Arc::get_mut) {
-            Some(original) => bytes = *original.as_ffi(),
-            None => return Ok(Exclusivity::Shared),
-        }
-    }
+    let (mut steady, bytes, _) = host_bytes(storage, Access::Read)?;
+    let Some(bytes) = shares::sole_original(&mut steady.table, bytes) else {
+        return Ok(Exclusivity::Shared);
+    };
     // SAFETY: the storage has not released it.
-    Ok(if unsafe { owner::is_exclusive(&bytes) } {
-        Exclusivity::Exclusive
-    } else if crate::ffi::data_ptr::is_from_cpu_allocator(bytes) {
-        Exclusivity::Allocated
-    } else {
-        Exclusivity::Unknown
-    })
+    if unsafe { owner::is_exclusive(&bytes) } {
+        return Ok(Exclusivity::Exclusive);
+    }
+    drop(steady);
+    Ok(if is_from_cpu_allocator(bytes) { Exclusivity::Allocated } else { Exclusivity::Unknown })
 }
 
 /// A second mapping of the same shared pages. This is for memory that torch's shared memory manager
 /// owns, where neither the deleter nor the context can be replaced.
-struct Remapped {
+pub(super) struct Remapped {
     data: *mut u8,
     start: *mut c_void,
     len: usize,

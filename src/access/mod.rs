@@ -1,12 +1,20 @@
-//! Everything that reaches a tensor's bytes: the checks, keeping them alive, copies and uniqueness.
+//! Everything that reaches a tensor's bytes: the checks, keeping them alive, guards, copies and
+//! uniqueness.
 
 mod contiguous;
 mod copy;
+mod guards;
 mod in_place;
+mod into_bytes;
 pub(crate) mod keep_alive;
+pub(crate) mod loan;
 mod on_device;
 pub(crate) mod region;
+mod shares;
 mod storage_bytes;
+pub(crate) mod tracking;
+pub(crate) mod turn;
 mod unique;
 
+pub use guards::{ReadGuard, WriteGuard};
 pub use unique::{IntoUniqueError, UniqueTensor};

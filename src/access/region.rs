@@ -1,14 +1,15 @@
 //! The checks that come before any access to a tensor's bytes.
 
-use std::ops::Range;
+use rtorchptr_types as types;
+use rtorchptr_types::guard::{ANY_RANK, Wanted};
 
 use super::keep_alive::{KeepAlive, host_bytes};
 use crate::ffi::tensor as ffi;
 use crate::ptr::cow;
-use crate::runtime::range_lock::{Access, RangeLock, Request};
-use crate::tensor::geometry::{unsigned, unsigned_dims};
+use crate::runtime::range_lock::Access;
+use crate::tensor::geometry::unsigned;
 use crate::tensor::storage::check_backed;
-use crate::{Element, Error, Geometry, Layout, Result, StoragePtr, TensorImpl};
+use crate::{Dims, Element, Error, Geometry, Layout, Result, StoragePtr, TensorImpl};
 
 /// A dense tensor whose bytes are its values, as it was at one moment.
 pub(crate) struct Dense {
@@ -42,24 +43,24 @@ impl Dense {
             Layout::Mkldnn => return no_bytes("oneDNN"),
             _ => return no_bytes("sparse"),
         }
-        let (storage, Some(offset)) = tensor.placement()? else { return no_bytes("symbolic fake") };
-        let shape = unsigned_dims(ffi::tensor_stored_sizes(tensor)?)?;
-        let strides = unsigned_dims(ffi::tensor_stored_strides(tensor)?)?;
+        let (storage, fields) = tensor.storage_and(|| {
+            let offset = ffi::tensor_stored_offset(tensor).ok()?;
+            let dims = |values| Dims::from(bytemuck::must_cast_slice(values));
+            let (shape, strides) =
+                (ffi::tensor_stored_sizes(tensor), ffi::tensor_stored_strides(tensor));
+            Some((dims(shape.ok()?), dims(strides.ok()?), offset))
+        })?;
+        let Some((shape, strides, offset)) = fields else { return no_bytes("symbolic fake") };
         let geometry =
-            Geometry::strided(dtype, &shape, &strides)?.with_offset(unsigned(offset)?)?;
+            types::Geometry::new(dtype, shape, strides)?.with_offset(unsigned(offset)?)?;
+        let geometry = Geometry(geometry);
         Ok(Self { geometry, storage })
     }
 
     /// As [`of`](Self::of), for access to the elements as `T`.
     pub(crate) fn typed<T: Element>(tensor: &TensorImpl, access: Access) -> Result<Self> {
         let dense = Self::of(tensor)?;
-        let found = dense.geometry.dtype();
-        if found.held_as() != T::DTYPE {
-            return Err(Error::WrongDType { expected: T::DTYPE, found });
-        }
-        if access == Access::Write {
-            dense.geometry.0.check_no_overlap()?;
-        }
+        Wanted { access, dtype: Some(T::DTYPE), rank: ANY_RANK }.check(&dense.geometry.0)?;
         Ok(dense)
     }
 
@@ -69,10 +70,9 @@ impl Dense {
         if access == Access::Write {
             cow::make_writable(&self.storage)?;
         }
-        let _lock = RangeLock::object(&*self.storage, Access::Read);
-        let (bytes, nbytes) = host_bytes(&self.storage)?;
+        let (_, bytes, nbytes) = host_bytes(&self.storage, Access::Read)?;
         self.geometry.check_fits(bytes.data.addr(), nbytes)?;
-        Ok(first(&self.geometry, bytes.data).cast())
+        Ok(first(&self.geometry.0, bytes.data).cast())
     }
 
     /// Checks that the elements are in the storage as it is now, on whichever device.
@@ -101,7 +101,7 @@ pub struct Region {
 impl Region {
     /// Where the elements lie, from the start of their storage.
     #[cfg(feature = "python")]
-    pub fn geometry(&self) -> &rtorchptr_types::Geometry {
+    pub fn geometry(&self) -> &types::Geometry {
         &self.geometry.0
     }
 
@@ -112,16 +112,18 @@ impl Region {
 
     /// The first element, valid while this lives. It is aligned and not null, even if there are none.
     pub fn first(&self) -> *mut u8 {
-        first(&self.geometry, self.keep_alive.data)
+        first(&self.geometry.0, self.keep_alive.data)
     }
 
-    pub(crate) fn request(&self, access: Access) -> Request {
-        let Range { start, end } = self.geometry.byte_range();
-        Request::new(self.keep_alive.address + start..self.keep_alive.address + end, access)
+    /// Its part in a copy's [`Turn`](super::turn::Turn).
+    pub(super) fn part(&self, access: Access) -> (&types::Geometry, usize, Access) {
+        (&self.geometry.0, self.keep_alive.address, access)
     }
 }
 
-fn first(geometry: &Geometry, data: *mut u8) -> *mut u8 {
+/// The first element in a storage that has `data`. It is aligned and not null, even if there are none.
+#[inline]
+pub(super) fn first(geometry: &types::Geometry, data: *mut u8) -> *mut u8 {
     match geometry.numel() {
         0 => std::ptr::dangling_mut::<u128>().cast(),
         _ => data.wrapping_add(geometry.byte_range().start),

@@ -6,8 +6,9 @@ use std::ops::{Bound, RangeBounds};
 use super::copy::{read_into, read_to_vec, write_from};
 use super::on_device;
 use super::region::{Dense, Region};
-use crate::ffi::data_ptr::{compare_bytes, copy_items, fill_bytes};
-use crate::runtime::range_lock::{Access, RangeLock};
+use super::turn::Turn;
+use crate::ffi::data_ptr::{compare_bytes, copy_bytes, fill_bytes};
+use crate::runtime::range_lock::Access;
 use crate::{DType, Error, Geometry, Result, StorageImpl, StoragePtr};
 
 /// Like a tensor's copies, these are safe from any number of threads, and a write first copies
@@ -35,7 +36,7 @@ impl StorageImpl {
             return on_device::fill(&part, value);
         }
         let region = part.keep_alive(Access::Write)?;
-        let _lock = RangeLock::new(&[region.request(Access::Write)]);
+        let _turn = Turn::new([region.part(Access::Write)])?;
         // SAFETY: the region is that long, and was kept alive for writing.
         unsafe { fill_bytes(region.first(), value, len(&region)) };
         Ok(())
@@ -77,9 +78,9 @@ impl StorageImpl {
             _ => return write_from(&to, &read_to_vec::<u8>(&from)?),
         }
         let (from, to) = (from.keep_alive(Access::Read)?, to.keep_alive(Access::Write)?);
-        let _lock = RangeLock::new(&[from.request(Access::Read), to.request(Access::Write)]);
+        let _turn = Turn::new([from.part(Access::Read), to.part(Access::Write)])?;
         // SAFETY: both regions are that long, and `to` was kept alive for writing.
-        unsafe { copy_items(to.first(), 1, from.first(), 1, len(&from), 1) };
+        unsafe { copy_bytes(to.first(), from.first(), len(&from)) };
         Ok(())
     }
 
@@ -91,7 +92,7 @@ impl StorageImpl {
         }
         let (a, b) =
             (self.part(..)?.keep_alive(Access::Read)?, other.part(..)?.keep_alive(Access::Read)?);
-        let _lock = RangeLock::new(&[a.request(Access::Read), b.request(Access::Read)]);
+        let _turn = Turn::new([a.part(Access::Read), b.part(Access::Read)])?;
         // SAFETY: both regions are at least that long.
         let difference = unsafe { compare_bytes(a.first(), b.first(), len(&a).min(len(&b))) };
         Ok(difference.cmp(&0).then(len(&a).cmp(&len(&b))))

@@ -100,7 +100,7 @@ impl TensorPtr {
             Exclusivity::Exclusive => Ok(()),
             Exclusivity::Allocated if initialised => Ok(()),
             Exclusivity::Allocated => Err(Error::MaybeUninitialised),
-            Exclusivity::Shared => shared("a numpy array or another view holds its bytes"),
+            Exclusivity::Shared => shared("a guard, a numpy array or another view holds its bytes"),
             Exclusivity::Unknown => shared("it is read-only, shared, or has a foreign deleter"),
         }
     }

@@ -3,8 +3,9 @@
 use crate::access::region::Dense;
 use crate::ffi::tensor::tensor_is_inference;
 use crate::ffi::variable as ffi;
+use crate::runtime::changes::Steady;
 use crate::runtime::gil;
-use crate::runtime::range_lock::{Access, RangeLock};
+use crate::runtime::range_lock::Access;
 use crate::{Error, Result, TensorImpl, TensorPtr};
 
 /// A graph may hold Python objects, so these take the GIL if Python is running.
@@ -27,7 +28,7 @@ impl TensorImpl {
                     )),
                 };
             }
-            let lock = RangeLock::object(self, Access::Write);
+            let lock = Steady::new(self, Access::Write)?;
             // SAFETY: we hold the range lock.
             let result = unsafe { ffi::tensor_set_requires_grad(self, requires_grad) };
             drop(lock);

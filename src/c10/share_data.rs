@@ -1,8 +1,9 @@
 //! Pointing one tensor at another's elements.
 
 use crate::access::region::Dense;
-use crate::ffi::tensor::{tensor_bump_version, tensor_calls_python};
+use crate::ffi::tensor::{tensor_bump_version, tensor_calls_python, tensor_is_ordinary};
 use crate::ffi::variable::tensor_share_data;
+use crate::runtime::changes::Change;
 use crate::runtime::range_lock::{Access, RangeLock, Request};
 use crate::{Error, Result, StoragePtr, TensorImpl};
 
@@ -18,8 +19,8 @@ impl TensorImpl {
         let (ours, theirs) = (Dense::of(self)?, Dense::of(source)?);
         let (a, b) = (&ours.geometry, &theirs.geometry);
         let refuse = |why| Err(Error::Invalid(format!("share_data needs {why}")));
-        if tensor_calls_python(self) || tensor_calls_python(source) {
-            return refuse("plain tensors, not subclasses with their own dispatch".into());
+        if [self, source].into_iter().any(|it| tensor_calls_python(it) || !tensor_is_ordinary(it)) {
+            return refuse("plain tensors, not functional or zero ones, nor subclasses with their own dispatch".into());
         }
         if a.dtype() != b.dtype() {
             return Err(Error::WrongDType { expected: a.dtype(), found: b.dtype() });
@@ -41,12 +42,14 @@ impl TensorImpl {
         b.check_contiguous()?;
         theirs.check_backed()?;
 
+        let change = Change::of(self)?;
         let requests =
             [Request::object(self, Access::Write), Request::object(source, Access::Read)];
         let lock = RangeLock::new(&requests);
         // SAFETY: we hold the range lock, and the bridge hands over a reference to the old storage.
         let old = unsafe { tensor_share_data(self, source).map(|old| StoragePtr::from_raw(old)) };
         drop(lock);
+        drop(change);
         drop(old?);
         Ok(tensor_bump_version(self)?)
     }

@@ -61,6 +61,7 @@ mod bridge {
             allocator: *mut Allocator,
             resizable: bool,
             hooked: bool,
+            release: fn(RawDataPtr),
         ) -> Result<*mut StorageImpl>;
         fn storage_new_shm(nbytes: usize) -> Result<*mut StorageImpl>;
         /// Borrowed, or -1.

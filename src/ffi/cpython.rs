@@ -7,7 +7,8 @@
 //! `check_python_gil` cannot replace them: in torch 2.15's wheel it always says no.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::sync::LazyLock;
+
+use once_cell::race::OnceBox;
 
 pub(crate) type Object = *mut c_void;
 
@@ -60,6 +61,8 @@ api! {
         unsafe extern "C" fn(&'static MethodDef, Object, Object) -> Object,
     call_method = c"PyObject_CallMethod":
         unsafe extern "C" fn(Object, *const c_char, *const c_char, ...) -> Object,
+    add_pending_call = c"Py_AddPendingCall":
+        extern "C" fn(extern "C" fn(*mut c_void) -> c_int, *mut c_void) -> c_int,
     modules = c"PyImport_GetModuleDict": unsafe extern "C" fn() -> Object,
     dict_item = c"PyDict_GetItemString": unsafe extern "C" fn(Object, *const c_char) -> Object,
     new_bool = c"PyBool_FromLong": unsafe extern "C" fn(std::ffi::c_long) -> Object,
@@ -74,7 +77,8 @@ fn find(symbol: &CStr) -> Option<*mut c_void> {
     (!address.is_null()).then_some(address)
 }
 
-static API: LazyLock<Option<Api>> = LazyLock::new(load);
+/// No thread waits for another to fill this, since that one may be gone in a forked child.
+static API: OnceBox<Option<Api>> = OnceBox::new();
 
 /// CPython's functions, if this thread holds the GIL of a running interpreter.
 ///
@@ -121,5 +125,5 @@ pub(crate) unsafe fn is_dying(api: &Api, object: Object) -> bool {
 /// CPython's functions, if an interpreter is running.
 #[inline]
 pub(crate) fn running() -> Option<&'static Api> {
-    API.as_ref().filter(|api| (api.is_initialized)() != 0)
+    API.get_or_init(|| Box::new(load())).as_ref().filter(|api| (api.is_initialized)() != 0)
 }

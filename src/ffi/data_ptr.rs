@@ -66,14 +66,7 @@ mod bridge {
 
         unsafe fn fill_bytes(to: *mut u8, value: u8, count: usize);
         unsafe fn compare_bytes(a: *const u8, b: *const u8, count: usize) -> i32;
-        /// Copies `count` items of `width` bytes, which is 1, 2, 4, 8 or 16. Steps are in bytes.
-        unsafe fn copy_items(
-            to: *mut u8,
-            to_step: usize,
-            from: *const u8,
-            from_step: usize,
-            count: usize,
-            width: usize,
-        );
+        /// The two may overlap.
+        unsafe fn copy_bytes(to: *mut u8, from: *const u8, count: usize);
     }
 }

@@ -6,7 +6,9 @@
 // cxx drops the `# Safety` sections of what it generates, and spells out lifetimes for C++.
 #![allow(clippy::missing_safety_doc, clippy::needless_lifetimes)]
 
+pub(crate) mod access;
 pub(crate) mod allocator;
+pub(crate) mod changes;
 pub(crate) mod counted;
 pub(crate) mod cpython;
 pub(crate) mod data_ptr;

@@ -5,7 +5,12 @@
 pub(crate) use bridge::*;
 
 super::entry_points! {
-    unsafe fn storage_new(bytes: impl Into<RawDataPtr>, nbytes: usize) -> *mut StorageImpl;
+    unsafe fn storage_new(
+        bytes: impl Into<RawDataPtr>,
+        nbytes: usize,
+        needs_gil: bool,
+        release: fn(RawDataPtr)
+    ) -> *mut StorageImpl;
     unsafe fn storage_new_read_only(
         bytes: impl Into<RawDataPtr>,
         nbytes: usize,
@@ -34,8 +39,17 @@ mod bridge {
         type RawDataPtr = crate::ffi::data_ptr::RawDataPtr;
         type Void = crate::ffi::Void;
 
-        /// Takes `bytes`. The result is fresh from `new`, with no reference yet.
-        unsafe fn storage_new(bytes: RawDataPtr, nbytes: usize) -> *mut StorageImpl;
+        /// Takes `bytes`, and at its death gives what it has to `release`. The result is fresh from
+        /// `new`, with no reference yet.
+        unsafe fn storage_new(
+            bytes: RawDataPtr,
+            nbytes: usize,
+            needs_gil: bool,
+            release: fn(RawDataPtr),
+        ) -> *mut StorageImpl;
+        fn storage_frees_without_gil(storage: &StorageImpl) -> bool;
+        /// Sets what torch's own calls may do with it.
+        unsafe fn storage_restrict(storage: &StorageImpl, has_readers: bool, has_writers: bool);
         unsafe fn storage_delete(storage: *mut StorageImpl);
         fn storage_nbytes(storage: &StorageImpl) -> Result<usize>;
         fn storage_is_resizable(storage: &StorageImpl) -> bool;

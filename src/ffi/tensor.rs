@@ -37,6 +37,9 @@ mod bridge {
         fn tensor_undefined() -> *mut TensorImpl;
 
         fn tensor_calls_python(tensor: &TensorImpl) -> bool;
+        fn tensor_is_ordinary(tensor: &TensorImpl) -> bool;
+        /// Its storage, borrowed, if that is all that it holds. Otherwise null.
+        fn tensor_only_part(tensor: &TensorImpl) -> *mut StorageImpl;
         fn tensor_is_nested(tensor: &TensorImpl) -> bool;
         fn tensor_is_conj(tensor: &TensorImpl) -> bool;
         fn tensor_is_neg(tensor: &TensorImpl) -> bool;

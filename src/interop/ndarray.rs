@@ -1,9 +1,10 @@
 //! Tensors as ndarray views.
 
-use ndarray::{ArrayViewD, ArrayViewMutD, IxDyn, ShapeBuilder, StrideShape};
+use ndarray::{ArrayViewD, ArrayViewMutD, IxDyn};
+use rtorchptr_types::guard::array_shape;
 
 use crate::runtime::range_lock::Access;
-use crate::{Element, Geometry, Result, TensorImpl, UniqueTensor};
+use crate::{Element, Result, TensorImpl, UniqueTensor};
 
 impl TensorImpl {
     /// The elements where they lie, with any strides.
@@ -16,7 +17,7 @@ impl TensorImpl {
     pub unsafe fn as_array<T: Element>(&self) -> Result<ArrayViewD<'_, T>> {
         let (first, geometry) = self.in_place(Access::Read, |_| Ok(()))?;
         // SAFETY: the checks put every element in one allocation, and the caller promises the rest.
-        Ok(unsafe { ArrayViewD::from_shape_ptr(shape(&geometry), first) })
+        Ok(unsafe { ArrayViewD::from_shape_ptr(array_shape(&geometry.0), first) })
     }
 
     /// As [`as_array`](Self::as_array), for writing.
@@ -29,16 +30,7 @@ impl TensorImpl {
     pub unsafe fn as_array_mut<T: Element>(&self) -> Result<ArrayViewMutD<'_, T>> {
         let (first, geometry) = self.in_place(Access::Write, |_| Ok(()))?;
         // SAFETY: as in `as_array`, and the checks for writing rule out overlap.
-        Ok(unsafe { ArrayViewMutD::from_shape_ptr(shape(&geometry), first) })
-    }
-}
-
-/// ndarray wants even an empty view's strides to stay within its allocation.
-fn shape(geometry: &Geometry) -> StrideShape<IxDyn> {
-    let shape = IxDyn(geometry.shape());
-    match geometry.numel() {
-        0 => shape.into(),
-        _ => shape.strides(IxDyn(geometry.strides())),
+        Ok(unsafe { ArrayViewMutD::from_shape_ptr(array_shape(&geometry.0), first) })
     }
 }
 

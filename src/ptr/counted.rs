@@ -1,6 +1,7 @@
 //! The classes that libtorch counts.
 
 use crate::ffi::Void;
+use crate::ffi::counted::Target;
 use crate::ffi::generator::{self, GeneratorImpl};
 use crate::ffi::storage::{self, StorageImpl};
 use crate::ffi::tensor::{self, TensorImpl};
@@ -25,6 +26,9 @@ mod sealed {
         /// Its Python object, borrowed, or null. It may be asked of an object that has expired.
         fn pyobject(&self) -> *mut Void;
 
+        /// Whether destroying it, once nobody else can reach it, could need no GIL.
+        fn frees_without_gil(&self) -> bool;
+
         /// # Safety
         /// `raw` came from C++'s `new`, and nothing uses it any more.
         unsafe fn delete(raw: *mut Self);
@@ -32,7 +36,7 @@ mod sealed {
 }
 
 macro_rules! counted {
-    ($class:ty, $pyobject:path, $delete:path $(, $sentinel:path)?) => {
+    ($class:ty, $pyobject:path, $delete:path, $frees:expr $(, $sentinel:path)?) => {
         // SAFETY: our safe calls change it only through atomics, under a range lock or under its own lock.
         unsafe impl Sync for $class {}
         // SAFETY: it derives from `intrusive_ptr_target` alone, and is lent only from a reference.
@@ -49,6 +53,11 @@ macro_rules! counted {
                 $pyobject(self)
             }
 
+            #[inline]
+            fn frees_without_gil(&self) -> bool {
+                $frees(self)
+            }
+
             unsafe fn delete(raw: *mut Self) {
                 // SAFETY: the caller's promise.
                 unsafe { $delete(raw) }
@@ -57,6 +66,27 @@ macro_rules! counted {
     };
 }
 
-counted!(TensorImpl, tensor::tensor_pyobject, tensor::tensor_delete, tensor::tensor_undefined);
-counted!(StorageImpl, storage::storage_pyobject, storage::storage_delete);
-counted!(GeneratorImpl, generator::generator_pyobject, generator::generator_delete);
+counted!(
+    TensorImpl,
+    tensor::tensor_pyobject,
+    tensor::tensor_delete,
+    holds_only_a_plain_storage,
+    tensor::tensor_undefined
+);
+counted!(
+    StorageImpl,
+    storage::storage_pyobject,
+    storage::storage_delete,
+    storage::storage_frees_without_gil
+);
+counted!(GeneratorImpl, generator::generator_pyobject, generator::generator_delete, |_| false);
+
+fn holds_only_a_plain_storage(tensor: &TensorImpl) -> bool {
+    let storage = tensor::tensor_only_part(tensor);
+    // SAFETY: where it is not null the tensor holds it, and it starts with its counts.
+    !storage.is_null()
+        && unsafe {
+            (*storage.cast::<Target>()).counts().is_sole()
+                && storage::storage_frees_without_gil(&*storage)
+        }
+}

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::DataPtr;
-use crate::ffi::data_ptr::{RawDataPtr, allocate_on_cpu, copy_items};
+use crate::ffi::data_ptr::{RawDataPtr, allocate_on_cpu, copy_bytes};
 use crate::ffi::device_copy::device_clone;
 use crate::ffi::storage::{self as ffi, StorageImpl};
 use crate::runtime::range_lock::{Access, RangeLock};
@@ -83,7 +83,7 @@ pub(crate) fn make_writable(storage: &StorageImpl) -> Result<()> {
     // SAFETY: both are `nbytes` long, and the range lock keeps the source in the storage until we take it.
     let source = unsafe {
         if on_host {
-            copy_items(fresh.as_ffi().data, 1, source.data, 1, nbytes, 1);
+            copy_bytes(fresh.as_ffi().data, source.data, nbytes);
         }
         let source = ffi::storage_exchange(storage, fresh.into_ffi());
         ffi::cow_finish(storage);

@@ -10,7 +10,7 @@ use super::owner::{self, Role};
 use crate::ffi::data_ptr::{Deleter, RawDataPtr};
 use crate::ffi::storage as ffi;
 use crate::runtime::range_lock::{Access, RangeLock};
-use crate::runtime::release;
+use crate::runtime::{deleter, release};
 use crate::{Device, Result, StorageImpl};
 
 /// The sole owner of some bytes: their address, a context, and a deleter to call on that context.
@@ -76,7 +76,7 @@ impl DataPtr {
         exclusive: bool,
         lend: fn(&mut O) -> *mut [u8],
     ) -> Self {
-        let (raw, owner) = owner::boxed(owner, Role { exclusive, counted: true });
+        let (raw, owner) = owner::boxed(owner, Role { exclusive, ..Role::FOREIGN });
         // Made first so that the owner is released if `lend` panics.
         let mut new = Self { raw, nbytes: 0, read_only: !exclusive };
         // SAFETY: nothing else has the box yet.
@@ -99,7 +99,7 @@ impl DataPtr {
         device: Device,
         owner: impl Send + 'static,
     ) -> Self {
-        let (raw, _) = owner::boxed(owner, Role { exclusive: false, counted: true });
+        let (raw, _) = owner::boxed(owner, Role::FOREIGN);
         // SAFETY: it has just been boxed.
         unsafe { owner::count_shared(&raw, nbytes) };
         Self { raw: RawDataPtr { data, device, ..raw }, nbytes, read_only: false }
@@ -251,6 +251,24 @@ impl DataPtr {
         Self { raw: replace(self.into_ffi()), nbytes, read_only }
     }
 
+    /// For an owner that can be dropped on the spot, on any thread.
+    ///
+    /// # Safety
+    /// Dropping it runs no code of users' and touches no Python object.
+    pub(crate) unsafe fn needing_no_gil(self) -> Self {
+        // SAFETY: the invariant, and the caller's promise.
+        unsafe { owner::recast(&self.raw, |role| role.needs_gil = false) };
+        self
+    }
+
+    /// For bytes that go into a storage that torch may resize.
+    #[inline]
+    pub(crate) fn resizable(self) -> Self {
+        // SAFETY: the invariant. This role only ever delays a release.
+        unsafe { owner::recast(&self.raw, |role| role.is_resizable = true) };
+        self
+    }
+
     pub(crate) fn into_ffi(self) -> RawDataPtr {
         ManuallyDrop::new(self).raw
     }
@@ -276,9 +294,13 @@ impl Default for DataPtr {
 
 impl Drop for DataPtr {
     fn drop(&mut self) {
-        if self.raw.owns() {
-            // SAFETY: by the invariant we own the call, on any thread.
-            unsafe { release::without_waiting(self.raw) }
+        // SAFETY: by the invariant we own the call, on any thread.
+        unsafe {
+            if !owner::needs_gil(&self.raw) {
+                deleter::run(self.raw);
+            } else if self.raw.owns() {
+                release::without_waiting(self.raw);
+            }
         }
     }
 }

@@ -230,7 +230,9 @@ impl<T: Counted> Drop for IntrusivePtr<T> {
 unsafe fn release_last<T: Counted>(raw: *mut T) {
     // SAFETY: the caller's promise. Exactly one of these calls takes the reference.
     unsafe {
-        if !pyobject::try_release(raw) {
+        if (*raw.cast::<Target>()).counts().is_sole() && (*raw).frees_without_gil() {
+            ffi::release(raw.cast());
+        } else if !pyobject::try_release(raw) {
             release::without_waiting(RawDataPtr::releasing(raw.cast(), release_strong));
         }
     }

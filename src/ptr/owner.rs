@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::ffi::data_ptr::{Deleter, RawDataPtr};
 use crate::runtime::callback::contain_panic;
 use crate::runtime::shared::totals;
-use crate::runtime::{deleter, gil, release};
+use crate::runtime::{changes, deleter, gil, release};
 
 /// What the context says about itself, whatever the owner's type.
 #[derive(Clone, Copy)]
@@ -15,6 +15,15 @@ pub(crate) struct Role {
     pub(crate) exclusive: bool,
     /// It is a user's owner, and not a `WithCallbacks`, so it shows in the counters.
     pub(crate) counted: bool,
+    /// Dropping it could run users' code or release a Python object.
+    pub(crate) needs_gil: bool,
+    /// torch may free it in the middle of a resize.
+    pub(crate) is_resizable: bool,
+}
+
+impl Role {
+    pub(crate) const FOREIGN: Self =
+        Self { exclusive: false, counted: true, needs_gil: true, is_resizable: false };
 }
 
 #[repr(C)]
@@ -58,6 +67,30 @@ pub(crate) unsafe fn is_exclusive(raw: &RawDataPtr) -> bool {
     unsafe { head(raw) }.is_some_and(|head| head.role.exclusive)
 }
 
+/// Whether releasing `raw` may need the GIL.
+///
+/// # Safety
+/// What `raw` owns has not been released.
+#[inline]
+pub(crate) unsafe fn needs_gil(raw: &RawDataPtr) -> bool {
+    // SAFETY: the caller's promise.
+    unsafe { head(raw) }.is_none_or(|head| head.role.needs_gil)
+}
+
+/// Changes the role of the owner in `raw`, if there is one.
+///
+/// # Safety
+/// The caller owns `raw`, and the new role is true.
+#[inline]
+pub(super) unsafe fn recast(raw: &RawDataPtr, change: impl FnOnce(&mut Role)) {
+    // SAFETY: the caller's promise. The head is the same for every `O`.
+    unsafe {
+        if head(raw).is_some() {
+            change(&mut (*raw.context.cast::<Boxed<()>>()).role);
+        }
+    }
+}
+
 type Callback = Box<dyn FnOnce() + Send>;
 
 /// Some bytes, and what to call after them. They are one release, so no part can be deferred alone.
@@ -91,7 +124,7 @@ pub(super) unsafe fn then_call(raw: RawDataPtr, callback: Callback) -> RawDataPt
         unsafe { (*raw.context.cast::<Boxed<WithCallbacks>>()).owner.1.push(callback) };
         return raw;
     }
-    let role = Role { exclusive: role.is_some_and(|role| role.exclusive), counted: false };
+    let role = Role { counted: false, needs_gil: true, ..role.unwrap_or(Role::FOREIGN) };
     let (RawDataPtr { context, deleter, .. }, _) = boxed(WithCallbacks(raw, vec![callback]), role);
     RawDataPtr { context, deleter, ..raw }
 }
@@ -104,8 +137,14 @@ pub(super) unsafe fn then_call(raw: RawDataPtr, callback: Callback) -> RawDataPt
 unsafe extern "C" fn release_owner(context: *mut c_void) {
     // SAFETY: the head is the same for every `O`, and `O` is `Send`.
     unsafe {
-        let drop = (*context.cast::<Boxed<()>>()).drop;
-        release::with_gil(RawDataPtr::releasing(context, drop));
+        let Boxed::<()> { drop, role, .. } = *context.cast();
+        if !role.needs_gil {
+            drop(context);
+        } else if role.is_resizable && !deleter::is_deliberate(context) {
+            changes::postpone(RawDataPtr::releasing(context, release_owner));
+        } else {
+            release::with_gil(RawDataPtr::releasing(context, drop));
+        }
     }
 }
 
@@ -114,8 +153,8 @@ unsafe extern "C" fn release_owner(context: *mut c_void) {
 unsafe extern "C" fn drop_boxed<O>(context: *mut c_void) {
     // SAFETY: the caller's promise.
     let boxed = unsafe { Box::from_raw(context.cast::<Boxed<O>>()) };
-    let (counted, nbytes) = (boxed.role.counted, boxed.nbytes);
-    contain_panic(|| drop_attached(boxed));
+    let (Role { counted, needs_gil, .. }, nbytes) = (boxed.role, boxed.nbytes);
+    contain_panic(|| if needs_gil { drop_attached(boxed) } else { drop(boxed) });
     totals().bytes_released.fetch_add(nbytes as u64, Relaxed);
     totals().owners_released.fetch_add(counted.into(), Relaxed);
 }

@@ -35,6 +35,12 @@ impl RefCounts {
         self.0 & HAS_PYOBJECT != 0
     }
 
+    /// Whether there is one strong reference and no other way to the object.
+    #[inline]
+    pub(crate) fn is_sole(self) -> bool {
+        self.0 == STRONG + WEAK
+    }
+
     /// Whether references of ours can come and go without a destructor or Python noticing. A Python
     /// object holds one reference, and is itself kept alive for as long as there is another.
     #[inline]

@@ -1,9 +1,9 @@
 //! To and from torch's own Python objects.
 
 use pyo3::exceptions::PyValueError;
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyFloat, PyString};
+use rtorchptr_types::python::{expected, name};
 
 use super::{TensorRef, torch};
 use crate::cuda::Stream;
@@ -15,7 +15,6 @@ use crate::{
     Device, Error, GeneratorImpl, GeneratorPtr, IValue, Layout, Size, StorageImpl, StoragePtr,
     TensorPtr,
 };
-use rtorchptr_types::python::expected;
 
 impl<'py> FromPyObject<'_, 'py> for TensorPtr {
     type Error = PyErr;
@@ -56,7 +55,7 @@ impl<'py> FromPyObject<'_, 'py> for Device {
 
     fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
         let class =
-            torch::get(object.py())?.module.getattr(object.py(), intern!(object.py(), "device"))?;
+            torch::get(object.py())?.module.getattr(object.py(), name!(object.py(), "device"))?;
         if !object.is_instance_of::<PyString>() && !object.get_type().is(class) {
             return Err(expected("a torch.device or its name", object));
         }
@@ -159,7 +158,7 @@ into_python! {
     |storage: &StoragePtr, py| storage.clone().into_pyobject(py);
 
     |device: Device, py| {
-        torch::get(py)?.module.bind(py).call_method1(intern!(py, "device"), (device.to_string(),))
+        torch::get(py)?.module.bind(py).call_method1(name!(py, "device"), (device.to_string(),))
     };
     |layout: Layout, py| torch::get(py)?.module.bind(py).getattr(layout.name());
     /// What `torch.ops` would give for it.

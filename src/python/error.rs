@@ -10,6 +10,11 @@ use crate::{Error, IntoUniqueError};
 
 pyo3::import_exception!(torch, OutOfMemoryError);
 
+/// Finds the classes that we raise, which PyO3 would otherwise do on first use.
+pub(super) fn prepare(py: Python<'_>) {
+    py.get_type::<OutOfMemoryError>();
+}
+
 impl From<Error> for PyErr {
     fn from(error: Error) -> Self {
         use Error::*;
@@ -24,6 +29,7 @@ impl From<Error> for PyErr {
             | DoesNotFit { .. }
             | Leftover { .. }
             | LengthMismatch { .. }
+            | WrongRank { .. }
             | Misaligned { .. }
             | LazyBit { .. }
             | NotContiguous { .. }
@@ -35,19 +41,20 @@ impl From<Error> for PyErr {
             | Undefined
             | UnknownDevice { .. } => PyValueError::new_err,
             WrongDType { .. }
+            | NotFloat { .. }
             | Quantized { .. }
             | NotOnHost { .. }
             | NoBytes { .. }
             | NoSuchProperty { .. }
             | NoPythonDispatch { .. }
             | BadStack { .. } => PyTypeError::new_err,
-            NotUnique { .. } | MaybeUninitialised => PyBufferError::new_err,
+            Borrowed | NotUnique { .. } | MaybeUninitialised => PyBufferError::new_err,
             TimedOut(_) => PyTimeoutError::new_err,
             Disconnected => PyBrokenPipeError::new_err,
             BadPeer(_) => PyConnectionError::new_err,
             Unsupported(_) => PyNotImplementedError::new_err,
             OutOfMemory { .. } => OutOfMemoryError::new_err,
-            DeviceUnavailable(_) | FlushInDeleter | NoInterpreter | Torch(_) => {
+            Tracked { .. } | DeviceUnavailable(_) | FlushInDeleter | NoInterpreter | Torch(_) => {
                 PyRuntimeError::new_err
             }
         };

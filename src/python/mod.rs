@@ -18,12 +18,16 @@
 //! }
 //! ```
 
+mod attach;
 mod convert;
 mod error;
+mod first_use;
+mod guards;
 pub(crate) mod integers;
 pub(crate) mod source;
 mod tensor_ref;
 pub(crate) mod torch;
 
+pub use attach::attach;
 pub use tensor_ref::TensorRef;
 pub use torch::init;

@@ -3,14 +3,18 @@
 use std::fmt;
 
 use pyo3::prelude::*;
+use rtorchptr_types::guard::{Guard, Wanted};
+use rtorchptr_types::python::expected;
 
 use super::torch::{self, Torch};
+use crate::access::loan::Loan;
+use crate::access::tracking::Tracking;
 use crate::ffi::tensor::tensor_calls_python;
 use crate::runtime::release;
 use crate::{
-    DType, Device, Dims, Element, Error, Layout, Result, StoragePtr, TensorImpl, TensorPtr,
+    DType, Device, Dims, Element, Error, Item, Layout, ReadGuard, Result, StoragePtr, TensorImpl,
+    TensorPtr, WriteGuard,
 };
-use rtorchptr_types::python::expected;
 
 /// A `torch.Tensor` argument, borrowed: no count changes and nothing is allocated.
 ///
@@ -30,12 +34,7 @@ impl<'a, 'py: 'a> FromPyObject<'a, 'py> for TensorRef<'a> {
 
     #[inline]
     fn extract(object: Borrowed<'a, 'py, PyAny>) -> PyResult<Self> {
-        let new = Self { object };
-        let torch = torch::loaded(object.py()).filter(|torch| torch.tensor.is_usual(object));
-        if !torch.is_some_and(|torch| new.is_defined(torch)) || release::is_behind() {
-            check(object)?;
-        }
-        Ok(new)
+        Self::if_usual(object).map_or_else(|| check(object).map(|()| Self { object }), Ok)
     }
 }
 
@@ -55,12 +54,19 @@ macro_rules! forward {
         #[doc = concat!("See [`TensorImpl::", stringify!($name), "`].")]
         #[inline]
         pub fn $name(&self) -> $result {
-            self.read(TensorImpl::$name)
+            self.query(TensorImpl::$name)
         }
     )*};
 }
 
 impl<'a> TensorRef<'a> {
+    /// If `object` is of torch's own class, and there is nothing else to see to.
+    #[inline]
+    pub(super) fn if_usual(object: Borrowed<'a, 'a, PyAny>) -> Option<Self> {
+        let torch = torch::loaded(object.py()).filter(|torch| torch.tensor.is_usual(object))?;
+        Some(Self { object }).filter(|new| new.is_defined(torch) && !release::is_behind())
+    }
+
     #[inline]
     fn raw(&self) -> *mut TensorImpl {
         // SAFETY: the first field of a Python tensor is an `at::Tensor`, which the GIL guards.
@@ -74,7 +80,7 @@ impl<'a> TensorRef<'a> {
 
     /// Makes a query that runs no Python code on a plain tensor.
     #[inline]
-    fn read<R>(&self, query: impl FnOnce(&TensorImpl) -> R) -> R {
+    fn query<R>(&self, query: impl FnOnce(&TensorImpl) -> R) -> R {
         // SAFETY: the object holds the tensor, and only Python code can change that.
         let tensor = unsafe { &*self.raw() };
         let _held = tensor_calls_python(tensor).then(|| self.to_owned());
@@ -113,7 +119,7 @@ impl<'a> TensorRef<'a> {
     ) -> Result<R> {
         #[cold]
         fn slowly<R>(tensor: &TensorRef<'_>, query: fn(&TensorImpl) -> Result<R>) -> Result<R> {
-            tensor.read(query)
+            tensor.query(query)
         }
         // SAFETY: the object holds the tensor, and this runs no Python code that could change that.
         plain(unsafe { &*self.raw() }).map_or_else(|| slowly(self, other), Ok)
@@ -130,8 +136,46 @@ impl<'a> TensorRef<'a> {
         fn version() -> Result<u32>;
         fn requires_grad() -> bool;
         fn is_nested() -> bool;
-        fn data_address() -> Result<usize>;
-        fn storage() -> Result<StoragePtr>;
+    }
+
+    /// See [`TensorImpl::data_address`].
+    pub fn data_address(&self) -> Result<usize> {
+        self.to_owned().data_address()
+    }
+
+    /// See [`TensorImpl::storage`].
+    pub fn storage(&self) -> Result<StoragePtr> {
+        self.to_owned().storage()
+    }
+
+    /// See [`TensorImpl::read`].
+    #[inline]
+    pub fn read<T: Item>(&self) -> Result<ReadGuard<T>> {
+        // SAFETY: the loan is made as wanted.
+        unsafe { Guard::lent_by(|wanted| self.loan(wanted, Tracking::Checked)) }
+    }
+
+    /// See [`TensorImpl::write`].
+    #[inline]
+    pub fn write<T: Item>(&self) -> Result<WriteGuard<T>> {
+        // SAFETY: the loan is made as wanted.
+        unsafe { Guard::lent_by(|wanted| self.loan(wanted, Tracking::Checked)) }
+    }
+
+    /// See [`TensorImpl::write_untracked`].
+    #[inline]
+    pub fn write_untracked<T: Item>(&self) -> Result<WriteGuard<T>> {
+        // SAFETY: the loan is made as wanted.
+        unsafe { Guard::lent_by(|wanted| self.loan(wanted, Tracking::Skipped)) }
+    }
+
+    #[inline]
+    pub(super) fn loan(&self, wanted: Wanted, tracking: Tracking) -> Result<Loan> {
+        // SAFETY: the object holds the tensor, and this runs no Python code that could change that.
+        match Loan::quickly(unsafe { &*self.raw() }, wanted, tracking) {
+            Some(loan) => Ok(loan),
+            None => Loan::thoroughly(&self.to_owned(), wanted, tracking),
+        }
     }
 
     /// See [`TensorImpl::to_vec`].

@@ -3,12 +3,13 @@
 use std::ffi::{CStr, CString};
 use std::ptr::NonNull;
 
+use once_cell::race::OnceBox;
 use pyo3::exceptions::{PyImportError, PyRuntimeWarning};
 use pyo3::ffi;
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyCapsule, PyType};
 
+use super::{error, first_use};
 use crate::TORCH_VERSION;
 use crate::ffi::libtorch;
 use crate::ptr::cow;
@@ -22,6 +23,8 @@ pub(super) struct Torch {
     pub(super) stream: Class,
     /// The address of c10's undefined tensor.
     pub(super) undefined: usize,
+    /// rust-numpy panics without it.
+    has_numpy: bool,
 }
 
 /// A class of torch's, and the C base class that fixes the layout of its instances.
@@ -55,21 +58,23 @@ impl Class {
     }
 }
 
-static TORCH: PyOnceLock<Torch> = PyOnceLock::new();
+/// No thread waits for another to fill this, since that one may be gone in a forked child.
+static TORCH: OnceBox<Torch> = OnceBox::new();
 
 #[inline]
-pub(super) fn loaded(py: Python<'_>) -> Option<&'static Torch> {
-    TORCH.get(py)
+pub(super) fn loaded(_: Python<'_>) -> Option<&'static Torch> {
+    TORCH.get()
 }
 
 #[inline]
 pub(super) fn get(py: Python<'_>) -> PyResult<&'static Torch> {
-    TORCH.get_or_try_init(py, || load(py))
+    TORCH.get_or_try_init(|| load(py).map(Box::new))
 }
 
 /// Imports torch and checks that it has the minor version that this crate was built for.
 ///
-/// The first conversion does this anyway. Call it from a `#[pymodule]` to fail at import instead.
+/// The first conversion does this anyway. Call it from a `#[pymodule]` to fail at import instead,
+/// and so that no fork or Ctrl-C can fall in the middle of it.
 ///
 /// # Errors
 /// An `ImportError` that says how to rebuild.
@@ -84,6 +89,7 @@ fn load(py: Python<'_>) -> PyResult<Torch> {
     // This registers the function that begins our shutdown.
     gil::attach(|| ());
     share_runtime(py)?;
+    error::prepare(py);
     let c = torch.getattr("_C")?;
     Ok(Torch {
         tensor: Class::new(torch.getattr("Tensor")?, c.getattr("TensorBase")?)?,
@@ -91,6 +97,7 @@ fn load(py: Python<'_>) -> PyResult<Torch> {
         generator: Class::new(c.getattr("Generator")?, c.getattr("Generator")?)?,
         stream: Class::new(c.getattr("Stream")?, c.getattr("Stream")?)?,
         undefined: crate::ffi::tensor::tensor_undefined().addr(),
+        has_numpy: first_use::prepare(py)?,
         module: torch.unbind(),
     })
 }
@@ -125,6 +132,12 @@ fn share_runtime(py: Python<'_>) -> PyResult<()> {
     // SAFETY: a capsule of this name holds a static `Runtime` with this layout.
     adoption::adopt(unsafe { table.cast().as_ref() });
     Ok(())
+}
+
+/// It says no until torch has been loaded.
+#[inline]
+pub(super) fn has_numpy(py: Python<'_>) -> bool {
+    loaded(py).is_some_and(|torch| torch.has_numpy)
 }
 
 /// Whether `object` is a `torch.Tensor`, and not a mock of one.

@@ -1,7 +1,10 @@
 //! Calling a deleter, and keeping count of how many this thread is inside.
 
 use std::cell::Cell;
+use std::ffi::c_void;
+use std::ptr::null_mut;
 
+use super::borrow_table::replace_releasing;
 use crate::ffi::data_ptr::{RawDataPtr, run_deleter};
 
 /// Each owner may hold a tensor over another. Past this depth a chain of them goes on from the
@@ -23,12 +26,31 @@ pub(super) extern "C" fn depth() -> *const Cell<u32> {
 /// The caller gives up what `raw` owns, and holds none of our locks.
 #[inline]
 pub(crate) unsafe fn run(raw: RawDataPtr) {
+    // SAFETY: the caller's promise.
+    unsafe { pass_on(raw, true) }
+}
+
+/// Whether the deleter that has just been given `context` was called by [`run`]. If not, torch called
+/// it, perhaps in the middle of a resize. Ask once.
+#[inline]
+pub(crate) fn is_deliberate(context: *mut c_void) -> bool {
+    replace_releasing(null_mut()) == context
+}
+
+/// As [`run`], for a deleter that stands in front of another.
+///
+/// # Safety
+/// As for [`run`].
+#[inline]
+pub(crate) unsafe fn pass_on(raw: RawDataPtr, is_deliberate: bool) {
     if !raw.owns() {
         return;
     }
     let mut thrown = String::new();
+    replace_releasing(if is_deliberate { raw.context } else { null_mut() });
     // SAFETY: the caller's promise.
     unsafe { run_deleter(raw, &mut thrown) };
+    replace_releasing(null_mut());
     if !thrown.is_empty() {
         eprintln!("rtorchptr: a deleter threw an exception: {thrown}");
     }

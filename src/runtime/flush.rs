@@ -4,9 +4,9 @@ use std::io;
 use std::time::Duration;
 
 use super::backlog::Sequence;
-use super::orphans;
 use super::release::is_inside_deleter;
 use super::shared::{self, Singleton};
+use super::{changes, orphans};
 use crate::{Error, Result};
 
 type Veto = extern "C" fn() -> bool;
@@ -23,7 +23,7 @@ fn is_vetoed() -> bool {
     veto.is_some_and(|veto| shared::counters().pending_releases > 0 && veto())
 }
 
-/// Waits until every release deferred so far has run. RefCounts are exact afterwards.
+/// Waits until every release deferred so far has run. Counts are exact afterwards.
 ///
 /// A release is deferred when Python is running, the dropping thread does not hold the GIL, and
 /// the release might need it. So is every release that [waits for a device](crate::cuda). This lets
@@ -59,6 +59,7 @@ impl Flush {
                            back until it ends";
             return Err(Error::DeviceUnavailable(message.into()));
         }
+        changes::release_postponed();
         Ok(Self((shared::get().next_sequence)()))
     }
 

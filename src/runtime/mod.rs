@@ -1,9 +1,12 @@
-//! What a process has once: the GIL and exit, deferred release, fork, statistics, the shared table.
+//! What a process has once: the GIL and exit, deferred release, fork, statistics, the shared tables.
 
 #[cfg(feature = "python")]
 pub(crate) mod adoption;
 mod backlog;
+mod borrow_state;
+pub(crate) mod borrow_table;
 pub(crate) mod callback;
+pub(crate) mod changes;
 pub(crate) mod deleter;
 pub(crate) mod flush;
 mod fork;

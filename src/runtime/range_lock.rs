@@ -1,8 +1,8 @@
 //! Reader-writer locks on ranges of addresses, so that our own calls never race with one another.
 //!
 //! The lock goes by address because two storages can lie over the same bytes. Locks are granted in
-//! the order of asking. Whoever has one only copies bytes or swaps pointers: it never takes another lock,
-//! runs a deleter or needs the GIL. So waiting for one is safe even with the GIL held.
+//! the order of asking. Whoever has one only copies bytes or swaps pointers: it never takes another range
+//! lock, runs a deleter or needs the GIL. So waiting for one is safe even with the GIL held.
 
 use std::sync::{Mutex, MutexGuard};
 

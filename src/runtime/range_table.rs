@@ -3,14 +3,8 @@
 use std::ops::Range;
 use std::sync::{Condvar, Mutex, MutexGuard};
 
+pub(crate) use rtorchptr_types::Access;
 use rtorchptr_types::unpoisoned;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-#[repr(u8)]
-pub(crate) enum Access {
-    Read,
-    Write,
-}
 
 #[derive(Clone, Copy)]
 #[repr(C)]

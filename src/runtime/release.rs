@@ -43,7 +43,7 @@ pub(crate) unsafe fn with_gil(raw: RawDataPtr) {
 
 /// # Safety
 /// As for [`without_waiting`].
-unsafe fn later(raw: RawDataPtr) {
+pub(super) unsafe fn later(raw: RawDataPtr) {
     // SAFETY: the caller's promise.
     unsafe { (shared::get().push)(raw) }
 }

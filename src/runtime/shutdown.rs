@@ -20,10 +20,13 @@ const EXIT_PATIENCE: Duration = Duration::from_secs(5);
 
 static BEGUN: AtomicBool = AtomicBool::new(false);
 static INSIDE: AtomicUsize = AtomicUsize::new(0);
+/// How many of those are in [`hold_back`].
+static HOLDING: AtomicUsize = AtomicUsize::new(0);
 static WAKE: AtomicPtr<()> = AtomicPtr::new(null_mut());
 thread_local! {
     /// This thread's part of `INSIDE`.
     static INSIDE_HERE: Cell<usize> = const { Cell::new(0) };
+    static HOLDING_HERE: Cell<usize> = const { Cell::new(0) };
     static BEGUN_HERE: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -41,6 +44,44 @@ pub(super) fn when_begun(wake: fn()) {
 /// Python is exiting.
 pub(crate) fn postpone<R>(f: impl FnOnce() -> R) -> Option<R> {
     Postponed::new().map(|_postponed| f())
+}
+
+/// As [`postpone`], for users' own work. Exit waits for it without limit, and it can go on calling
+/// Python meanwhile.
+#[cfg(feature = "python")]
+pub(crate) fn hold_back<R>(f: impl FnOnce() -> R) -> Option<R> {
+    struct Holding;
+    impl Drop for Holding {
+        fn drop(&mut self) {
+            HOLDING.fetch_sub(1, SeqCst);
+            HOLDING_HERE.set(HOLDING_HERE.get() - 1);
+        }
+    }
+    HOLDING.fetch_add(1, SeqCst);
+    let is_allowed = may_call_python();
+    HOLDING_HERE.set(HOLDING_HERE.get() + 1);
+    let _holding = Holding;
+    is_allowed.then(f)
+}
+
+#[inline]
+fn may_call_python() -> bool {
+    !has_begun() || BEGUN_HERE.get() || HOLDING_HERE.get() > 0
+}
+
+/// Python is not running to handle Ctrl-C meanwhile, so that is left to end the process.
+fn wait_for_holders() {
+    let is_clear = || HOLDING.load(SeqCst) <= HOLDING_HERE.get();
+    if is_clear() {
+        return;
+    }
+    // SAFETY: all zeros is the default action. The handler that was there is put back.
+    unsafe {
+        let mut handler = mem::zeroed();
+        libc::sigaction(libc::SIGINT, &mem::zeroed(), &mut handler);
+        wait_until(Duration::MAX, is_clear);
+        libc::sigaction(libc::SIGINT, &handler, null_mut());
+    }
 }
 
 /// Registers the `atexit` function, once. The caller holds the GIL.
@@ -76,6 +117,7 @@ extern "C" fn begin(_: Object, _: Object) -> Object {
         // SAFETY: only `when_begun` stores anything there.
         unsafe { mem::transmute::<*mut (), Option<fn()>>(WAKE.load(SeqCst)) }
             .inspect(|wake| wake());
+        wait_for_holders();
         wait_until(EXIT_PATIENCE, || INSIDE.load(SeqCst) <= INSIDE_HERE.get());
     });
     // SAFETY: Python calls this function with the GIL.
@@ -85,6 +127,7 @@ extern "C" fn begin(_: Object, _: Object) -> Object {
 /// Forgets the threads that a forked child does not have.
 pub(super) fn after_fork_in_child() {
     INSIDE.store(INSIDE_HERE.get(), SeqCst);
+    HOLDING.store(HOLDING_HERE.get(), SeqCst);
 }
 
 /// Exit waits for as long as this lives.
@@ -94,7 +137,7 @@ impl Postponed {
     pub(super) fn new() -> Option<Self> {
         INSIDE_HERE.set(INSIDE_HERE.get() + 1);
         INSIDE.fetch_add(1, SeqCst);
-        Some(Self(())).filter(|_| !has_begun() || BEGUN_HERE.get())
+        Some(Self(())).filter(|_| may_call_python())
     }
 }
 

@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 
 use rtorchptr_arena::{self as arena, SharedBytes, Storage};
+use rtorchptr_types::{DType, Geometry};
 
 use super::storage::{data_ptr, shared_bytes};
 use crate::access::keep_alive::KeepAlive;
 use crate::access::region::Dense;
+use crate::access::turn::Turn;
 use crate::ffi::variable::tensor_set_requires_grad;
-use crate::runtime::range_lock::{Access, RangeLock, Request};
+use crate::runtime::range_lock::Access;
 use crate::{Error, Result, StoragePtr, TensorPtr};
 
 /// What a [`Queue`](super::Queue) or a [`Connection`](super::Connection) delivers.
@@ -74,8 +76,9 @@ impl Storage for Outbound {
 
     fn copy_to(&self, offset: usize, target: &SharedBytes) -> arena::Result<()> {
         assert!(offset + target.len() <= self.bytes.nbytes);
-        let start = self.bytes.address + offset;
-        let _lock = RangeLock::new(&[Request::new(start..start + target.len(), Access::Read)]);
+        let part = Geometry::contiguous(DType::U8, &[target.len()])?;
+        let turn = Turn::new([(&part, self.bytes.address + offset, Access::Read)]);
+        let _turn = turn.map_err(|error| arena::Error::Interrupted(Box::new(error)))?;
         // SAFETY: the keep-alive has those bytes, as just asserted.
         unsafe { target.copy_from_raw(self.bytes.data.add(offset)) };
         Ok(())

@@ -5,9 +5,10 @@ use std::fmt;
 use std::pin::Pin;
 use std::ptr::{self, NonNull};
 
+use super::storage::RELEASE_AT_DEATH;
 use crate::ffi::Void;
 use crate::ffi::allocator::{self as ffi, Failure};
-use crate::ffi::data_ptr::{RawDataPtr, copy_items};
+use crate::ffi::data_ptr::{RawDataPtr, copy_bytes};
 use crate::runtime::callback::{self, contain_panic};
 use crate::{DataPtr, Device, Error, Result, StoragePtr};
 
@@ -51,7 +52,7 @@ pub unsafe trait Allocator: Send + Sync + 'static {
     #[doc(alias = "copy_data")]
     unsafe fn copy(&self, to: *mut u8, from: *const u8, nbytes: usize) {
         // SAFETY: the caller's promise, and the implementer's that this is host memory.
-        unsafe { copy_items(to, 1, from, 1, nbytes, 1) }
+        unsafe { copy_bytes(to, from, nbytes) }
     }
 }
 
@@ -152,7 +153,7 @@ fn checked(bytes: DataPtr, nbytes: usize) -> Result<RawDataPtr> {
     } else if nbytes > 0 && !bytes.address().is_multiple_of(MIN_ALIGNMENT) {
         format!("address {:#x}, which is not a multiple of {MIN_ALIGNMENT}", bytes.address())
     } else {
-        return Ok(bytes.into_ffi());
+        return Ok(bytes.resizable().into_ffi());
     };
     Err(Error::Invalid(format!("the allocator gave {fault}")))
 }
@@ -180,7 +181,10 @@ impl StoragePtr {
         let resizable = resizable && !allocator.is_null();
         // SAFETY: the storage takes the bytes, and the bridge hands its reference over.
         unsafe {
-            let make = || ffi::storage_make(bytes.into_ffi(), nbytes, allocator, resizable, hooked);
+            let make = || {
+                let bytes = bytes.resizable().into_ffi();
+                ffi::storage_make(bytes, nbytes, allocator, resizable, hooked, RELEASE_AT_DEATH)
+            };
             Self::from_raw(callback::keeping_errors(make)?).ok_or(Error::Undefined)
         }
     }

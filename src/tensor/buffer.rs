@@ -6,7 +6,7 @@ use std::ops::{Deref, DerefMut};
 
 use rtorchptr_types::{AlignedBytes, BytePool};
 
-use crate::{Element, Result, TensorPtr};
+use crate::{DataPtr, Element, Error, Result, TensorPtr};
 
 /// Elements that start zeroed and are aligned to 64 bytes. Fill it as a slice, then hand it over.
 ///
@@ -34,12 +34,20 @@ impl<T: Element> Buffer<T> {
         Ok(Self { bytes, element: PhantomData })
     }
 
-    /// See [`TensorPtr::from_owner`].
+    /// Keeps the first `len` elements, if there are more. A pool still gets all of them back.
+    pub fn truncate(&mut self, len: usize) {
+        self.bytes.truncate(len.saturating_mul(size_of::<T>()));
+    }
+
+    /// As [`TensorPtr::from_owner`]. If Python never sees the tensor, its last user frees the buffer
+    /// on the spot, with or without the GIL.
     ///
     /// # Errors
     /// If `shape` does not take exactly this many elements.
     pub fn into_tensor(self, shape: &[usize]) -> Result<TensorPtr> {
-        TensorPtr::from_owner(self, shape)
+        // SAFETY: dropping a buffer only frees it, or hands it to its pool.
+        let bytes = unsafe { DataPtr::from_owner(self).needing_no_gil() };
+        TensorPtr::filling(bytes, T::DTYPE, shape)
     }
 }
 
@@ -108,7 +116,21 @@ impl<T: Element> Pool<T> {
     /// # Errors
     /// If none is idle and a new one cannot be allocated.
     pub fn take(&self) -> Result<Buffer<T>> {
-        self.take_with(bytemuck::fill_zeroes)
+        self.take_len(self.len)
+    }
+
+    /// As [`take`](Self::take), for a batch of only `len` elements.
+    ///
+    /// # Errors
+    /// As for [`take`](Self::take), and if the pool's buffers are shorter.
+    pub fn take_len(&self, len: usize) -> Result<Buffer<T>> {
+        if len > self.len {
+            let most = self.len;
+            return Err(Error::Invalid(format!(
+                "the pool's buffers have {most} elements, not {len}"
+            )));
+        }
+        self.take_with(len, bytemuck::fill_zeroes)
     }
 
     /// A buffer that may still hold what its last user left, for one who will overwrite it all.
@@ -116,11 +138,12 @@ impl<T: Element> Pool<T> {
     /// # Errors
     /// As for [`take`](Self::take).
     pub fn take_dirty(&self) -> Result<Buffer<T>> {
-        self.take_with(|_| ())
+        self.take_with(self.len, |_| ())
     }
 
-    fn take_with(&self, clean: impl FnOnce(&mut [u8])) -> Result<Buffer<T>> {
-        Ok(Buffer { bytes: self.bytes.take(clean)?, element: PhantomData })
+    fn take_with(&self, len: usize, clean: impl FnOnce(&mut [u8])) -> Result<Buffer<T>> {
+        let bytes = self.bytes.take(len.saturating_mul(size_of::<T>()), clean)?;
+        Ok(Buffer { bytes, element: PhantomData })
     }
 
     /// How many buffers are waiting to be reused.

@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::geometry::{unsigned, unsigned_dims};
 use crate::ffi::tensor as ffi;
+use crate::runtime::changes::Steady;
 use crate::runtime::gil;
 use crate::runtime::range_lock::{Access, RangeLock};
 use crate::{DType, Device, Dims, Error, Result, StoragePtr, TensorImpl};
@@ -207,14 +208,19 @@ impl TensorImpl {
     }
 
     /// The storage, and the stored offset into it unless that is symbolic.
-    pub(crate) fn placement(&self) -> Result<(StoragePtr, Option<i64>)> {
-        let lock = RangeLock::object(self, Access::Read);
-        let (storage, offset) = (ffi::tensor_storage(self), ffi::tensor_stored_offset(self).ok());
+    fn placement(&self) -> Result<(StoragePtr, Option<i64>)> {
+        self.storage_and(|| ffi::tensor_stored_offset(self).ok())
+    }
+
+    /// The storage, and what `read` finds at the same moment. That must not lock or call Python.
+    pub(crate) fn storage_and<R>(&self, read: impl FnOnce() -> R) -> Result<(StoragePtr, R)> {
+        let steady = Steady::new(self, Access::Read)?;
+        let (storage, found) = (ffi::tensor_storage(self), read());
         // SAFETY: the tensor holds a reference, which is not a Python object's, so this cannot wait.
         let storage = storage.map(|raw| unsafe { StoragePtr::from_borrowed(raw) });
-        drop(lock);
+        drop(steady);
         let kind = "a sparse, oneDNN or functorch";
-        Ok((storage?.ok_or(Error::NoSuchProperty { kind, property: "storage" })?, offset))
+        Ok((storage?.ok_or(Error::NoSuchProperty { kind, property: "storage" })?, found))
     }
 }
 

@@ -4,8 +4,10 @@ use std::fmt;
 
 use bytemuck::Pod;
 
+use crate::ffi::data_ptr::RawDataPtr;
 use crate::ffi::storage as ffi;
-use crate::ptr::cow;
+use crate::ptr::{cow, owner};
+use crate::runtime::deleter;
 use crate::runtime::range_lock::{Access, RangeLock};
 use crate::{DataPtr, Device, Error, Geometry, Result, StorageImpl, StoragePtr};
 
@@ -38,9 +40,18 @@ impl StoragePtr {
         }
         let nbytes = bytes.nbytes();
         // SAFETY: by `DataPtr`'s invariant the bytes are writable until the storage releases them.
-        unsafe { ffi::storage_new(bytes, nbytes) }
+        unsafe {
+            let needs_gil = owner::needs_gil(bytes.as_ffi());
+            ffi::storage_new(bytes.resizable(), nbytes, needs_gil, RELEASE_AT_DEATH)
+        }
     }
 }
+
+/// What a storage of ours calls as it dies.
+pub(super) const RELEASE_AT_DEATH: fn(RawDataPtr) = |bytes| {
+    // SAFETY: only the bridge is given this function, and it hands over what the storage owned.
+    unsafe { deleter::run(bytes) }
+};
 
 impl StorageImpl {
     /// The number of bytes.

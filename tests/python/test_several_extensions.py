@@ -51,6 +51,31 @@ def test_they_work_without_the_package():
     run_python(TOGETHER.format(first="sys.modules['rtorchptr'] = None", then=""))
 
 
+@needs_demo
+@pytest.mark.parametrize(
+    "order",
+    [
+        "harness, semantic_search._native, rtorchptr",
+        "semantic_search._native, rtorchptr, harness",
+        "rtorchptr, harness, semantic_search._native",
+    ],
+)
+def test_they_respect_one_anothers_guards_in_any_order_of_import(order):
+    run_python(f"""
+        import {order}, pytest, torch
+        t, index = torch.ones(3, 2), semantic_search._native.Index(2)
+        with harness.write(t[2]):
+            index.add(t[:2])
+            for call in index.add, harness.write, lambda t: rtorchptr.StoragePtr(t).zero():
+                with pytest.raises(BufferError, match="already borrowed"):
+                    call(t)
+        with pytest.raises(BufferError, match="already borrowed"):
+            harness.write(t[0])
+        del index
+        harness.write(t)
+    """)
+
+
 def test_an_extension_works_alone_and_before_torch(monkeypatch):
     monkeypatch.delenv("LD_LIBRARY_PATH", raising=False)
     done = run_python("""

@@ -4,6 +4,8 @@ import gc
 import os
 from dataclasses import dataclass, field
 
+import harness
+import pytest
 import rtorchptr as rp
 import torch
 from hypothesis import settings
@@ -38,8 +40,11 @@ class Storage:
     holds: Source | None
     lies_in: Source | None
     shared: bool = False
+    # Stands for the address of its bytes.
+    place: object = field(default_factory=object)
 
     def move(self):
+        self.place = object()
         self.lies_in = None
         if self.holds and not self.holds.read_only:
             self.holds = None
@@ -48,6 +53,19 @@ class Storage:
 @dataclass(eq=False)
 class Tensor:
     storage: Storage
+
+
+@dataclass(eq=False)
+class Guard:
+    source: Source | None
+    value: int
+    place: object
+    span: range
+    writes: bool
+
+    def conflicts(self, other):
+        overlap = self.place is other.place and set(self.span) & set(other.span)
+        return overlap and (self.writes or other.writes)
 
 
 def has(name):
@@ -69,7 +87,7 @@ class Ownership(RuleBasedStateMachine):
         # Only `collect` collects, and it looks only at what is made from here on.
         gc.disable()
         gc.freeze()
-        self.sources = []
+        self.sources, self.guards = [], []
         self.tensors, self.storages, self.arrays, self.weaks, self.garbage = [], [], [], [], []
 
     def tensor(self, index):
@@ -106,6 +124,23 @@ class Ownership(RuleBasedStateMachine):
     def array(self, index, view_of):
         model, tensor = self.tensor(index)
         self.arrays.append(((model.storage.lies_in, model.storage.value), view_of(tensor)))
+
+    @has("tensors")
+    @rule(
+        index=PICK, start=st.integers(0, SIZE - 1), size=st.integers(1, SIZE), writes=st.booleans()
+    )
+    def guard(self, index, start, size, writes):
+        model, tensor = self.tensor(index)
+        storage, span = model.storage, range(SIZE)[start : start + size]
+        if writes and storage.lies_in and storage.lies_in.read_only:
+            storage.move()
+        new = Guard(storage.lies_in, storage.value, storage.place, span, writes)
+        take, part = harness.write if writes else harness.read, tensor[span.start : span.stop]
+        if any(new.conflicts(old) for old, _ in self.guards):
+            with pytest.raises(BufferError, match="already borrowed"):
+                take(part)
+        else:
+            self.guards.append((new, take(part)))
 
     @has("tensors")
     @rule(index=PICK, of_storage=st.booleans())
@@ -153,10 +188,14 @@ class Ownership(RuleBasedStateMachine):
     def share(self, index):
         model, tensor = self.tensor(index)
         tensor.share_memory_()
+        if not model.storage.shared:
+            model.storage.move()
         model.storage.shared = True
-        model.storage.move()
 
-    @rule(kind=st.sampled_from(["tensors", "tensors", "storages", "arrays", "weaks"]), index=PICK)
+    @rule(
+        kind=st.sampled_from(["tensors", "tensors", "storages", "arrays", "weaks", "guards"]),
+        index=PICK,
+    )
     def close(self, kind, index):
         if items := getattr(self, kind):
             _, real = items.pop(index % len(items))
@@ -185,6 +224,7 @@ class Ownership(RuleBasedStateMachine):
     def each_owner_is_released_once_and_never_early(self):
         held = {model.holds for model in self.alive() if isinstance(model, Storage)}
         held |= {source for (source, _), _ in self.arrays}
+        held |= {model.source for model, _ in self.guards}
         assert [source.frees for source in self.sources] == [
             source not in held for source in self.sources
         ]
@@ -197,10 +237,14 @@ class Ownership(RuleBasedStateMachine):
             assert storage.memoryview()[0] == model.value
         for (_, value), array in self.arrays:
             assert array[SIZE - 1] == value
+        for model, guard in self.guards:
+            assert guard.bytes() == bytes([model.value]) * len(model.span)
+            if model.writes:
+                guard.fill(model.value)
 
     def teardown(self):
         gc.enable()
-        for items in self.tensors, self.storages, self.arrays:
+        for items in self.tensors, self.storages, self.arrays, self.guards:
             items.clear()
         self.collect()
         self.each_owner_is_released_once_and_never_early()

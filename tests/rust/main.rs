@@ -6,9 +6,9 @@ mod constructors;
 mod counts;
 mod data_ptr;
 mod dlpack;
+mod guards;
 #[cfg(all(feature = "tch", feature = "ndarray"))]
 mod interop;
-
 mod pointers;
 mod storage;
 mod support;

@@ -16,6 +16,7 @@ mod release;
 mod shm;
 mod slot;
 mod storage;
+mod strict;
 mod tensor;
 mod view;
 mod wrap;
@@ -50,6 +51,7 @@ mod _native {
             new_uncounted, release_context, set_device, undefined_tensor,
         },
         release::{PyCounters, counters, flush},
+        strict::{PyStrictBorrows, strict_borrows},
         tensor::PyNested,
         view::{to_memoryview, to_numpy},
         wrap::wrap,
@@ -62,6 +64,9 @@ mod _native {
         super::handle::close_when_collected(&py.get_type::<PyTensorPtr>())?;
         super::handle::close_when_collected(&py.get_type::<PyStoragePtr>())?;
         super::handle::close_when_collected(&py.get_type::<PyDataPtr>())?;
+        // PyO3 would make these on first use, under a lock that a forked child could inherit taken.
+        py.get_type::<super::view::View>();
+        super::shm::prepare(py);
         let modules = py.import("sys")?.getattr("modules")?;
         modules.set_item("rtorchptr.cuda._native", wrap_pymodule!(super::cuda::native)(py))?;
         modules.set_item("rtorchptr.memory._native", wrap_pymodule!(super::memory::native)(py))?;

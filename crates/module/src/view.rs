@@ -16,7 +16,7 @@ use crate::arguments::AnyTensor;
 
 /// A share of a tensor's memory, behind an array or a memoryview.
 #[pyclass(module = "rtorchptr._native", frozen)]
-struct View {
+pub(super) struct View {
     region: Region,
     /// In bytes.
     strides: SmallVec<[isize; 5]>,

@@ -34,6 +34,11 @@ impl AlignedBytes {
         Ok(Self { padded, len: nbytes, home: None })
     }
 
+    /// Keeps the first `nbytes`, if there are more. The allocation stays as it is.
+    pub fn truncate(&mut self, nbytes: usize) {
+        self.len = self.len.min(nbytes);
+    }
+
     #[inline]
     fn range(&self) -> Range<usize> {
         let start = self.padded.as_ptr().addr().wrapping_neg() % ALIGNMENT;
@@ -81,19 +86,20 @@ impl BytePool {
         Self { slots: (0..max_idle.min(MAX_IDLE)).map(|_| Slot::default()).collect(), nbytes }
     }
 
-    /// An idle allocation, after `clean` has seen it, or else a new one of zeros.
+    /// Up to `nbytes` of an idle allocation, after `clean` has seen them, or else of a new one of zeros.
     ///
     /// # Errors
     /// If none is idle and a new one cannot be allocated.
-    pub fn take(&self, clean: impl FnOnce(&mut [u8])) -> Result<AlignedBytes> {
+    pub fn take(&self, nbytes: usize, clean: impl FnOnce(&mut [u8])) -> Result<AlignedBytes> {
         let mut bytes = match self.slots.iter().find_map(|slot| slot.try_lock().ok()?.take()) {
             Some(padded) => {
-                let mut used = AlignedBytes { padded, len: self.nbytes, home: None };
+                let mut used = AlignedBytes { padded, len: self.nbytes.min(nbytes), home: None };
                 clean(&mut used);
                 used
             }
             None => AlignedBytes::zeroed(self.nbytes)?,
         };
+        bytes.truncate(nbytes);
         bytes.home = Some(Arc::downgrade(&self.slots));
         Ok(bytes)
     }

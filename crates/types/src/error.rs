@@ -5,7 +5,7 @@ use crate::{DType, Dims, MAX_DIMS};
 /// A result whose error is this crate's.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why a geometry or an allocation was refused.
+/// Why a geometry, a type or an allocation was refused.
 #[derive(Debug, thiserror::Error)]
 #[expect(missing_docs, reason = "each message says what its variant and its fields mean")]
 pub enum Error {
@@ -35,6 +35,18 @@ pub enum Error {
          Call clone() first"
     )]
     Overlaps { shape: Dims, strides: Dims },
+
+    #[error("the tensor holds {found}, not {expected}. Convert it first, or ask for that type")]
+    WrongDType { expected: DType, found: DType },
+
+    #[error("expected float16, bfloat16, float32 or float64, not {found}")]
+    NotFloat { found: DType },
+
+    #[error("expected a {expected}-dimensional tensor, not one of shape {shape:?}")]
+    WrongRank { expected: usize, shape: Dims },
+
+    #[error("the tensor has {expected} elements and the slice has {found}")]
+    LengthMismatch { expected: usize, found: usize },
 
     #[error("out of memory: could not allocate {nbytes} bytes")]
     OutOfMemory { nbytes: usize },

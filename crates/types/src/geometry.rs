@@ -40,6 +40,7 @@ impl Geometry {
     ///
     /// # Errors
     /// As for [`contiguous`](Self::contiguous), and if the two slices differ in length.
+    #[inline]
     pub fn strided(dtype: DType, shape: &[usize], strides: &[usize]) -> Result<Self> {
         Self::new(dtype, shape.into(), strides.into())
     }
@@ -154,6 +155,7 @@ impl Geometry {
     }
 
     /// Fails unless it [is contiguous](Self::is_contiguous).
+    #[inline]
     pub fn check_contiguous(&self) -> Result<()> {
         if self.is_contiguous() {
             return Ok(());
@@ -163,13 +165,18 @@ impl Geometry {
 
     /// Passes if each dimension steps over all those with smaller strides. Deciding exactly is
     /// NP-hard, and only `as_strided` makes a tensor that fails this without overlapping.
+    #[inline]
     pub fn check_no_overlap(&self) -> Result<()> {
+        if self.is_contiguous() { Ok(()) } else { self.check_steps_over() }
+    }
+
+    fn check_steps_over(&self) -> Result<()> {
         let mut steps: SmallVec<[_; 5]> = self.steps().collect();
         steps.sort_unstable_by_key(|&(_, stride)| stride);
         let span = steps.iter().try_fold(0, |span, &(size, stride)| {
             (stride > span).then(|| span + (size - 1) * stride)
         });
-        if self.numel == 0 || span.is_some() {
+        if span.is_some() {
             return Ok(());
         }
         Err(Error::Overlaps { shape: self.shape.clone(), strides: self.strides.clone() })

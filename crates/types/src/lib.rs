@@ -4,22 +4,30 @@
 //! the rest changes with them.
 
 mod aligned;
+pub mod borrows;
 mod dims;
 mod dtype;
 mod error;
+mod float;
 #[cfg(feature = "fork")]
 pub mod fork;
 mod geometry;
+pub mod guard;
 #[cfg(feature = "python")]
 pub mod python;
 mod size;
+mod spin;
+pub mod strided;
 mod sync;
 
 pub use aligned::{AlignedBytes, BytePool};
+pub use borrows::Access;
 pub use dims::{Dims, MAX_DIMS};
 pub use dtype::{DType, Element};
 pub use error::{Error, Result};
+pub use float::Float;
 pub use geometry::Geometry;
 pub use size::Size;
+pub use spin::{SpinGuard, SpinLock, back_off};
 pub use sync::unpoisoned;
 pub use {half, num_complex};

@@ -1,11 +1,74 @@
 //! To and from Python objects, through nothing but torch's Python names.
 
 use once_cell::race::OnceBox;
-use pyo3::exceptions::PyTypeError;
+use pyo3::exceptions::{PyMemoryError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::PyTuple;
+use pyo3::types::{PyString, PyTuple};
 
-use crate::{DType, Dims};
+use crate::guard::{Guard, Item, Loan, Mode, Wanted};
+use crate::{DType, Dims, Error};
+
+/// An interned string, made on first use. PyO3's own takes a lock for that and lets go of the GIL,
+/// and a child that is forked just then would hang.
+#[derive(Debug)]
+pub struct Name(&'static str, OnceBox<Py<PyString>>);
+
+impl Name {
+    /// See [`name`].
+    pub const fn new(text: &'static str) -> Self {
+        Self(text, OnceBox::new())
+    }
+
+    /// The string.
+    #[inline]
+    pub fn get<'py>(&self, py: Python<'py>) -> &Bound<'py, PyString> {
+        self.1.get_or_init(|| Box::new(PyString::intern(py, self.0).unbind())).bind(py)
+    }
+}
+
+/// As `pyo3::intern!`, with a [`Name`].
+#[doc(hidden)]
+#[macro_export]
+macro_rules! name {
+    ($py:expr, $text:literal) => {{
+        static NAME: $crate::python::Name = $crate::python::Name::new($text);
+        NAME.get($py)
+    }};
+}
+pub use name;
+
+/// A loan that can be had from a Python object.
+///
+/// # Safety
+/// [`lend`](Self::lend) does as [`Guard::lent_by`] needs.
+pub unsafe trait LendObject: Loan + Sized {
+    /// Borrows the elements of `object`.
+    fn lend(object: Borrowed<'_, '_, PyAny>, wanted: Wanted) -> PyResult<Self>;
+}
+
+/// From a tensor, or from anything else that `rtorchptr.wrap` takes.
+impl<'py, L: LendObject, M: Mode, T: Item, const N: usize> FromPyObject<'_, 'py>
+    for Guard<L, M, T, N>
+{
+    type Error = PyErr;
+
+    #[inline]
+    fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        // SAFETY: by `LendObject`'s promise.
+        unsafe { Self::lent_by(|wanted| L::lend(object, wanted)) }
+    }
+}
+
+impl From<Error> for PyErr {
+    fn from(error: Error) -> Self {
+        let new: fn(String) -> Self = match error {
+            Error::WrongDType { .. } | Error::NotFloat { .. } => PyTypeError::new_err,
+            Error::OutOfMemory { .. } => PyMemoryError::new_err,
+            _ => PyValueError::new_err,
+        };
+        new(error.to_string())
+    }
+}
 
 /// "expected a torch.Tensor, not list"
 #[cold]

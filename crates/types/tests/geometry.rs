@@ -1,34 +1,15 @@
 //! Geometries, against a list of where each element is.
 
+mod support;
+
 use std::collections::BTreeSet;
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
-use rtorchptr_types::{DType, Geometry};
-
-/// The offset of each element, in row-major order.
-fn places(geometry: &Geometry) -> Vec<usize> {
-    let dims = geometry.shape().iter().zip(geometry.strides());
-    dims.fold(vec![geometry.offset()], |outer, (&size, &stride)| {
-        outer.iter().flat_map(|first| (0..size).map(move |step| first + step * stride)).collect()
-    })
-}
-
-prop_compose! {
-    fn geometries()(
-        dtype in prop::sample::select(&[DType::U8, DType::F16, DType::F32, DType::F64, DType::Complex128]),
-        dims in prop::collection::vec((0..6usize, 0..12usize), 0..4),
-        offset in 0..20usize,
-    ) -> Geometry {
-        let (shape, strides): (Vec<_>, Vec<_>) = dims.into_iter().unzip();
-        Geometry::strided(dtype, &shape, &strides).unwrap().with_offset(offset).unwrap()
-    }
-}
+use rtorchptr_types::{DType, Geometry, strided};
+use support::{geometries, places, seeded};
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
-    })]
+    #![proptest_config(seeded())]
 
     #[test]
     fn a_geometry_knows_where_its_elements_are(geometry in geometries()) {
@@ -42,4 +23,33 @@ proptest! {
             prop_assert_eq!(BTreeSet::from_iter(&places).len(), places.len());
         }
     }
+
+    #[test]
+    fn copies_go_in_row_major_order(geometry in geometries()) {
+        check_copies(&geometry);
+    }
+}
+
+#[test]
+fn copies_cross_the_edges_of_tiles() {
+    for dtype in [DType::U8, DType::F16, DType::F32, DType::F64, DType::Complex128] {
+        check_copies(&Geometry::strided(dtype, &[70, 131], &[1, 75]).unwrap());
+        check_copies(&Geometry::strided(dtype, &[65, 2, 66], &[2, 9000, 133]).unwrap());
+    }
+}
+
+fn check_copies(geometry: &Geometry) {
+    let (width, bytes) = (geometry.dtype().size(), geometry.byte_range());
+    let storage: Vec<u8> = (0..bytes.end).map(|at| (at % 251) as u8 + 1).collect();
+    let touched = || places(geometry).into_iter().flat_map(|at| at * width..(at + 1) * width);
+    let mut flat = vec![0; geometry.numel() * width];
+    // SAFETY: both have room for the elements.
+    unsafe { strided::gather(geometry, storage[bytes.clone()].as_ptr(), flat.as_mut_ptr()) };
+    assert_eq!(flat, Vec::from_iter(touched().map(|at| storage[at])));
+
+    let (mut written, mut expected) = (vec![0; bytes.end], vec![0; bytes.end]);
+    touched().for_each(|at| expected[at] = storage[at]);
+    // SAFETY: as above.
+    unsafe { strided::scatter(geometry, written[bytes].as_mut_ptr(), flat.as_ptr()) };
+    assert_eq!(written, expected);
 }

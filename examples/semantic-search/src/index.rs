@@ -5,18 +5,19 @@ use std::thread;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use rtorchptr::{Result, TensorPtr, TensorRef};
+use rtorchptr::{ReadGuard, Result};
 
 /// The number of a row, and its score.
 type Match = (usize, f32);
+/// Some rows, after the number of the first.
+type Batch = (usize, ReadGuard<f32, 2>);
 
 /// Rows of unit vectors, numbered in the order of adding.
 #[pyclass]
 #[derive(Debug)]
 pub struct Index {
     width: NonZero<usize>,
-    /// Each batch, after the number of its first row.
-    batches: Vec<(usize, TensorPtr)>,
+    batches: Vec<Batch>,
     rows: usize,
 }
 
@@ -27,24 +28,24 @@ impl Index {
         Self { width, batches: Vec::new(), rows: 0 }
     }
 
-    /// Keeps `batch` without a copy. The caller gives it up, and must not change it afterwards.
-    fn add(&mut self, batch: TensorRef<'_>) -> PyResult<()> {
-        let sizes = batch.sizes()?;
-        let rows = match *sizes {
-            [rows, width] if width == self.width.get() => rows,
-            _ => return Err(self.wrong_width(&sizes)),
-        };
-        self.batches.push((self.rows, batch.to_owned()));
+    /// Keeps `batch` without a copy. No extension can write to it from now on.
+    fn add(&mut self, batch: ReadGuard<f32, 2>) -> PyResult<()> {
+        self.check_width(batch.shape())?;
+        let rows = batch.rows()?.len();
+        self.batches.push((self.rows, batch));
         self.rows += rows;
         Ok(())
     }
 
     /// The `count` rows nearest to `query`, best first.
-    fn search(&self, py: Python<'_>, query: TensorRef<'_>, count: usize) -> PyResult<Vec<Match>> {
-        if query.sizes()? != [self.width.get()] {
-            return Err(self.wrong_width(&query.sizes()?));
-        }
-        let query = query.to_vec::<f32>()?;
+    fn search(
+        &self,
+        py: Python<'_>,
+        query: ReadGuard<f32, 1>,
+        count: usize,
+    ) -> PyResult<Vec<Match>> {
+        self.check_width(query.shape())?;
+        let query = query.to_vec()?;
         Ok(py.detach(|| self.rank(&query, count))?)
     }
 
@@ -56,8 +57,11 @@ impl Index {
 }
 
 impl Index {
-    fn wrong_width(&self, sizes: &[usize]) -> PyErr {
-        PyValueError::new_err(format!("expected rows of {}, not shape {sizes:?}", self.width))
+    fn check_width(&self, shape: &[usize]) -> PyResult<()> {
+        if shape.last() == Some(&self.width.get()) {
+            return Ok(());
+        }
+        Err(PyValueError::new_err(format!("expected rows of {}, not shape {shape:?}", self.width)))
     }
 
     fn rank(&self, query: &[f32], count: usize) -> Result<Vec<Match>> {
@@ -73,13 +77,11 @@ impl Index {
     }
 }
 
-fn rank(batches: &[(usize, TensorPtr)], query: &[f32], count: usize) -> Result<Vec<Match>> {
+fn rank(batches: &[Batch], query: &[f32], count: usize) -> Result<Vec<Match>> {
     let mut matches = Vec::new();
     for (first, batch) in batches {
-        // SAFETY: the model wrote every element, and `add`'s caller has given the batch up.
-        let values = unsafe { batch.as_slice::<f32>() }?;
         let score = |row: &[f32]| row.iter().zip(query).map(|(a, b)| a * b).sum::<f32>();
-        matches.extend((*first..).zip(values.chunks_exact(query.len()).map(score)));
+        matches.extend((*first..).zip(batch.rows()?.map(score)));
     }
     Ok(best(matches, count))
 }

@@ -5,9 +5,9 @@ use std::{mem, ptr, slice};
 
 use bytemuck::Zeroable;
 use pyo3::exceptions::{PyBufferError, PyTypeError};
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
+use rtorchptr_types::python::name;
 use smallvec::SmallVec;
 
 use super::arrow_structs::{Array, ArrayStream, Schema, malformed};
@@ -20,10 +20,10 @@ use crate::{Dims, Error, MAX_DIMS};
 pub(super) fn source(object: &Bound<'_, PyAny>) -> PyResult<Option<Source>> {
     let py = object.py();
     let (schema, array) =
-        if let Some(export) = object.getattr_opt(intern!(py, "__arrow_c_array__"))? {
+        if let Some(export) = object.getattr_opt(name!(py, "__arrow_c_array__"))? {
             let (schema, array) = export.call0()?.extract::<(Bound<'_, _>, Bound<'_, _>)>()?;
             (Schema::take(&schema)?, Array::take(&array)?)
-        } else if let Some(export) = object.getattr_opt(intern!(py, "__arrow_c_stream__"))? {
+        } else if let Some(export) = object.getattr_opt(name!(py, "__arrow_c_stream__"))? {
             let stream = ArrayStream::take(&export.call0()?)?;
             // Its producer may have a thread that needs the GIL.
             py.detach(|| stream.only_chunk())?

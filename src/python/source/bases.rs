@@ -8,14 +8,15 @@ use std::ops::Range;
 use numpy::npyffi::{_PyArray_GET_ITEM_DATA, PyArrayObject_fields};
 use numpy::{PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::{PyBufferError, PyValueError};
+use pyo3::ffi;
 use pyo3::prelude::*;
-use pyo3::{ffi, intern};
+use rtorchptr_types::python::name;
 
 use super::description::{Owner, Source};
 use super::export::{Export, is_exporter};
 use crate::TensorPtr;
 use crate::access::keep_alive::KeepAlive;
-use crate::python::torch::is_tensor;
+use crate::python::torch::{has_numpy, is_tensor};
 use crate::runtime::range_lock::Access;
 
 /// numpy shortens chains of arrays, so a real one has a handful of links.
@@ -25,7 +26,7 @@ const MAX_LINKS: usize = 1000;
 pub(super) fn keep(source: &mut Source, mut link: Bound<'_, PyAny>) -> PyResult<()> {
     let py = link.py();
     for _ in 0..MAX_LINKS {
-        let next = if let Ok(array) = link.cast::<PyUntypedArray>() {
+        let next = if let Some(array) = as_array(&link) {
             base_of(array)
         } else if is_exporter(&link) {
             let export = Export::new(&link, ffi::PyBUF_STRIDES)?;
@@ -43,7 +44,7 @@ pub(super) fn keep(source: &mut Source, mut link: Bound<'_, PyAny>) -> PyResult<
             None
         } else {
             // What `as_strided` and `sliding_window_view` put between two arrays.
-            let base = link.getattr_opt(intern!(py, "base"))?;
+            let base = link.getattr_opt(name!(py, "base"))?;
             source.owners.extend(base.clone().map(|base| Owner::Object(base.unbind())));
             base
         };
@@ -65,12 +66,19 @@ fn check_within(source: &Source, lent: Range<usize>) -> PyResult<()> {
     ))
 }
 
+#[inline]
+pub(super) fn as_array<'a, 'py>(
+    object: &'a Bound<'py, PyAny>,
+) -> Option<&'a Bound<'py, PyUntypedArray>> {
+    has_numpy(object.py()).then(|| object.cast().ok())?
+}
+
 pub(super) fn fields<'a>(array: &'a Bound<'_, PyUntypedArray>) -> &'a PyArrayObject_fields {
     // SAFETY: it is a live array, and callers copy what they need before any Python code runs.
     unsafe { &*_PyArray_GET_ITEM_DATA(array.as_array_ptr()) }
 }
 
 pub(super) fn base_of<'py>(array: &Bound<'py, PyUntypedArray>) -> Option<Bound<'py, PyAny>> {
-    // SAFETY: it is null, or an object that the array owners.
+    // SAFETY: it is null, or an object that the array holds.
     unsafe { Bound::from_borrowed_ptr_or_opt(array.py(), fields(array).base) }
 }

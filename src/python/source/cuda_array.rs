@@ -3,10 +3,10 @@
 use std::ptr;
 
 use numpy::{PyArrayDescr, PyArrayDescrMethods};
-use pyo3::exceptions::{PyBufferError, PyRuntimeError, PyValueError};
-use pyo3::intern;
+use pyo3::exceptions::{PyBufferError, PyException, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
+use rtorchptr_types::python::name;
 use smallvec::SmallVec;
 
 use super::description::{Owner, Source};
@@ -19,7 +19,7 @@ use crate::python::integers::Ints;
 
 pub(super) fn source(object: &Bound<'_, PyAny>) -> PyResult<Option<Source>> {
     let py = object.py();
-    let Some(interface) = object.getattr_opt(intern!(py, "__cuda_array_interface__"))? else {
+    let Some(interface) = object.getattr_opt(name!(py, "__cuda_array_interface__"))? else {
         return Ok(None);
     };
     let interface = interface.cast_into::<PyDict>()?;
@@ -74,9 +74,12 @@ pub(super) fn source(object: &Bound<'_, PyAny>) -> PyResult<Option<Source>> {
 }
 
 /// Whether `object` has this interface, and it calls the memory read-only.
-pub(super) fn is_read_only(object: &Bound<'_, PyAny>) -> bool {
-    let interface = object.getattr(intern!(object.py(), "__cuda_array_interface__"));
-    interface.and_then(|it| it.get_item("data")?.get_item(1)?.is_truthy()).unwrap_or(false)
+pub(super) fn is_read_only(object: &Bound<'_, PyAny>) -> PyResult<bool> {
+    let interface = object.getattr(name!(object.py(), "__cuda_array_interface__"));
+    match interface.and_then(|it| it.get_item("data")?.get_item(1)?.is_truthy()) {
+        Err(error) if error.is_instance_of::<PyException>(object.py()) => Ok(false),
+        answer => answer,
+    }
 }
 
 /// A capturing stream cannot wait for one outside the capture: asking would end the capture.

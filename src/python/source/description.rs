@@ -2,14 +2,17 @@
 
 use std::ops::Range;
 
-use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::exceptions::{PyBufferError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
+use rtorchptr_types::Access;
+use rtorchptr_types::guard::Wanted;
 use smallvec::SmallVec;
 
 use super::arrow_structs::Array;
 use super::export::Export;
 use super::strides::{Strides, addresses};
 use crate::access::keep_alive::KeepAlive;
+use crate::access::loan::Loan;
 use crate::cuda::Stream;
 use crate::ptr::cow;
 use crate::{DType, DataPtr, Device, Dims, Error, Geometry, Result, StoragePtr, TensorPtr};
@@ -122,6 +125,24 @@ impl Source {
         Ok(self.into_data_ptr(0..nbytes)?)
     }
 
+    /// Borrows the items of `object`, which this describes, for a guard.
+    pub(in crate::python) fn into_loan(
+        self,
+        object: &Bound<'_, PyAny>,
+        wanted: Wanted,
+    ) -> PyResult<Loan> {
+        if self.read_only && wanted.access == Access::Write {
+            return Err(PyBufferError::new_err(format!(
+                "expected memory to write to, but this {} is read-only",
+                object.get_type().name()?
+            )));
+        }
+        let geometry = self.geometry(self.dtype()?)?.0;
+        wanted.check(&geometry)?;
+        let bytes = KeepAlive::owning(self.into_owner(geometry.byte_range()))?;
+        Ok(Loan::over(bytes, geometry, wanted)?)
+    }
+
     /// A storage over all the bytes, with no copy on write.
     ///
     /// # Safety
@@ -158,15 +179,20 @@ impl Source {
     ///
     /// # Panics
     /// If they reach beyond the items.
-    fn into_data_ptr(self, bytes: Range<usize>) -> Result<DataPtr> {
+    fn into_owner(self, bytes: Range<usize>) -> DataPtr {
         assert!(bytes.is_empty() || self.data.addr() + bytes.end <= self.addresses().end);
         let data = self.data.wrapping_add(bytes.start);
         let device = self.stream.map_or(Device::CPU, Stream::device);
         // SAFETY: by the invariant, and the assertion. Owners are dropped with the GIL held.
         let owner = unsafe { DataPtr::from_foreign(data, bytes.len(), device, self.owners) };
-        let owner = if self.read_only { owner.read_only() } else { owner };
+        if self.read_only { owner.read_only() } else { owner }
+    }
+
+    /// As [`into_owner`](Self::into_owner), for bytes that streams may come to use.
+    fn into_data_ptr(self, bytes: Range<usize>) -> Result<DataPtr> {
+        let (stream, owner) = (self.stream, self.into_owner(bytes));
         cow::check_supported(&owner)?;
-        match self.stream {
+        match stream {
             Some(stream) => owner.used_on(stream),
             None => Ok(owner.watching_copies()),
         }

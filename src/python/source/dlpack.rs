@@ -1,9 +1,11 @@
 //! DLPack, with and without versions.
 
+use once_cell::race::OnceBox;
 use pyo3::exceptions::{PyBufferError, PyException, PyTypeError, PyValueError};
+use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyDict};
-use pyo3::{ffi, intern};
+use rtorchptr_types::python::name;
 use smallvec::SmallVec;
 
 use super::cuda_array::{self, check_can_wait};
@@ -17,7 +19,7 @@ use crate::{DataPtr, Device};
 /// The device that a producer says it is on, if that is one with streams.
 pub(super) fn device(object: &Bound<'_, PyAny>) -> PyResult<Option<Device>> {
     let py = object.py();
-    let Some(ask) = object.getattr_opt(intern!(py, "__dlpack_device__"))? else { return Ok(None) };
+    let Some(ask) = object.getattr_opt(name!(py, "__dlpack_device__"))? else { return Ok(None) };
     match ask.call0().and_then(|answer| answer.extract()) {
         Ok((kind, index)) => Ok(dlpack_device(kind, index).ok().filter(|it| it.has_streams())),
         // pyarrow raises for arrays that DLPack cannot describe, and has a protocol that can.
@@ -27,10 +29,13 @@ pub(super) fn device(object: &Bound<'_, PyAny>) -> PyResult<Option<Device>> {
 }
 
 /// Whether [`device`] would have to ask it.
-pub(super) fn names_a_device(object: &Bound<'_, PyAny>) -> bool {
-    let name = intern!(object.py(), "__dlpack_device__");
-    // SAFETY: we are attached. PyO3's `hasattr` would make an exception, which is slow.
-    unsafe { pyo3::ffi::PyObject_HasAttr(object.as_ptr(), name.as_ptr()) != 0 }
+pub(super) fn names_a_device(object: &Bound<'_, PyAny>) -> PyResult<bool> {
+    let name = name!(object.py(), "__dlpack_device__");
+    // Python's own makes no exception, as PyO3's does, and swallows no Ctrl-C, as the C call does.
+    static HASATTR: OnceBox<Py<PyAny>> = OnceBox::new();
+    let find =
+        || object.py().import("builtins")?.getattr("hasattr").map(|it| Box::new(it.unbind()));
+    HASATTR.get_or_try_init(find)?.bind(object.py()).call1((object, name))?.is_truthy()
 }
 
 /// From a producer, or from a capsule that one has made. A producer on `device` is asked to make the
@@ -43,14 +48,14 @@ pub(super) fn source(
     if let Ok(capsule) = object.cast::<PyCapsule>() {
         return consume(capsule, None).map(Some);
     }
-    let Some(export) = object.getattr_opt(intern!(py, "__dlpack__"))? else { return Ok(None) };
+    let Some(export) = object.getattr_opt(name!(py, "__dlpack__"))? else { return Ok(None) };
     let (options, stream) = (PyDict::new(py), device.map(Stream::current).transpose()?);
     if let Some(stream) = stream {
         check_can_wait(stream)?;
         // The protocol calls the default stream 1.
-        options.set_item(intern!(py, "stream"), stream.as_raw()?.addr().max(1))?;
+        options.set_item(name!(py, "stream"), stream.as_raw()?.addr().max(1))?;
     }
-    let (version, copy) = (intern!(py, "max_version"), intern!(py, "copy"));
+    let (version, copy) = (name!(py, "max_version"), name!(py, "copy"));
     options.set_item(version, (1, 1))?;
     options.set_item(copy, false)?;
     let capsule = match export.call((), Some(&options)) {
@@ -66,7 +71,7 @@ pub(super) fn source(
     // A capsule without a version has no flag, but an immutable array may say so the other way.
     let immutable = stream.is_some()
         && capsule.is_valid_checked(Some(c"dltensor"))
-        && cuda_array::is_read_only(object);
+        && cuda_array::is_read_only(object)?;
     let source = consume(&capsule, stream)?;
     Ok(Some(Source { read_only: source.read_only || immutable, ..source }))
 }

@@ -5,12 +5,14 @@ use std::ops::Range;
 use std::slice;
 
 use numpy::npyffi::{self, NpyTypes};
+use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::PyMemoryView;
-use pyo3::{ffi, intern};
+use rtorchptr_types::python::name;
 
 use super::strides::{Strides, addresses, row_major};
 use crate::Dims;
+use crate::python::torch::has_numpy;
 
 /// While this lives, the exporter may not close, resize or free its memory. Boxed because exporters
 /// point into the struct. It is made and dropped with the GIL held.
@@ -58,14 +60,14 @@ impl Export {
         let py = exporter.py();
         // SAFETY: we are attached, and the export holds its object, if it has one.
         let (void, owner) = unsafe {
-            let void = npyffi::get_type_object(py, NpyTypes::PyVoidArrType_Type);
-            (ffi::PyObject_TypeCheck(exporter.as_ptr(), void) != 0, self.0.obj)
+            let void = || npyffi::get_type_object(py, NpyTypes::PyVoidArrType_Type);
+            (has_numpy(py) && ffi::PyObject_TypeCheck(exporter.as_ptr(), void()) != 0, self.0.obj)
         };
         if exporter.is_instance_of::<PyMemoryView>() {
-            exporter.getattr(intern!(py, "obj")).map(Some)
+            exporter.getattr(name!(py, "obj")).map(Some)
         } else if void {
             // One record of a structured array.
-            exporter.getattr(intern!(py, "base")).map(Some)
+            exporter.getattr(name!(py, "base")).map(Some)
         } else {
             // SAFETY: as above. A `PickleBuffer` passes the request on.
             Ok((owner != exporter.as_ptr())

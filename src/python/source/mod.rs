@@ -14,7 +14,6 @@ mod reinterpret;
 mod strides;
 
 pub use description::Source;
-use numpy::PyUntypedArray;
 use pyo3::exceptions::PySystemExit;
 use pyo3::prelude::*;
 use rtorchptr_types::python::expected;
@@ -22,7 +21,7 @@ use smallvec::SmallVec;
 
 use self::description::Owner;
 use self::export::is_exporter;
-use super::torch::is_tensor;
+use super::torch::{self, is_tensor};
 use crate::access::region::Dense;
 use crate::cuda::Stream;
 use crate::runtime::range_lock::Access;
@@ -31,24 +30,37 @@ use crate::{TensorImpl, TensorPtr};
 
 impl Source {
     /// The memory of a buffer, an array of any kind or a `torch.Tensor`.
+    #[inline]
     pub fn of(object: &Bound<'_, PyAny>) -> PyResult<Self> {
-        if let Ok(array) = object.cast::<PyUntypedArray>() {
+        let kinds = "a buffer, a numpy array, an Arrow array, a DLPack producer or a CUDA array";
+        Self::of_any(object, kinds)
+    }
+
+    /// Whether `object` is a numpy array or one of Python's own buffers.
+    pub(super) fn is_common(object: &Bound<'_, PyAny>) -> bool {
+        bases::as_array(object).is_some() || buffer::is_builtin(object)
+    }
+
+    /// As [`of`](Self::of), with the `kinds` that an error says were expected.
+    pub(super) fn of_any(object: &Bound<'_, PyAny>, kinds: &str) -> PyResult<Self> {
+        torch::get(object.py())?;
+        if let Some(array) = bases::as_array(object) {
             return ndarray::source(array);
         } else if buffer::is_builtin(object) {
             return buffer::source(object);
         } else if is_tensor(object.as_borrowed())? {
             return Self::of_tensor(&*object.extract::<TensorPtr>()?);
-        } else if is_exporter(object) && !dlpack::names_a_device(object) {
+        } else if is_exporter(object) && !dlpack::names_a_device(object)? {
             return buffer::source(object);
         }
         // `SystemExit` ends a daemon thread in silence. One that was stopped in the middle of a
         // traceback would keep stderr locked, and Python aborts on that.
         let exiting = || PySystemExit::new_err("Python is exiting");
-        shutdown::postpone(|| Self::by_protocol(object)).ok_or_else(exiting)?
+        shutdown::postpone(|| Self::by_protocol(object, kinds)).ok_or_else(exiting)?
     }
 
     /// This runs the object's own Python code, so Python's exit must wait for it.
-    fn by_protocol(object: &Bound<'_, PyAny>) -> PyResult<Self> {
+    fn by_protocol(object: &Bound<'_, PyAny>, kinds: &str) -> PyResult<Self> {
         // Before the buffer protocol, which CuPy's and JAX's arrays have too, and refuse on a GPU.
         let device = dlpack::device(object)?;
         if device.is_none() {
@@ -59,7 +71,6 @@ impl Source {
                 return Ok(source);
             }
         }
-        let kinds = "a buffer, a numpy array, an Arrow array, a DLPack producer or a CUDA array";
         match dlpack::source(object, device)? {
             Some(source) => Ok(source),
             None => {

@@ -6,6 +6,7 @@ mod cuda;
 mod device;
 mod driver;
 mod gpu;
+mod guards;
 mod owners;
 mod threads;
 
@@ -21,8 +22,12 @@ mod harness {
             begin_capture, end_capture, hook_storages, hooked_sizes, register_device, trace_all,
         },
         gpu::Controls,
+        guards::{
+            Held, axpy, bytes_by_row, every_way, fill_each, fill_untracked, in_mode, into_bytes,
+            matmul, read, returns_without_the_gil, serve, softmax_, write,
+        },
         owners::{Batches, call, owned, panicking, shared},
-        threads::{Churn, Sink, drop_while_holding_the_gil, upgrade_on_thread},
+        threads::{Churn, Sink, drop_while_holding_the_gil, read_during, upgrade_on_thread},
     };
 
     #[pymodule_init]

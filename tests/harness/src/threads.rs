@@ -53,6 +53,31 @@ impl Sink {
     }
 }
 
+/// Copies `tensor` on a thread, or reads it through guards, for as long as `meanwhile` runs. Gives
+/// how many times its floats were all alike, and how many times not.
+#[pyfunction]
+pub fn read_during(
+    tensor: TensorPtr,
+    guarded: bool,
+    meanwhile: Bound<'_, PyAny>,
+) -> PyResult<[u64; 2]> {
+    let stop = Arc::new(AtomicBool::new(false));
+    let stopped = stop.clone();
+    let thread = thread::spawn(move || {
+        let mut counts = [0, 0];
+        while !stopped.load(Relaxed) {
+            let values: Vec<f32> =
+                if guarded { tensor.read()?.to_vec()? } else { tensor.to_vec()? };
+            counts[usize::from(values.windows(2).any(|pair| pair[0] != pair[1]))] += 1;
+        }
+        Ok(counts)
+    });
+    let result = meanwhile.call0();
+    stop.store(true, Relaxed);
+    let counts = meanwhile.py().detach(|| thread.join().expect("the thread does not panic"));
+    result.and(counts)
+}
+
 /// A thread that keeps upgrading, copying and dropping a tensor of floats, and making others.
 #[pyclass(frozen)]
 #[derive(Debug)]

@@ -1,8 +1,8 @@
 //! The steps of `holders` that no other Python thread may come between.
 
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
+use rtorchptr_types::python::name;
 
 /// What `gc.get_objects` gives, without tuples. One that another thread is still building cannot be
 /// resized while anyone else refers to it.
@@ -28,18 +28,18 @@ pub(super) fn saved_tensors<'py>(
     let saved = node.getattr(name)?;
     let all =
         saved.cast::<PyTuple>().map_or_else(|_| vec![saved.clone()], |all| all.iter().collect());
-    all.iter().filter(|one| !one.is_none()).map(|one| one.getattr(intern!(py, "data"))).collect()
+    all.iter().filter(|one| !one.is_none()).map(|one| one.getattr(name!(py, "data"))).collect()
 }
 
 fn is_in_backward(py: Python<'_>) -> PyResult<bool> {
     let threads = py.import("sys")?.call_method0("_current_frames")?.cast_into::<PyDict>()?;
     for mut frame in threads.values() {
         while !frame.is_none() {
-            let function = frame.getattr(intern!(py, "f_code"))?.getattr(intern!(py, "co_name"))?;
-            if function.eq(intern!(py, "_engine_run_backward"))? {
+            let function = frame.getattr(name!(py, "f_code"))?.getattr(name!(py, "co_name"))?;
+            if function.eq(name!(py, "_engine_run_backward"))? {
                 return Ok(true);
             }
-            frame = frame.getattr(intern!(py, "f_back"))?;
+            frame = frame.getattr(name!(py, "f_back"))?;
         }
     }
     Ok(false)

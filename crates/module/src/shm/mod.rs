@@ -4,6 +4,8 @@ mod arguments;
 mod connection;
 mod queue;
 
+pub(super) use queue::prepare;
+
 use std::os::fd::{AsFd, IntoRawFd, RawFd};
 
 use pyo3::prelude::*;

@@ -12,6 +12,12 @@ use super::arguments::{Parts, duplicate, duration, parts, shape_and_dtype};
 pyo3::import_exception!(queue, Empty);
 pyo3::import_exception!(queue, Full);
 
+/// Finds the classes that a queue raises.
+pub(crate) fn prepare(py: Python<'_>) {
+    py.get_type::<Empty>();
+    py.get_type::<Full>();
+}
+
 /// Raises `new` for a timeout of ours. One that a signal handler raised stays as it is.
 fn timeout_as(new: fn(String) -> PyErr) -> impl Fn(Error) -> PyErr {
     move |error| match error {

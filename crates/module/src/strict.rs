@@ -1,0 +1,35 @@
+//! `strict_borrows`.
+
+use pyo3::prelude::*;
+
+/// What `strict_borrows` returns. Leaving a `with` block brings back the setting from before.
+#[pyclass(name = "StrictBorrows", module = "rtorchptr", frozen)]
+pub(super) struct PyStrictBorrows {
+    was_on: bool,
+}
+
+#[pymethods]
+impl PyStrictBorrows {
+    fn __enter__(&self) {}
+
+    #[pyo3(signature = (*_exception))]
+    fn __exit__(&self, _exception: &Bound<'_, PyAny>) {
+        rtorchptr::strict_borrows(self.was_on);
+    }
+}
+
+/// Makes torch's operators raise on memory that an extension's guard has borrowed: any access under
+/// a `WriteGuard`, and a write under a `ReadGuard`.
+///
+/// It is a check for tests. It holds for the whole process and for guards taken from now on, or until
+/// the end of a `with` block. It covers a guard's whole storage, and some readers, such as `numpy()`,
+/// count as writers.
+///
+/// >>> with rp.strict_borrows():
+/// ...     torch.ones(2).add_(1)  # nothing has borrowed this
+/// tensor([2., 2.])
+#[pyfunction]
+#[pyo3(signature = (on=true))]
+pub(super) fn strict_borrows(on: bool) -> PyStrictBorrows {
+    PyStrictBorrows { was_on: rtorchptr::strict_borrows(on) }
+}

@@ -1,0 +1,139 @@
+//! A guard's elements: all in one slice, or one by one.
+
+use std::ops::{Index, IndexMut};
+use std::ptr;
+
+use super::rows::Rows;
+use super::{Guard, Item, Loan, Mode, Write};
+use crate::{Element, Error, strided};
+
+impl<L: Loan, M: Mode, T: Item, const N: usize> Guard<L, M, T, N> {
+    /// The bytes of the elements.
+    ///
+    /// # Errors
+    /// Unless they are contiguous.
+    #[inline]
+    pub fn as_bytes(&self) -> Result<&[u8], L::Error> {
+        // SAFETY: by `Loan`'s promise.
+        self.all().map(|all| unsafe { &*all })
+    }
+
+    /// All the elements, as however many `U` they take.
+    #[inline]
+    fn all<U>(&self) -> Result<*mut [U], L::Error> {
+        let geometry = self.loan.geometry();
+        geometry.check_contiguous()?;
+        let len = geometry.byte_range().len() / size_of::<U>();
+        Ok(ptr::slice_from_raw_parts_mut(self.loan.first().cast(), len))
+    }
+}
+
+impl<L: Loan, T: Item, const N: usize> Guard<L, Write, T, N> {
+    /// As [`as_bytes`](Self::as_bytes), for writing.
+    #[inline]
+    pub fn as_mut_bytes(&mut self) -> Result<&mut [u8], L::Error> {
+        // SAFETY: by `Loan`'s promise.
+        self.all().map(|all| unsafe { &mut *all })
+    }
+}
+
+impl<L: Loan, M: Mode, T: Element, const N: usize> Guard<L, M, T, N> {
+    /// The elements.
+    ///
+    /// # Errors
+    /// Unless they are contiguous.
+    #[inline]
+    pub fn as_slice(&self) -> Result<&[T], L::Error> {
+        // SAFETY: by `Loan`'s promise, and by the invariant they are `T`.
+        self.all().map(|all| unsafe { &*all })
+    }
+
+    /// The elements in row-major order, whatever the strides.
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &T> + Clone + Send {
+        // SAFETY: as in `as_slice`.
+        Rows::of(&self.loan).elements().map(|element| unsafe { &*element.get() })
+    }
+
+    /// A copy of the elements in row-major order, whatever the strides.
+    ///
+    /// # Errors
+    /// If it cannot be allocated.
+    pub fn to_vec(&self) -> Result<Vec<T>, L::Error> {
+        let (len, mut values) = (self.numel(), Vec::<T>::new());
+        let nbytes = len * size_of::<T>();
+        values.try_reserve_exact(len).map_err(|_| Error::OutOfMemory { nbytes })?;
+        // SAFETY: there is room for `len` elements, and the copy writes them all.
+        unsafe {
+            strided::gather(self.loan.geometry(), self.loan.first(), values.as_mut_ptr().cast());
+            values.set_len(len);
+        }
+        Ok(values)
+    }
+
+    #[inline]
+    #[track_caller]
+    fn at(&self, index: &[usize]) -> *mut T {
+        let shape = self.shape();
+        assert!(
+            index.len() == shape.len() && index.iter().zip(shape).all(|(at, size)| at < size),
+            "index {index:?} is not within shape {shape:?}"
+        );
+        let offset = index.iter().zip(self.strides()).map(|(at, stride)| at * stride).sum();
+        self.loan.first().cast::<T>().wrapping_add(offset)
+    }
+}
+
+impl<L: Loan, T: Element, const N: usize> Guard<L, Write, T, N> {
+    /// As [`as_slice`](Self::as_slice), for writing.
+    #[inline]
+    pub fn as_mut_slice(&mut self) -> Result<&mut [T], L::Error> {
+        // SAFETY: as in `as_slice`, and by the invariant they were lent for writing.
+        self.all().map(|all| unsafe { &mut *all })
+    }
+
+    /// As [`iter`](Self::iter), for writing.
+    pub fn iter_mut(&mut self) -> impl DoubleEndedIterator<Item = &mut T> + Send {
+        // SAFETY: as in `as_mut_slice`. Each comes once, and no two lie at the same address.
+        Rows::of(&self.loan).elements().map(|element| unsafe { &mut *element.get() })
+    }
+
+    /// Overwrites the elements with `values` in row-major order, whatever the strides.
+    ///
+    /// # Errors
+    /// Unless there are as many.
+    pub fn copy_from(&mut self, values: &[T]) -> Result<(), L::Error> {
+        if values.len() != self.numel() {
+            return Err(
+                Error::LengthMismatch { expected: self.numel(), found: values.len() }.into()
+            );
+        }
+        // SAFETY: as in `as_mut_slice`, and `values` has as many elements.
+        unsafe {
+            strided::scatter(self.loan.geometry(), self.loan.first(), values.as_ptr().cast())
+        };
+        Ok(())
+    }
+}
+
+/// One element, as in `matrix[[row, column]]`. It panics if that is out of bounds.
+impl<L: Loan, M: Mode, T: Element, const N: usize, const RANK: usize> Index<[usize; RANK]>
+    for Guard<L, M, T, N>
+{
+    type Output = T;
+
+    #[inline]
+    fn index(&self, index: [usize; RANK]) -> &T {
+        // SAFETY: as in `as_slice`, and `at` checks the bounds.
+        unsafe { &*self.at(&index) }
+    }
+}
+
+impl<L: Loan, T: Element, const N: usize, const RANK: usize> IndexMut<[usize; RANK]>
+    for Guard<L, Write, T, N>
+{
+    #[inline]
+    fn index_mut(&mut self, index: [usize; RANK]) -> &mut T {
+        // SAFETY: as in `as_mut_slice`, and `at` checks the bounds.
+        unsafe { &mut *self.at(&index) }
+    }
+}

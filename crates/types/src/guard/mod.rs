@@ -1,0 +1,125 @@
+//! What a guard is and does, over whichever crate lends the bytes.
+
+#[cfg(feature = "ndarray")]
+mod array;
+mod elements;
+mod kinds;
+mod rows;
+
+use std::fmt;
+use std::marker::PhantomData;
+
+#[cfg(feature = "ndarray")]
+pub use array::{ArrayRank, Rank, array_shape};
+pub use kinds::{ANY_RANK, Item, Mode, Read, Untyped, Wanted, Write};
+
+use crate::{DType, Element, Error, Geometry};
+
+/// Some elements in host memory, borrowed.
+///
+/// # Safety
+/// The answers never change, and describe elements that are initialised and aligned. While the value
+/// lives they stay in place and nobody else writes to them. If they were lent for writing, nobody
+/// else reads them either, and no two lie at the same address.
+pub unsafe trait Loan: Send + Sync + 'static {
+    /// The lending crate's.
+    type Error: From<Error>;
+
+    /// The first element. It is aligned and not null, even if there are none.
+    fn first(&self) -> *mut u8;
+
+    /// How the others lie from there. The offset means nothing.
+    fn geometry(&self) -> &Geometry;
+}
+
+/// A `ReadGuard` or a `WriteGuard`.
+///
+/// # Invariants
+/// `loan` was lent for `M`. Its elements are held as `T`, unless that is [`Untyped`], and have `N`
+/// dimensions, unless that is [`ANY_RANK`].
+pub struct Guard<L, M, T, const N: usize> {
+    loan: L,
+    kind: PhantomData<fn(M) -> T>,
+}
+
+impl<L: Loan, M: Mode, T: Item, const N: usize> Guard<L, M, T, N> {
+    const WANTED: Wanted = Wanted { access: M::ACCESS, dtype: T::HELD_AS, rank: N };
+
+    /// # Safety
+    /// `lend` gives a loan for the access that is wanted, which has passed [`Wanted::check`].
+    #[doc(hidden)]
+    #[inline]
+    pub unsafe fn lent_by<E>(lend: impl FnOnce(Wanted) -> Result<L, E>) -> Result<Self, E> {
+        lend(Self::WANTED).map(|loan| Self { loan, kind: PhantomData })
+    }
+
+    /// The tensor's dtype. A guard of `u8` may be over `bool` or a float8 type.
+    #[inline]
+    pub fn dtype(&self) -> DType {
+        self.loan.geometry().dtype()
+    }
+
+    /// The size of each dimension.
+    #[inline]
+    pub fn shape(&self) -> &[usize] {
+        self.loan.geometry().shape()
+    }
+
+    /// As [`shape`](Self::shape), for a guard that has its rank in its type.
+    #[inline]
+    pub fn dims(&self) -> [usize; N] {
+        std::array::from_fn(|dim| self.shape()[dim])
+    }
+
+    /// The step along each dimension, in elements.
+    #[inline]
+    pub fn strides(&self) -> &[usize] {
+        self.loan.geometry().strides()
+    }
+
+    /// The number of elements.
+    #[inline]
+    pub fn numel(&self) -> usize {
+        self.loan.geometry().numel()
+    }
+
+    /// Whether the elements are row-major, with no gaps.
+    #[inline]
+    pub fn is_contiguous(&self) -> bool {
+        self.loan.geometry().is_contiguous()
+    }
+
+    /// The same guard, for elements of `U`.
+    ///
+    /// # Errors
+    /// If the tensor has another dtype.
+    #[inline]
+    pub fn typed<U: Element>(self) -> Result<Guard<L, M, U, N>, L::Error> {
+        self.cast()
+    }
+
+    /// The same guard, with its number of dimensions in its type.
+    ///
+    /// # Errors
+    /// If the tensor has another number.
+    #[inline]
+    pub fn with_rank<const RANK: usize>(self) -> Result<Guard<L, M, T, RANK>, L::Error> {
+        self.cast()
+    }
+
+    #[inline]
+    fn cast<U: Item, const RANK: usize>(self) -> Result<Guard<L, M, U, RANK>, L::Error> {
+        Guard::<L, M, U, RANK>::WANTED.check_type(self.loan.geometry())?;
+        Ok(Guard { loan: self.loan, kind: PhantomData })
+    }
+}
+
+impl<L: Loan, M: Mode, T: Item, const N: usize> fmt::Debug for Guard<L, M, T, N> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct(&format!("{:?}Guard", M::ACCESS))
+            .field("dtype", &self.dtype())
+            .field("shape", &self.shape())
+            .field("strides", &self.strides())
+            .finish()
+    }
+}

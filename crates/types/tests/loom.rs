@@ -1,0 +1,69 @@
+//! The borrows under their lock, in every order that threads could take. `make test` runs this.
+#![cfg(loom)]
+
+use std::ops::Range;
+
+use loom::cell::UnsafeCell;
+use loom::sync::Arc;
+use loom::thread;
+use rtorchptr_types::borrows::{Borrows, Footprint, Kind};
+use rtorchptr_types::{Access, DType, Geometry, SpinLock};
+
+/// loom fails the test if two uses of a cell conflict and neither comes before the other.
+#[derive(Default)]
+struct Process {
+    lock: SpinLock,
+    borrows: UnsafeCell<Borrows>,
+    memory: [UnsafeCell<u8>; 3],
+}
+
+impl Process {
+    fn table<R>(&self, f: impl FnOnce(&mut Borrows) -> R) -> R {
+        let _locked = self.lock.lock();
+        // SAFETY: we hold the lock, which is what is being checked.
+        self.borrows.with_mut(|borrows| f(unsafe { &mut *borrows }))
+    }
+
+    /// Uses `bytes` under a guard, and returns whether it got one.
+    fn visit(&self, bytes: Range<usize>, access: Access) -> bool {
+        let geometry = Geometry::contiguous(DType::U8, &[bytes.len()]).unwrap();
+        let (footprint, kind) =
+            (Footprint::new(bytes.start, &geometry), Kind { access, is_copy: false });
+        let Some(id) = self.table(|borrows| borrows.insert(&footprint, kind)) else { return false };
+        for byte in &self.memory[bytes] {
+            match access {
+                Access::Read => byte.with(|_| ()),
+                Access::Write => byte.with_mut(|_| ()),
+            }
+        }
+        self.table(|borrows| borrows.remove(id));
+        true
+    }
+}
+
+fn race(first: (Range<usize>, Access), second: (Range<usize>, Access), may_conflict: bool) {
+    loom::model(move || {
+        let process = Arc::new(Process::default());
+        let (other, (bytes, access)) = (process.clone(), first.clone());
+        let thread = thread::spawn(move || other.visit(bytes, access));
+        let granted = [process.visit(second.0.clone(), second.1), thread.join().unwrap()];
+        assert!(if may_conflict { granted.contains(&true) } else { granted == [true; 2] });
+        assert!(process.visit(0..3, Access::Write));
+    });
+}
+
+#[test]
+fn overlapping_writers_never_meet() {
+    race((0..2, Access::Write), (1..3, Access::Write), true);
+}
+
+#[test]
+fn a_reader_never_meets_a_writer() {
+    race((0..3, Access::Read), (1..2, Access::Write), true);
+}
+
+#[test]
+fn readers_and_disjoint_writers_are_never_refused() {
+    race((0..3, Access::Read), (0..3, Access::Read), false);
+    race((0..1, Access::Write), (1..3, Access::Write), false);
+}

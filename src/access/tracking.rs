@@ -1,0 +1,68 @@
+//! Keeping autograd right about writes that it does not make itself.
+
+use std::ptr::NonNull;
+
+use crate::ffi::tensor::tensor_bump_version;
+use crate::ffi::{Void, access as ffi};
+use crate::runtime::changes::Change;
+use crate::runtime::shutdown;
+use crate::{Error, Result, TensorImpl};
+
+/// Whether a guard may write to a tensor that autograd is following.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Tracking {
+    Checked,
+    Skipped,
+}
+
+impl Tracking {
+    pub(super) fn check(self, tensor: &TensorImpl) -> Result<()> {
+        let refuse = |reason, way_out| Err(Error::Tracked { reason, way_out });
+        if self == Self::Skipped {
+            Ok(())
+        } else if ffi::tensor_is_recording(tensor) {
+            refuse("requires grad", "under no_grad, or to its detach()")
+        } else if ffi::tensor_is_out_of_its_mode(tensor) {
+            refuse("is an inference tensor", "in inference mode, or to a clone()")
+        } else if tensor.ask(|| Ok(ffi::tensor_has_tangent(tensor)?))? {
+            refuse("has a forward-mode tangent", "to its detach()")
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// A tensor's version counter, which was bumped when this was made, and is when it is dropped. So
+/// backward notices whether the tensor was saved before a guard or under it.
+pub(super) struct Version(NonNull<Void>);
+
+impl Version {
+    /// An inference tensor has none.
+    #[inline]
+    pub(super) fn begin(tensor: &TensorImpl) -> Option<Self> {
+        NonNull::new(ffi::version_begin(tensor)).map(Self)
+    }
+}
+
+impl Drop for Version {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: we own that reference.
+        unsafe { ffi::version_end(self.0.as_ptr()) }
+    }
+}
+
+/// Tells autograd that every element of `tensor` is being overwritten with a constant, as `copy_`
+/// would. Unlike that, it accepts a leaf.
+pub(super) fn record_write(tensor: &TensorImpl) -> Result<()> {
+    if ffi::tensor_may_have_derivatives(tensor) {
+        let storage = tensor.storage()?;
+        let record = || {
+            let _alone = Change::of(&*storage)?;
+            // SAFETY: a base and its views have one storage, which our other calls now wait for.
+            Ok(unsafe { ffi::tensor_record_write(tensor) }?)
+        };
+        shutdown::postpone(record).unwrap_or(Err(Error::NoInterpreter))?;
+    }
+    Ok(tensor_bump_version(tensor)?)
+}

@@ -1,0 +1,43 @@
+//! Guards as arguments.
+
+use pyo3::prelude::*;
+use rtorchptr_types::guard::Wanted;
+use rtorchptr_types::python::{LendObject, name};
+
+use super::TensorRef;
+use super::source::Source;
+use super::torch::is_tensor;
+use crate::access::loan::Loan;
+use crate::access::tracking::Tracking;
+
+// SAFETY: each way of making a loan checks what is wanted.
+unsafe impl LendObject for Loan {
+    #[inline]
+    fn lend(object: Borrowed<'_, '_, PyAny>, wanted: Wanted) -> PyResult<Self> {
+        match TensorRef::if_usual(object) {
+            Some(tensor) => Ok(tensor.loan(wanted, Tracking::Checked)?),
+            None => lend_other(object, wanted),
+        }
+    }
+}
+
+#[inline(never)]
+fn lend_other(object: Borrowed<'_, '_, PyAny>, wanted: Wanted) -> PyResult<Loan> {
+    if is_tensor(object)? {
+        Ok(object.extract::<TensorRef<'_>>()?.loan(wanted, Tracking::Checked)?)
+    } else if is_handle(object)? {
+        let tensor = object.call_method0(name!(object.py(), "tensor"))?;
+        Ok(tensor.extract::<TensorRef<'_>>()?.loan(wanted, Tracking::Checked)?)
+    } else {
+        Source::of_any(&object, "a tensor, an array or a buffer")?.into_loan(&object, wanted)
+    }
+}
+
+/// Whether it is one of the package's handles to a tensor, whose classes are in another library.
+fn is_handle(object: Borrowed<'_, '_, PyAny>) -> PyResult<bool> {
+    if Source::is_common(&object) {
+        return Ok(false);
+    }
+    let name = object.get_type().fully_qualified_name()?;
+    Ok(name == "rtorchptr.TensorPtr" || name == "rtorchptr.MaybeOwned")
+}
