@@ -19,18 +19,20 @@ inline at::TensorBase share(const TensorImpl& tensor) {
   return at::TensorBase(TensorImplPtr::reclaim_copy(&cell(tensor)));
 }
 
-inline TensorImpl* tensor_new(const StorageImpl& storage, int8_t dtype,
-                              rust::Slice<const size_t> sizes, rust::Slice<const size_t> strides,
-                              size_t offset) {
-  c10::Storage owned(c10::intrusive_ptr<StorageImpl>::reclaim_copy(&cell(storage)));
+inline TensorImpl* tensor_new(StorageImpl* storage, int8_t dtype, size_t dim, const size_t* sizes,
+                              const size_t* strides, size_t offset) {
+  c10::Storage owned(c10::intrusive_ptr<StorageImpl>::reclaim(storage));
+  // Rust has checked that each value fits.
+  const auto array = [dim](const size_t* values) {
+    return c10::IntArrayRef(reinterpret_cast<const int64_t*>(values), dim);
+  };
   TORCH_CHECK(dtype < static_cast<int8_t>(c10::ScalarType::Undefined),
               "this version of torch does not have that dtype");
   const auto type = static_cast<c10::ScalarType>(dtype);
   const auto key = c10::computeDispatchKey(type, c10::kStrided, owned.device());
   auto tensor =
       std::make_unique<TensorImpl>(std::move(owned), key, c10::scalarTypeToTypeMeta(type));
-  tensor->set_sizes_and_strides(signed_array(sizes), signed_array(strides),
-                                static_cast<int64_t>(offset));
+  tensor->set_sizes_and_strides(array(sizes), array(strides), static_cast<int64_t>(offset));
   return tensor.release();
 }
 

@@ -14,7 +14,7 @@ pub use crate::memory::interface::Place;
 pub use crate::memory::track::Locate;
 use crate::memory::track::Tracker;
 pub use crate::python::integers::{Int, Ints};
-pub use crate::python::source::Source;
+pub use crate::python::source::{Source, wrap_usual_array};
 pub use crate::python::torch::{is_storage, is_tensor, warn_of_copy_on_write};
 pub use crate::runtime::flush::Flush;
 pub use crate::runtime::gil::call_python;

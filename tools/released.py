@@ -9,6 +9,8 @@ RELEASED = "f21acb6"
 OLD = ROOT / "target/released"
 # These check the release's own docs, or run cargo on it.
 ITS_OWN = "not c10_map and not docs and not rust_producer"
+# This expects a tied tensor to have its target's node, where a hook saw both gradients.
+CORRECTED = "not backward_reaches_a_gradient_edge"
 
 
 def test_python() -> None:
@@ -16,7 +18,7 @@ def test_python() -> None:
     install = "uv", "pip", "install", "--quiet", "--no-build-isolation", "--no-deps"
     run(*install, "--target", "site", "tests/harness", cwd=OLD, CARGO_TARGET_DIR=ROOT / "target")
     options = "--quiet", "-n", "logical", "--ignore", "tests/python/test_demo.py"
-    run("pytest", *options, "-k", ITS_OWN, cwd=OLD, PYTHONPATH=OLD / "site")
+    run("pytest", *options, "-k", f"{ITS_OWN} and {CORRECTED}", cwd=OLD, PYTHONPATH=OLD / "site")
 
 
 def test_rust() -> None:

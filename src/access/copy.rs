@@ -130,8 +130,8 @@ pub(super) unsafe fn transfer(region: &Region, access: Access, flat: *mut u8) ->
     // SAFETY: the caller's promise, and `Region`'s invariant.
     unsafe {
         match access {
-            Access::Read => strided::gather(&region.geometry.0, region.first(), flat),
-            Access::Write => strided::scatter(&region.geometry.0, region.first(), flat),
+            Access::Read => strided::gather(&region.geometry.0.by_ref(), region.first(), flat),
+            Access::Write => strided::scatter(&region.geometry.0.by_ref(), region.first(), flat),
         }
     }
     Ok(())

@@ -36,7 +36,7 @@ impl TensorPtr {
             return read_bytes(&dense).map(Bytes::from);
         }
         // Letting go is the one sure test: a Python object may be held from anywhere.
-        let mut region = dense.keep_alive(Access::Read)?;
+        let region = dense.keep_alive(Access::Read)?;
         drop(dense);
         gil::attach(|| drop(self));
         Ok(if region.keep_alive.is_sole() {

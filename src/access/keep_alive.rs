@@ -4,15 +4,15 @@
 //! own a share of the allocation itself.
 
 use std::ffi::c_void;
-use std::sync::Arc;
 use std::{io, ptr};
 
 use cxx::SharedPtr;
 
-use super::shares;
+use super::shares::{self, Share};
 use crate::ffi::data_ptr::{RawDataPtr, is_from_cpu_allocator};
 use crate::ffi::storage::{self as ffi, CowSpare, StorageImpl};
 use crate::ptr::{cow, owner};
+use crate::runtime::borrow_table;
 use crate::runtime::changes::Steady;
 use crate::runtime::range_lock::Access;
 use crate::{DataPtr, Error, IntrusivePtr, Result, StoragePtr};
@@ -37,7 +37,8 @@ unsafe impl Sync for KeepAlive {}
 
 #[expect(dead_code, reason = "these are only ever dropped")]
 pub(super) enum Backing {
-    Allocation(Arc<DataPtr>),
+    Shared(Share),
+    Owned(DataPtr),
     Source(SharedPtr<CowSpare>),
     Remapped(Remapped),
     /// The storage does not own its bytes, so this is all that can be held.
@@ -62,19 +63,18 @@ impl KeepAlive {
             data = remapped.data;
             Backing::Remapped(remapped)
         } else {
-            // SAFETY: `bytes` is what the storage has.
-            Backing::Allocation(unsafe { shares::intercept(&mut steady, storage, bytes, nbytes) })
+            // SAFETY: `bytes` is what the storage has, and is none of the kinds above.
+            Backing::Shared(unsafe { shares::intercept(&mut steady.table, storage, bytes, nbytes) })
         };
         Ok(Self { data, nbytes, read_only, address: bytes.data.addr(), backing })
     }
 
     /// Whether the storage has gone, and whoever it had the bytes from has no other use of them.
-    pub(super) fn is_sole(&mut self) -> bool {
-        let Backing::Allocation(share) = &mut self.backing else { return false };
-        Arc::get_mut(share).is_some_and(|bytes| {
-            // SAFETY: `bytes` has not released it.
-            unsafe { owner::is_exclusive(bytes.as_ffi()) || is_from_cpu_allocator(*bytes.as_ffi()) }
-        })
+    pub(super) fn is_sole(&self) -> bool {
+        let Backing::Shared(share) = &self.backing else { return false };
+        let (is_sole, bytes) = (share.is_sole(&mut borrow_table::lock()), share.bytes().as_ffi());
+        // SAFETY: the share has not released it.
+        is_sole && (unsafe { owner::is_exclusive(bytes) } || is_from_cpu_allocator(*bytes))
     }
 
     /// Of memory that is in no storage.
@@ -87,7 +87,7 @@ impl KeepAlive {
             return Err(Error::NotOnHost { device: bytes.device() });
         }
         let (data, nbytes, read_only) = (bytes.as_ffi().data, bytes.nbytes(), bytes.is_read_only());
-        let backing = Backing::Allocation(Arc::new(bytes));
+        let backing = Backing::Owned(bytes);
         Ok(Self { data, nbytes, read_only, address: data.addr(), backing })
     }
 }
@@ -119,7 +119,7 @@ fn share_cow(storage: &StorageImpl, bytes: RawDataPtr) -> Backing {
         return Backing::Source(spare);
     }
     // SAFETY: the storage holds the context, and the new `DataPtr` owns the reference added here.
-    Backing::Allocation(Arc::new(unsafe { DataPtr::from_ffi(ffi::cow_retain(bytes), 0) }))
+    Backing::Owned(unsafe { DataPtr::from_ffi(ffi::cow_retain(bytes), 0) })
 }
 
 /// What is known about who else may have a storage's bytes.

@@ -1,164 +1,162 @@
-//! Borrowing a tensor's elements for a guard.
+//! What a guard holds: a borrow of some elements, and a share of their allocation.
+//!
+//! A guard is moved several times on its way into a function, so it is one pointer. The record behind
+//! that is filled where it lies, and used again.
 
-use std::mem::MaybeUninit;
-use std::{fmt, slice};
+use std::mem::ManuallyDrop;
+use std::{fmt, ptr, slice};
 
-use rtorchptr_types::borrows::{Footprint, Kind};
-use rtorchptr_types::guard::{self, Wanted};
-use rtorchptr_types::{Access, Geometry};
+use rtorchptr_types::borrows::{BorrowId, Kind};
+use rtorchptr_types::guard::{self, Elements};
+use rtorchptr_types::{Access, DType, GeometryRef};
 
-use super::keep_alive::{Backing, KeepAlive};
-use super::region::{Dense, first};
-use super::shares;
-use super::tracking::{Tracking, Version};
-use crate::ffi::access::tensor_snapshot;
-use crate::runtime::borrow_table::{self, Borrow};
-use crate::runtime::range_lock::RangeLock;
-use crate::{DType, Error, Result, StoragePtr, TensorImpl};
+use super::keep_alive::Backing;
+use super::restriction::Restriction;
+use super::shares::Share;
+use super::tracking::Version;
+use crate::Error;
+use crate::runtime::borrow_table::{self, Locked, Protected};
 
-/// What a guard holds: a borrow of some elements, and a share of their allocation.
-///
-/// # Invariants
-/// `geometry`, from `first`, is aligned, lies within `_backing` and is what `_borrow` covers.
-pub struct Loan {
-    first: *mut u8,
-    geometry: Geometry,
-    // In the order of dropping. The borrow must end before its addresses can be used again.
-    _version: Option<Version>,
-    _restriction: Option<Box<Restriction>>,
-    _borrow: Borrow,
-    _backing: Backing,
+const MAX_SPARE: usize = 64;
+
+#[expect(clippy::vec_box, reason = "a record points into itself, and is lent by address")]
+static SPARE: Protected<Vec<Box<Record>>> = Protected::new(Vec::new());
+
+/// `elements` comes first, so that a pointer to this is one to that.
+#[repr(C)]
+pub(super) struct Record {
+    elements: Elements,
+    /// The shape and then the strides, which `elements` borrows.
+    dims: Vec<usize>,
+    borrow: BorrowId,
+    pub(super) version: Option<Version>,
+    pub(super) share: Option<Share>,
+    pub(super) extras: Option<Box<Extras>>,
 }
 
+/// What only some loans have.
+#[expect(dead_code, reason = "these are only ever dropped")]
+pub(super) struct Extras(pub(super) Option<Restriction>, pub(super) Backing);
+
 // SAFETY: each part may be dropped on any thread.
-unsafe impl Send for Loan {}
+unsafe impl Send for Record {}
+
+impl Record {
+    /// One that holds nothing.
+    #[inline]
+    pub(super) fn vacant(table: &mut Locked) -> Box<Self> {
+        #[cold]
+        fn new() -> Box<Record> {
+            let geometry =
+                GeometryRef::new(DType::U8, &[], &[]).expect("a scalar does not overflow");
+            Box::new(Record {
+                elements: Elements { first: ptr::null_mut(), geometry },
+                dims: Vec::new(),
+                borrow: BorrowId::NONE,
+                version: None,
+                share: None,
+                extras: None,
+            })
+        }
+        table.get(&SPARE).pop().unwrap_or_else(new)
+    }
+
+    /// Takes a copy of a geometry, and then checks that: another thread could be changing its source.
+    #[inline(always)]
+    pub(super) fn describe(
+        &mut self,
+        dtype: DType,
+        shape: &[usize],
+        strides: &[usize],
+    ) -> Option<&GeometryRef<'_>> {
+        self.dims.resize(2 * shape.len(), 0);
+        let (own_shape, own_strides) = self.dims.split_at_mut(shape.len());
+        // For a handful of values, a loop beats calls to `memcpy`.
+        for (own, source) in own_shape.iter_mut().zip(own_strides).zip(shape.iter().zip(strides)) {
+            // SAFETY: they are references.
+            (*own.0, *own.1) =
+                unsafe { (ptr::read_volatile(source.0), ptr::read_volatile(source.1)) };
+        }
+        // SAFETY: `dims` is not touched again until the next call, which replaces `elements`.
+        let dims = unsafe { slice::from_raw_parts(self.dims.as_ptr(), self.dims.len()) };
+        let (shape, strides) = dims.split_at(shape.len());
+        self.elements.geometry = GeometryRef::new(dtype, shape, strides)?;
+        Some(&self.elements.geometry)
+    }
+
+    /// Borrows the described elements from `first`, which the table knows as `address`. Returns
+    /// whether it could.
+    #[inline]
+    pub(super) fn borrow(
+        &mut self,
+        table: &mut Locked,
+        first: *mut u8,
+        address: usize,
+        access: Access,
+    ) -> bool {
+        let (kind, geometry) = (Kind { access, is_copy: false }, &self.elements.geometry);
+        self.elements.first =
+            if geometry.numel() == 0 { ptr::dangling_mut::<u128>().cast() } else { first };
+        table.insert(address, geometry, kind).map(|id| self.borrow = id).is_some()
+    }
+}
+
+/// What a guard holds.
+///
+/// # Invariants
+/// The record's elements are aligned, are what its borrow covers, and lie within its share or its
+/// extras.
+pub struct Loan(ManuallyDrop<Box<Record>>);
+
 // SAFETY: `&Loan` gives only the address and the geometry.
 unsafe impl Sync for Loan {}
 
-// SAFETY: the invariant, and every constructor checks what is wanted. That other code leaves the
+// SAFETY: the invariant, and whoever makes one checks what is wanted. That other code leaves the
 // elements alone and has initialised them is taken on trust, as `docs/safety.md` says.
 unsafe impl guard::Loan for Loan {
     type Error = Error;
 
     #[inline]
     fn first(&self) -> *mut u8 {
-        self.first
+        self.0.elements.first
     }
 
     #[inline]
-    fn geometry(&self) -> &Geometry {
-        &self.geometry
+    fn geometry(&self) -> &GeometryRef<'_> {
+        &self.0.elements.geometry
     }
 }
 
 impl Loan {
-    /// The elements that `tensor` has now.
+    /// # Safety
+    /// `record` upholds the invariant.
     #[inline]
-    pub(crate) fn of(tensor: &TensorImpl, wanted: Wanted, tracking: Tracking) -> Result<Self> {
-        match Self::quickly(tensor, wanted, tracking) {
-            Some(loan) => Ok(loan),
-            None => Self::thoroughly(tensor, wanted, tracking),
-        }
+    pub(super) unsafe fn new(record: Box<Record>) -> Self {
+        Self(ManuallyDrop::new(record))
     }
+}
 
-    /// The usual case, in one call to libtorch and under one lock. It never waits, calls Python or
-    /// counts a reference to the tensor. Anything else, and any error, is left to `thoroughly`.
-    #[inline]
-    pub(crate) fn quickly(tensor: &TensorImpl, wanted: Wanted, tracking: Tracking) -> Option<Self> {
-        let is_write = wanted.access == Access::Write;
-        let (mut table, mut snapshot) = (borrow_table::lock(), MaybeUninit::uninit());
-        // SAFETY: nothing is changing the tensor, and the snapshot is read only if it was filled.
-        let (seen, shape, strides) = unsafe {
-            let is_tracked = is_write && tracking == Tracking::Checked;
-            let is_usual = table.is_calm() && !borrow_table::is_strict();
-            if !is_usual || !tensor_snapshot(tensor, is_tracked, snapshot.as_mut_ptr()) {
-                return None;
-            }
-            let seen = snapshot.assume_init_ref();
-            let dims = |values| slice::from_raw_parts(values, seen.dim);
-            (seen, dims(seen.sizes), dims(seen.strides))
-        };
-        let dtype = DType::from_code(seen.dtype).filter(|dtype| !dtype.is_quantized())?;
-        let geometry =
-            Geometry::strided(dtype, shape, strides).ok()?.with_offset(seen.offset).ok()?;
-        wanted.check(&geometry).ok()?;
-        let share = shares::find(&mut table, seen.context, seen.data)?;
-        geometry.check_fits(seen.data.addr(), seen.nbytes.min(share.nbytes())).ok()?;
-        // The table has a share too, so this one is not the last while we hold its lock.
-        let backing = Backing::Allocation(share.clone());
-        let kind = Kind { access: wanted.access, is_copy: false };
-        let borrow = table.borrow(&Footprint::new(seen.data.addr(), &geometry), kind)?;
+impl Drop for Loan {
+    fn drop(&mut self) {
+        // SAFETY: this is its last use.
+        let mut record = unsafe { ManuallyDrop::take(&mut self.0) };
+        record.version = None;
+        // The borrow ends before its addresses can be used again, and nothing is freed under the lock.
+        let (share, extras) = (record.share.take(), record.extras.take());
+        let mut table = borrow_table::lock();
+        table.remove(record.borrow);
+        let last = share.and_then(|share| share.release(&mut table));
+        let spare = table.get(&SPARE);
+        if spare.len() < MAX_SPARE {
+            spare.push(record);
+        }
         drop(table);
-        Some(Self {
-            first: first(&geometry, seen.data),
-            geometry,
-            _version: is_write.then(|| Version::begin(tensor)).flatten(),
-            _restriction: None,
-            _borrow: borrow,
-            _backing: backing,
-        })
-    }
-
-    #[inline(never)]
-    pub(crate) fn thoroughly(
-        tensor: &TensorImpl,
-        wanted: Wanted,
-        tracking: Tracking,
-    ) -> Result<Self> {
-        let Dense { geometry, storage } = Dense::of(tensor)?;
-        let is_write = wanted.access == Access::Write;
-        wanted.check(&geometry.0)?;
-        if is_write {
-            tracking.check(tensor)?;
-        }
-        let mut loan = Self::over(KeepAlive::new(&storage, wanted.access)?, geometry.0, wanted)?;
-        if borrow_table::is_strict() {
-            loan._restriction = Some(Restriction::new(storage, wanted.access));
-        }
-        loan._version = is_write.then(|| Version::begin(tensor)).flatten();
-        Ok(loan)
-    }
-
-    /// `geometry` has passed `wanted`'s check, and `bytes` were kept alive for its access.
-    pub(crate) fn over(bytes: KeepAlive, geometry: Geometry, wanted: Wanted) -> Result<Self> {
-        geometry.check_fits(bytes.address, bytes.nbytes)?;
-        let kind = Kind { access: wanted.access, is_copy: false };
-        let borrow = Borrow::new(&Footprint::new(bytes.address, &geometry), kind)?;
-        Ok(Self {
-            first: first(&geometry, bytes.data),
-            geometry,
-            _version: None,
-            _restriction: None,
-            _borrow: borrow,
-            _backing: bytes.backing,
-        })
+        drop((last, extras));
     }
 }
 
 impl fmt::Debug for Loan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Loan").field("first", &self.first).finish_non_exhaustive()
-    }
-}
-
-/// While this lives, torch refuses what a guard on the storage rules out.
-struct Restriction(StoragePtr, Access);
-
-impl Restriction {
-    fn new(storage: StoragePtr, access: Access) -> Box<Self> {
-        let new = Box::new(Self(storage, access));
-        new.count(1);
-        new
-    }
-
-    fn count(&self, change: isize) {
-        let _lock = RangeLock::object(&*self.0, Access::Write);
-        borrow_table::lock().restrict(&self.0, self.1, change);
-    }
-}
-
-impl Drop for Restriction {
-    fn drop(&mut self) {
-        self.count(-1);
+        self.0.elements.fmt(f)
     }
 }

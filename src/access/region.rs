@@ -60,7 +60,8 @@ impl Dense {
     /// As [`of`](Self::of), for access to the elements as `T`.
     pub(crate) fn typed<T: Element>(tensor: &TensorImpl, access: Access) -> Result<Self> {
         let dense = Self::of(tensor)?;
-        Wanted { access, dtype: Some(T::DTYPE), rank: ANY_RANK }.check(&dense.geometry.0)?;
+        let wanted = Wanted { access, dtype: Some(T::DTYPE), rank: ANY_RANK };
+        wanted.check(dense.geometry.dtype(), &dense.geometry.0.by_ref())?;
         Ok(dense)
     }
 
@@ -122,8 +123,7 @@ impl Region {
 }
 
 /// The first element in a storage that has `data`. It is aligned and not null, even if there are none.
-#[inline]
-pub(super) fn first(geometry: &types::Geometry, data: *mut u8) -> *mut u8 {
+fn first(geometry: &types::Geometry, data: *mut u8) -> *mut u8 {
     match geometry.numel() {
         0 => std::ptr::dangling_mut::<u128>().cast(),
         _ => data.wrapping_add(geometry.byte_range().start),

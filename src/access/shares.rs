@@ -1,4 +1,4 @@
-//! Allocations that a storage shares with keep-alives.
+//! Allocations that a storage shares with keep-alives and guards.
 //!
 //! c10's refcounted deleter would do that, but torch tells kinds of memory apart by deleter and
 //! context, and would no longer know this one. So each is shared in the way that torch does not
@@ -6,7 +6,8 @@
 
 use std::collections::HashMap;
 use std::ffi::c_void;
-use std::sync::Arc;
+use std::mem::ManuallyDrop;
+use std::ptr::NonNull;
 
 use rustc_hash::FxBuildHasher;
 
@@ -14,19 +15,91 @@ use crate::DataPtr;
 use crate::ffi::data_ptr::RawDataPtr;
 use crate::ffi::storage::{self as ffi, StorageImpl};
 use crate::runtime::borrow_table::{self, Locked, Protected};
-use crate::runtime::changes::Steady;
 use crate::runtime::deleter;
 
+/// As an `Arc<DataPtr>`, but counted under the borrow table's lock, which a guard takes anyway.
+///
+/// # Invariants
+/// It points to a leaked box, and is one of the `users` there.
+pub(super) struct Share(NonNull<Allocation>);
+
+pub(super) struct Allocation {
+    bytes: DataPtr,
+    users: Protected<usize>,
+}
+
+// SAFETY: `Allocation` is `Send` and `Sync`.
+unsafe impl Send for Share {}
+
+impl Share {
+    #[inline]
+    fn allocation(&self) -> &Allocation {
+        // SAFETY: by the invariant it is alive.
+        unsafe { self.0.as_ref() }
+    }
+
+    #[inline]
+    pub(super) fn bytes(&self) -> &DataPtr {
+        &self.allocation().bytes
+    }
+
+    pub(super) fn is_sole(&self, table: &mut Locked) -> bool {
+        *table.get(&self.allocation().users) == 1
+    }
+
+    /// # Safety
+    /// `allocation` is that of a share.
+    #[inline]
+    unsafe fn another(table: &mut Locked, allocation: NonNull<Allocation>) -> Self {
+        let new = Self(allocation);
+        *table.get(&new.allocation().users) += 1;
+        new
+    }
+
+    /// As dropping it, which would take the lock. The last gives the bytes, to be dropped without.
+    #[inline]
+    pub(super) fn release(self, table: &mut Locked) -> Option<Box<Allocation>> {
+        // SAFETY: it is not used again.
+        unsafe { ManuallyDrop::new(self).leave(table) }
+    }
+
+    /// # Safety
+    /// It is not used again.
+    #[inline]
+    unsafe fn leave(&self, table: &mut Locked) -> Option<Box<Allocation>> {
+        let users = table.get(&self.allocation().users);
+        *users -= 1;
+        // SAFETY: by the invariant nobody else has the box now.
+        (*users == 0).then(|| unsafe { Box::from_raw(self.0.as_ptr()) })
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        // SAFETY: this is its last use.
+        let last = unsafe { self.leave(&mut borrow_table::lock()) };
+        drop(last);
+    }
+}
+
 /// By the context that their storage now has. Each entry is the storage's own share.
-static SHARES: Protected<HashMap<usize, Arc<DataPtr>, FxBuildHasher>> =
+static SHARES: Protected<HashMap<usize, Share, FxBuildHasher>> =
     Protected::new(HashMap::with_hasher(FxBuildHasher));
 
-/// The share of a storage that has this context and these bytes, if it has been intercepted.
+/// Another share of the storage that has this context and these bytes, if it has been intercepted.
 ///
 /// It does not go by our deleter: another copy of this crate may have put its own in front.
 #[inline]
-pub(super) fn find(table: &mut Locked, key: *mut c_void, data: *mut u8) -> Option<&Arc<DataPtr>> {
-    table.get(&SHARES).get(&key.addr()).filter(|share| share.address() == data.addr())
+pub(super) fn find(table: &mut Locked, key: *mut c_void, data: *mut u8) -> Option<Share> {
+    let known = table.get(&SHARES).get(&key.addr());
+    let allocation = known.filter(|share| share.bytes().address() == data.addr())?.0;
+    // SAFETY: it is that of the share in the table.
+    Some(unsafe { Share::another(table, allocation) })
+}
+
+/// Whether [`intercept`] can take `bytes`, which `storage` has.
+pub(super) fn can_intercept(storage: &StorageImpl, bytes: RawDataPtr) -> bool {
+    bytes.owns() && !ffi::is_cow(bytes) && !ffi::is_managed_mapping(storage)
 }
 
 /// Moves the allocation into the table, and leaves the storage with a share of it.
@@ -35,26 +108,28 @@ pub(super) fn find(table: &mut Locked, key: *mut c_void, data: *mut u8) -> Optio
 /// deleter changes. A mapping is known by its deleter, so there it is the other way round.
 ///
 /// # Safety
-/// `steady` is for writing to `storage`, whose `DataPtr` is `bytes`, of `nbytes` bytes.
+/// The caller has a range lock for writing to `storage`, and no other thread is changing it. It has
+/// `nbytes` `bytes`, which pass [`can_intercept`].
 pub(super) unsafe fn intercept(
-    steady: &mut Steady,
+    table: &mut Locked,
     storage: &StorageImpl,
     bytes: RawDataPtr,
     nbytes: usize,
-) -> Arc<DataPtr> {
+) -> Share {
     let is_mapping = ffi::is_mapping(storage);
     let mut key = if is_mapping { bytes.data.cast() } else { bytes.context };
-    if let Some(share) = find(&mut steady.table, key, bytes.data) {
-        return share.clone();
+    if let Some(share) = find(table, key, bytes.data) {
+        return share;
     }
     // SAFETY: the storage gives it up below.
-    let share = Arc::new(unsafe { DataPtr::from_ffi(bytes, nbytes) });
-    let shares = steady.table.get(&SHARES);
+    let original = unsafe { DataPtr::from_ffi(bytes, nbytes) };
+    let allocation = Box::new(Allocation { bytes: original, users: Protected::new(2) });
+    let (allocation, shares) = (NonNull::from(Box::leak(allocation)), table.get(&SHARES));
     if shares.contains_key(&key.addr()) {
         // Slices of a storage all have their parent as context.
-        key = Arc::as_ptr(&share).cast_mut().cast();
+        key = allocation.as_ptr().cast();
     }
-    shares.insert(key.addr(), share.clone());
+    shares.insert(key.addr(), Share(allocation));
     let mut ours = RawDataPtr { context: key, deleter: Some(release_share), ..bytes };
     // SAFETY: the table keeps the bytes until `release_share` is called, once, by the storage.
     unsafe {
@@ -63,16 +138,16 @@ pub(super) unsafe fn intercept(
         }
         ffi::storage_exchange(storage, ours);
     }
-    share
+    Share(allocation)
 }
 
-/// What a storage had before it was given `bytes`, if it was. `None` if a keep-alive shares that.
+/// What a storage had before it was given `bytes`, if it was. `None` if another has a share of that.
 pub(super) fn sole_original(table: &mut Locked, bytes: RawDataPtr) -> Option<RawDataPtr> {
     if !bytes.has_deleter(release_share) {
         return Some(bytes);
     }
-    let share = table.get(&SHARES).get_mut(&bytes.context.addr())?;
-    Arc::get_mut(share).map(|original| *original.as_ffi())
+    let own = ManuallyDrop::new(Share(table.get(&SHARES).get(&bytes.context.addr())?.0));
+    own.is_sole(table).then(|| *own.bytes().as_ffi())
 }
 
 /// # Safety
@@ -80,9 +155,11 @@ pub(super) fn sole_original(table: &mut Locked, bytes: RawDataPtr) -> Option<Raw
 #[inline(never)]
 unsafe extern "C" fn release_share(key: *mut c_void) {
     let is_deliberate = deleter::is_deliberate(key);
-    let share = borrow_table::lock().get(&SHARES).remove(&key.addr());
-    if let Some(last) = share.and_then(Arc::into_inner) {
+    let mut table = borrow_table::lock();
+    let last = table.get(&SHARES).remove(&key.addr()).and_then(|share| share.release(&mut table));
+    drop(table);
+    if let Some(last) = last {
         // SAFETY: this is the call that our caller would have made here.
-        unsafe { deleter::pass_on(last.into_ffi(), is_deliberate) }
+        unsafe { deleter::pass_on(last.bytes.into_ffi(), is_deliberate) }
     }
 }

@@ -1,6 +1,6 @@
 //! A copy's turn at some bytes. Copies wait for one another, and fail on a guard.
 
-use rtorchptr_types::borrows::{Footprint, Kind};
+use rtorchptr_types::borrows::Kind;
 use rtorchptr_types::{Access, Geometry};
 use smallvec::SmallVec;
 
@@ -22,8 +22,9 @@ impl Turn {
             let bytes = geometry.byte_range();
             Request::new(address + bytes.start..address + bytes.end, access)
         }));
-        let borrow = |(geometry, address, access)| {
-            Borrow::new(&Footprint::new(address, geometry), Kind { access, is_copy: true })
+        let borrow = |(geometry, address, access): (&Geometry, usize, _)| {
+            let first = address + geometry.byte_range().start;
+            Borrow::new(first, &geometry.by_ref(), Kind { access, is_copy: true })
         };
         Ok(Self { _borrows: parts.into_iter().map(borrow).collect::<Result<_>>()?, _lock: lock })
     }

@@ -25,12 +25,13 @@ mod bridge {
         type Device = crate::ffi::device::Device;
         type Void = crate::ffi::Void;
 
-        /// The result is fresh from `new`, with no reference yet.
+        /// Takes `storage`. The result is fresh from `new`, with no reference yet.
         unsafe fn tensor_new(
-            storage: &StorageImpl,
+            storage: *mut StorageImpl,
             dtype: i8,
-            sizes: &[usize],
-            strides: &[usize],
+            dim: usize,
+            sizes: *const usize,
+            strides: *const usize,
             offset: usize,
         ) -> Result<*mut TensorImpl>;
         unsafe fn tensor_delete(tensor: *mut TensorImpl);

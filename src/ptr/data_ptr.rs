@@ -93,6 +93,7 @@ impl DataPtr {
     /// # Safety
     /// `data` is valid for `nbytes` bytes on `device` until `owner` is dropped. Unless
     /// [`read_only`](Self::read_only) is called, they may be written to at any time.
+    #[inline]
     pub unsafe fn from_foreign(
         data: *mut u8,
         nbytes: usize,
@@ -257,7 +258,18 @@ impl DataPtr {
     /// Dropping it runs no code of users' and touches no Python object.
     pub(crate) unsafe fn needing_no_gil(self) -> Self {
         // SAFETY: the invariant, and the caller's promise.
-        unsafe { owner::recast(&self.raw, |role| role.needs_gil = false) };
+        unsafe {
+            owner::recast(&self.raw, |role| (role.needs_gil, role.uses_pyo3) = (false, false))
+        };
+        self
+    }
+
+    /// For an owner that holds no `Py<T>`.
+    #[cfg(feature = "python")]
+    #[inline]
+    pub(crate) fn without_pyo3(self) -> Self {
+        // SAFETY: the invariant. At worst, PyO3 would release an object later.
+        unsafe { owner::recast(&self.raw, |role| role.uses_pyo3 = false) };
         self
     }
 

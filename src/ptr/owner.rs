@@ -17,13 +17,20 @@ pub(crate) struct Role {
     pub(crate) counted: bool,
     /// Dropping it could run users' code or release a Python object.
     pub(crate) needs_gil: bool,
+    /// It could hold a `Py<T>`, so PyO3 must be told that we have the GIL.
+    pub(crate) uses_pyo3: bool,
     /// torch may free it in the middle of a resize.
     pub(crate) is_resizable: bool,
 }
 
 impl Role {
-    pub(crate) const FOREIGN: Self =
-        Self { exclusive: false, counted: true, needs_gil: true, is_resizable: false };
+    pub(crate) const FOREIGN: Self = Self {
+        exclusive: false,
+        counted: true,
+        needs_gil: true,
+        uses_pyo3: true,
+        is_resizable: false,
+    };
 }
 
 #[repr(C)]
@@ -124,7 +131,8 @@ pub(super) unsafe fn then_call(raw: RawDataPtr, callback: Callback) -> RawDataPt
         unsafe { (*raw.context.cast::<Boxed<WithCallbacks>>()).owner.1.push(callback) };
         return raw;
     }
-    let role = Role { counted: false, needs_gil: true, ..role.unwrap_or(Role::FOREIGN) };
+    let role =
+        Role { counted: false, needs_gil: true, uses_pyo3: true, ..role.unwrap_or(Role::FOREIGN) };
     let (RawDataPtr { context, deleter, .. }, _) = boxed(WithCallbacks(raw, vec![callback]), role);
     RawDataPtr { context, deleter, ..raw }
 }
@@ -153,8 +161,8 @@ unsafe extern "C" fn release_owner(context: *mut c_void) {
 unsafe extern "C" fn drop_boxed<O>(context: *mut c_void) {
     // SAFETY: the caller's promise.
     let boxed = unsafe { Box::from_raw(context.cast::<Boxed<O>>()) };
-    let (Role { counted, needs_gil, .. }, nbytes) = (boxed.role, boxed.nbytes);
-    contain_panic(|| if needs_gil { drop_attached(boxed) } else { drop(boxed) });
+    let (Role { counted, uses_pyo3, .. }, nbytes) = (boxed.role, boxed.nbytes);
+    contain_panic(|| if uses_pyo3 { drop_attached(boxed) } else { drop(boxed) });
     totals().bytes_released.fetch_add(nbytes as u64, Relaxed);
     totals().owners_released.fetch_add(counted.into(), Relaxed);
 }

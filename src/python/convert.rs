@@ -79,7 +79,7 @@ impl<'py> FromPyObject<'_, 'py> for Size {
         } else {
             return Err(PyValueError::new_err(format!(
                 "this {} is not a size. Give a number of bytes, or text such as \"1.5 GiB\"",
-                object.get_type().name()?
+                object.get_type().name()?.to_str()?
             )));
         };
         Ok(text.parse()?)

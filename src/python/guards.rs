@@ -2,7 +2,7 @@
 
 use pyo3::prelude::*;
 use rtorchptr_types::guard::Wanted;
-use rtorchptr_types::python::{LendObject, name};
+use rtorchptr_types::python::{LendObject, class_name, name};
 
 use super::TensorRef;
 use super::source::Source;
@@ -12,12 +12,11 @@ use crate::access::tracking::Tracking;
 
 // SAFETY: each way of making a loan checks what is wanted.
 unsafe impl LendObject for Loan {
-    #[inline]
+    #[inline(always)]
     fn lend(object: Borrowed<'_, '_, PyAny>, wanted: Wanted) -> PyResult<Self> {
-        match TensorRef::if_usual(object) {
-            Some(tensor) => Ok(tensor.loan(wanted, Tracking::Checked)?),
-            None => lend_other(object, wanted),
-        }
+        let usual =
+            TensorRef::if_usual(object).and_then(|it| it.quick_loan(wanted, Tracking::Checked));
+        usual.map_or_else(|| lend_other(object, wanted), Ok)
     }
 }
 
@@ -38,6 +37,6 @@ fn is_handle(object: Borrowed<'_, '_, PyAny>) -> PyResult<bool> {
     if Source::is_common(&object) {
         return Ok(false);
     }
-    let name = object.get_type().fully_qualified_name()?;
+    let name = class_name(&object)?;
     Ok(name == "rtorchptr.TensorPtr" || name == "rtorchptr.MaybeOwned")
 }

@@ -171,11 +171,14 @@ impl<'a> TensorRef<'a> {
 
     #[inline]
     pub(super) fn loan(&self, wanted: Wanted, tracking: Tracking) -> Result<Loan> {
+        let thoroughly = || Loan::thoroughly(&self.to_owned(), wanted, tracking);
+        self.quick_loan(wanted, tracking).map_or_else(thoroughly, Ok)
+    }
+
+    #[inline]
+    pub(super) fn quick_loan(&self, wanted: Wanted, tracking: Tracking) -> Option<Loan> {
         // SAFETY: the object holds the tensor, and this runs no Python code that could change that.
-        match Loan::quickly(unsafe { &*self.raw() }, wanted, tracking) {
-            Some(loan) => Ok(loan),
-            None => Loan::thoroughly(&self.to_owned(), wanted, tracking),
-        }
+        Loan::quickly(unsafe { &*self.raw() }, wanted, tracking)
     }
 
     /// See [`TensorImpl::to_vec`].

@@ -7,8 +7,8 @@ use std::ptr;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rtorchptr_types::borrows::{BorrowId, Borrows, Footprint, Kind};
-use rtorchptr_types::{Access, SpinLock};
+use rtorchptr_types::borrows::{BorrowId, Borrows, Kind};
+use rtorchptr_types::{Access, GeometryRef, SpinLock};
 
 use crate::ffi::data_ptr::RawDataPtr;
 use crate::ffi::storage::{StorageImpl, storage_restrict};
@@ -64,14 +64,17 @@ fn this_thread() -> Thread {
     unsafe { libc::pthread_self() }
 }
 
-/// What [`insert`] gives for a conflict.
-pub(super) const REFUSED: BorrowId = BorrowId::MAX;
-
+/// Gives [`BorrowId::NONE`] for a conflict.
+///
 /// # Safety
 /// The caller holds [`LOCK`].
-pub(super) unsafe extern "C" fn insert(footprint: &Footprint<'_>, kind: Kind) -> BorrowId {
+pub(super) unsafe extern "C" fn insert(
+    first: usize,
+    geometry: &GeometryRef<'_>,
+    kind: Kind,
+) -> BorrowId {
     // SAFETY: the caller's promise.
-    unsafe { with(|state| state.borrows.insert(footprint, kind).unwrap_or(REFUSED)) }
+    unsafe { with(|state| state.borrows.insert(first, geometry, kind).unwrap_or(BorrowId::NONE)) }
 }
 
 /// # Safety

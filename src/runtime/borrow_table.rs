@@ -11,8 +11,8 @@ use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 
-use rtorchptr_types::borrows::{BorrowId, Footprint, Kind};
-use rtorchptr_types::{Access, SpinGuard, SpinLock};
+use rtorchptr_types::borrows::{BorrowId, Kind};
+use rtorchptr_types::{Access, GeometryRef, SpinGuard, SpinLock};
 
 use super::borrow_state as own;
 pub(crate) use super::borrow_state::Protected;
@@ -29,7 +29,7 @@ pub(super) struct Table {
     is_strict: AtomicBool,
     releasing: extern "C" fn() -> *const Cell<*mut c_void>,
     // These need the lock.
-    insert: unsafe extern "C" fn(&Footprint<'_>, Kind) -> BorrowId,
+    insert: unsafe extern "C" fn(usize, &GeometryRef<'_>, Kind) -> BorrowId,
     remove: unsafe extern "C" fn(BorrowId),
     begin_change: unsafe extern "C" fn(&[usize; 3]),
     end_change: unsafe extern "C" fn(),
@@ -71,11 +71,11 @@ fn table() -> &'static Table {
     unsafe { &*FIRST.load(Relaxed) }
 }
 
-/// Says which context this thread is about to release of its own accord, and gives the last one.
+/// Lends the context that this thread is releasing of its own accord.
 #[inline]
-pub(super) fn replace_releasing(context: *mut c_void) -> *mut c_void {
+pub(super) fn with_releasing<R>(f: impl FnOnce(&Cell<*mut c_void>) -> R) -> R {
     // SAFETY: a thread-local with no destructor lives as long as its thread.
-    unsafe { &*(table().releasing)() }.replace(context)
+    f(unsafe { &*(table().releasing)() })
 }
 
 /// Sets whether torch's operators raise an error on memory that a guard has borrowed, and returns
@@ -114,12 +114,23 @@ impl Locked {
         unsafe { &mut *protected.0.get() }
     }
 
-    /// Drop this before the result.
+    /// Borrows the elements that start at the address `first`, unless that conflicts with another.
     #[inline]
-    pub(crate) fn borrow(&mut self, footprint: &Footprint<'_>, kind: Kind) -> Option<Borrow> {
+    pub(crate) fn insert(
+        &mut self,
+        first: usize,
+        geometry: &GeometryRef<'_>,
+        kind: Kind,
+    ) -> Option<BorrowId> {
         // SAFETY: the invariant.
-        let id = unsafe { (self.table.insert)(footprint, kind) };
-        (id != own::REFUSED).then(|| Borrow(id))
+        Some(unsafe { (self.table.insert)(first, geometry, kind) })
+            .filter(|&id| id != BorrowId::NONE)
+    }
+
+    #[inline]
+    pub(crate) fn remove(&mut self, id: BorrowId) {
+        // SAFETY: the invariant.
+        unsafe { (self.table.remove)(id) }
     }
 
     /// Whether no thread is changing any tensor.
@@ -173,17 +184,13 @@ impl Locked {
 pub(crate) struct Borrow(BorrowId);
 
 impl Borrow {
-    pub(crate) fn new(footprint: &Footprint<'_>, kind: Kind) -> Result<Self> {
-        let borrow = lock().borrow(footprint, kind);
-        borrow.ok_or(Error::Borrowed)
+    pub(crate) fn new(first: usize, geometry: &GeometryRef<'_>, kind: Kind) -> Result<Self> {
+        lock().insert(first, geometry, kind).map(Self).ok_or(Error::Borrowed)
     }
 }
 
 impl Drop for Borrow {
-    #[inline]
     fn drop(&mut self) {
-        let locked = lock();
-        // SAFETY: we hold the lock.
-        unsafe { (locked.table.remove)(self.0) }
+        lock().remove(self.0);
     }
 }

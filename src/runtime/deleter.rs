@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::ffi::c_void;
 use std::ptr::null_mut;
 
-use super::borrow_table::replace_releasing;
+use super::borrow_table::with_releasing;
 use crate::ffi::data_ptr::{RawDataPtr, run_deleter};
 
 /// Each owner may hold a tensor over another. Past this depth a chain of them goes on from the
@@ -34,7 +34,7 @@ pub(crate) unsafe fn run(raw: RawDataPtr) {
 /// it, perhaps in the middle of a resize. Ask once.
 #[inline]
 pub(crate) fn is_deliberate(context: *mut c_void) -> bool {
-    replace_releasing(null_mut()) == context
+    with_releasing(|releasing| releasing.replace(null_mut())) == context
 }
 
 /// As [`run`], for a deleter that stands in front of another.
@@ -47,10 +47,12 @@ pub(crate) unsafe fn pass_on(raw: RawDataPtr, is_deliberate: bool) {
         return;
     }
     let mut thrown = String::new();
-    replace_releasing(if is_deliberate { raw.context } else { null_mut() });
-    // SAFETY: the caller's promise.
-    unsafe { run_deleter(raw, &mut thrown) };
-    replace_releasing(null_mut());
+    with_releasing(|releasing| {
+        releasing.set(if is_deliberate { raw.context } else { null_mut() });
+        // SAFETY: the caller's promise.
+        unsafe { run_deleter(raw, &mut thrown) };
+        releasing.set(null_mut());
+    });
     if !thrown.is_empty() {
         eprintln!("rtorchptr: a deleter threw an exception: {thrown}");
     }

@@ -1,7 +1,7 @@
 //! Taking the GIL from any thread, without being caught out by Python's exit.
 
 use super::shutdown::{self, Postponed};
-use super::thread_state::Acquired;
+use super::thread_state::{self, Acquired};
 pub(crate) use super::thread_state::{detach, with_error_set_aside};
 use crate::ffi::cpython;
 use crate::{Error, Result};
@@ -34,6 +34,26 @@ pub(crate) fn attach<R>(f: impl FnOnce() -> R) -> Option<R> {
     let _gil = Acquired::new(api);
     shutdown::watch_for_exit(api);
     Some(f())
+}
+
+/// As [`attach`], with any pending exception set aside, but only on a thread that Python has run on,
+/// or if there is no Python. Returns false elsewhere.
+#[inline]
+pub(super) fn resume(f: impl FnOnce()) -> bool {
+    match cpython::running().map(|api| (api, (api.this_thread)())) {
+        None if shutdown::has_begun() => return false,
+        None => f(),
+        Some((_, state)) if state.is_null() => return false,
+        Some((api, state)) => {
+            if let Some(_postponed) = Postponed::new() {
+                let _gil = Acquired::with_state(api, state);
+                shutdown::watch_for_exit(api);
+                // SAFETY: we hold the GIL.
+                unsafe { thread_state::setting_error_aside(api, f) };
+            }
+        }
+    }
+    true
 }
 
 /// Runs `f` with the GIL and with no exception pending, unless Python is exiting.

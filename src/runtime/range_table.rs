@@ -20,8 +20,8 @@ impl Request {
     }
 
     /// For the fields of an object, such as a storage, and not for the bytes that it points to.
-    pub(crate) fn object<T>(object: &T, access: Access) -> Self {
-        let address = std::ptr::from_ref(object).addr();
+    pub(crate) fn object<T>(object: *const T, access: Access) -> Self {
+        let address = object.addr();
         Self::new(address..address + 1, access)
     }
 

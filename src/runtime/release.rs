@@ -30,12 +30,10 @@ pub(crate) unsafe fn without_waiting(raw: RawDataPtr) {
 /// # Safety
 /// As for [`without_waiting`].
 pub(crate) unsafe fn with_gil(raw: RawDataPtr) {
-    // SAFETY: the caller's promise, and `gil::attach` gives us the GIL.
+    let Runtime { depth, push, .. } = *shared::get();
+    // SAFETY: the caller's promise, and `resume` gives us the GIL.
     unsafe {
-        if gil::is_python_thread() || gil::is_absent() {
-            let Runtime { depth, push, .. } = *shared::get();
-            gil::attach(|| gil::with_error_set_aside(|| deleter::run_nested(raw, depth(), push)));
-        } else {
+        if !gil::resume(|| deleter::run_nested(raw, depth(), push)) {
             later(raw);
         }
     }

@@ -49,7 +49,12 @@ impl Acquired {
     /// The caller has postponed Python's exit.
     #[inline]
     pub(super) fn new(api: &'static Api) -> Self {
-        let own = (api.this_thread)();
+        Self::with_state(api, (api.this_thread)())
+    }
+
+    /// As [`new`](Self::new). `own` is this thread's state, or null if it has none.
+    #[inline]
+    pub(super) fn with_state(api: &'static Api, own: *mut c_void) -> Self {
         if !own.is_null() && own == (api.current_thread)() {
             return Self::Already;
         }
@@ -141,6 +146,14 @@ pub(crate) fn detach<R>(f: impl FnOnce() -> R) -> R {
 /// This thread holds the GIL, if there is a Python.
 pub(crate) unsafe fn with_error_set_aside<R>(f: impl FnOnce() -> R) -> R {
     let Some(api) = cpython::running() else { return f() };
+    // SAFETY: the caller's promise.
+    unsafe { setting_error_aside(api, f) }
+}
+
+/// # Safety
+/// This thread holds the GIL.
+#[inline]
+pub(super) unsafe fn setting_error_aside<R>(api: &Api, f: impl FnOnce() -> R) -> R {
     let [mut kind, mut value, mut traceback] = [null_mut(); 3];
     // SAFETY: we hold the GIL.
     unsafe { (api.fetch_error)(&mut kind, &mut value, &mut traceback) };

@@ -1,5 +1,7 @@
 //! Making tensors over memory that someone owns.
 
+use rtorchptr_types::GeometryRef;
+
 use super::storage::check_backed;
 use crate::ffi::tensor as ffi;
 use crate::ptr::cow;
@@ -57,11 +59,35 @@ impl TensorPtr {
     ///
     /// # Errors
     /// As for [`from_storage`](Self::from_storage), and for read-only device memory before torch 2.13.
+    #[inline]
     pub fn from_data_ptr(bytes: DataPtr, geometry: &Geometry) -> Result<Self> {
         cow::check_supported(&bytes)?;
         geometry.check_fits(bytes.address(), bytes.nbytes())?;
         // SAFETY: it fits, as just checked, and is fresh from `new`.
-        unsafe { Ok(Self::from_new(new(StoragePtr::from_data_ptr(bytes), geometry)?)) }
+        unsafe {
+            Ok(Self::from_new(new(
+                StoragePtr::from_data_ptr(bytes),
+                geometry.dtype(),
+                &geometry.0.by_ref(),
+                geometry.offset(),
+            )?))
+        }
+    }
+
+    /// As [`from_data_ptr`](Self::from_data_ptr), with no check.
+    ///
+    /// # Safety
+    /// `geometry`, whose dtype is `dtype`, fits `bytes` and is aligned there. They are writable.
+    #[cfg(feature = "python")]
+    #[inline]
+    pub(crate) unsafe fn from_fitting(
+        bytes: DataPtr,
+        dtype: DType,
+        geometry: &GeometryRef<'_>,
+    ) -> Result<Self> {
+        let storage = StoragePtr::from_data_ptr(bytes);
+        // SAFETY: the caller's promise, and it is fresh from `new`.
+        unsafe { Ok(Self::from_new(new(storage, dtype, geometry, 0)?)) }
     }
 
     /// A tensor over `storage`.
@@ -97,17 +123,32 @@ impl TensorPtr {
     ) -> Result<*mut TensorImpl> {
         check_backed(&storage, geometry)?;
         // SAFETY: it fits, as just checked.
-        unsafe { new(storage, geometry) }
+        unsafe { new(storage, geometry.dtype(), &geometry.0.by_ref(), geometry.offset()) }
     }
 }
 
 /// # Safety
-/// `geometry` fits the bytes of `storage`.
-unsafe fn new(storage: StoragePtr, geometry: &Geometry) -> Result<*mut TensorImpl> {
-    if geometry.dtype().is_quantized() {
-        return Err(Error::Quantized { dtype: geometry.dtype() });
+/// `geometry`, whose dtype is `dtype`, fits the bytes of `storage` from `offset` on.
+#[inline]
+unsafe fn new(
+    storage: StoragePtr,
+    dtype: DType,
+    geometry: &GeometryRef<'_>,
+    offset: usize,
+) -> Result<*mut TensorImpl> {
+    if dtype.is_quantized() {
+        return Err(Error::Quantized { dtype });
     }
-    let (dtype, shape, strides) = (geometry.dtype() as i8, geometry.shape(), geometry.strides());
-    // SAFETY: the bridge adds its own reference, and by `Geometry`'s invariant each value fits.
-    Ok(unsafe { ffi::tensor_new(&storage, dtype, shape, strides, geometry.offset()) }?)
+    let (shape, strides) = (geometry.shape(), geometry.strides().as_ptr());
+    // SAFETY: the bridge takes our reference, and by the geometry's invariant each value fits.
+    Ok(unsafe {
+        ffi::tensor_new(
+            storage.into_raw(),
+            dtype as i8,
+            shape.len(),
+            shape.as_ptr(),
+            strides,
+            offset,
+        )
+    }?)
 }

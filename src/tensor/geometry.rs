@@ -96,7 +96,7 @@ impl Geometry {
     }
 
     pub(crate) fn check_contiguous(&self) -> Result<()> {
-        Ok(self.0.check_contiguous()?)
+        Ok(self.0.by_ref().check_contiguous()?)
     }
 }
 

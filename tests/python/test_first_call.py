@@ -75,17 +75,20 @@ def test_ctrl_c_in_a_sources_own_code_is_not_swallowed():
 
 
 SERVICE = """if True:
-    import itertools, os, signal, sys, threading, harness, torch
+    import itertools, os, threading, time, harness, torch
+    torch.set_num_threads(1)
     x, begun = torch.ones(200, 200), threading.Event()
     def step():
         begun.set()
-        for _ in {steps}:
+        while threading.main_thread().is_alive():
             x @ x
-            if not threading.main_thread().is_alive():
-                print("exiting", flush=True)
+        for _ in {steps}:
+            x @ x, print("exiting", flush=True)
         os.write(2, b"<whole>")
     harness.serve(step)
-    begun.wait(), print("ready", flush=True), threading.Event().wait()
+    begun.wait(), print("ready", flush=True)
+    while True:
+        time.sleep(0.1)
 """
 
 
@@ -105,7 +108,7 @@ def interrupted_service(steps):
 
 @pytest.mark.not_under_memcheck
 def test_exit_waits_for_a_rust_thread_that_is_inside_a_model():
-    with interrupted_service("range(3000)") as process:
+    with interrupted_service("range(1000)") as process:
         output, errors = process.communicate(timeout=120)
     assert process.returncode == -signal.SIGINT, errors
     assert "exiting" in output and errors.endswith("<whole>")

@@ -141,7 +141,7 @@ def test_backward_reaches_a_gradient_edge(through, expected):
     target = through(leaf)
     tensor = rp.TensorPtr(data).with_gradient_edge(target).tensor()
     edge = torch.autograd.graph.get_gradient_edge(target)
-    assert (tensor.grad_fn, tensor.output_nr) == (edge.node, edge.output_nr)
+    assert tensor.grad_fn.next_functions == ((edge.node, edge.output_nr),)
     assert tensor.data_ptr() == data.data_ptr() and not data.requires_grad
     (tensor * 5).sum().backward()
     assert leaf.grad.tolist() == expected

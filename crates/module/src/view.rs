@@ -55,7 +55,7 @@ impl View {
     fn of<'py>(py: Python<'py>, region: Region) -> PyResult<Bound<'py, Self>> {
         let (numpy_type, format) = spelling(region.geometry().dtype())?;
         let strides = region.geometry().byte_strides().collect();
-        let read_only = region.is_read_only() || region.geometry().check_no_overlap().is_err();
+        let read_only = region.is_read_only() || !region.geometry().by_ref().is_free_of_overlap();
         Bound::new(py, Self { region, strides, read_only, numpy_type, format })
     }
 

@@ -2,7 +2,7 @@
 
 use pyo3::exceptions::PyBufferError;
 use pyo3::prelude::*;
-use rtorchptr::__private::{Int, Ints};
+use rtorchptr::__private::{Int, Ints, wrap_usual_array};
 use rtorchptr::{DType, TensorPtr};
 
 use crate::arguments::source_of;
@@ -36,11 +36,16 @@ pub(super) fn wrap(
     writable: bool,
 ) -> PyResult<TensorPtr> {
     let offset = offset.unsigned("offset")?;
+    if let (None, None, 0) = (dtype, &shape, offset)
+        && let Some(tensor) = wrap_usual_array(obj)
+    {
+        return Ok(tensor?);
+    }
     let source = source_of(obj)?;
     if source.is_read_only() && writable {
         return Err(PyBufferError::new_err(format!(
             "writable=True, but this {} is read-only, so writes could not reach it",
-            obj.get_type().name()?
+            obj.get_type().name()?.to_str()?
         )));
     }
     source.wrap(obj.py(), dtype, shape, offset)

@@ -29,7 +29,8 @@ macro_rules! dtypes {
             /// complex number, which torch's kernels load whole.
             #[inline]
             pub const fn size(self) -> usize {
-                match self { $(Self::$variant => $size,)* }
+                const SIZES: &[u8] = &[$($size),*];
+                SIZES[self as usize] as usize
             }
 
             /// From a `c10::ScalarType`.

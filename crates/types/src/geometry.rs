@@ -2,9 +2,7 @@
 
 use std::ops::Range;
 
-use smallvec::SmallVec;
-
-use crate::{DType, Dims, Error, MAX_DIMS, Result};
+use crate::{DType, Dims, Error, GeometryRef, MAX_DIMS, Result};
 
 /// A dtype, a shape, strides and an offset. As in torch, the last two count elements.
 ///
@@ -54,18 +52,10 @@ impl Geometry {
         if shape.len() != strides.len() {
             return Err(Error::StrideCount { dims: shape.len(), strides: strides.len() });
         }
-        // Saturating, so that every overflow shows in one comparison at the end.
-        let (mut product, mut last, mut widest) = (1usize, 0usize, 0);
-        for (&size, &stride) in shape.iter().zip(&*strides) {
-            product = product.saturating_mul(size.max(1));
-            last = last.saturating_add(size.saturating_sub(1).saturating_mul(stride));
-            widest = widest.max(stride);
-        }
-        if product.max(last).max(widest) >= isize::MAX as usize / dtype.size() {
+        let Some(checked) = GeometryRef::new(dtype, &shape, &strides) else {
             return Err(Error::Overflow { shape });
-        }
-        let (numel, extent) =
-            if shape.contains(&0) { (0, 0) } else { (product, (last + 1) * dtype.size()) };
+        };
+        let (numel, extent) = (checked.numel(), checked.extent());
         Ok(Self { dtype, shape, strides, offset: 0, numel, extent })
     }
 
@@ -75,7 +65,7 @@ impl Geometry {
     /// If that overflows.
     #[inline]
     pub fn with_offset(self, offset: usize) -> Result<Self> {
-        if offset > (isize::MAX as usize - self.extent) / self.dtype.size() {
+        if offset > (isize::MAX as usize - self.extent) >> self.dtype.size().trailing_zeros() {
             return Err(Error::Overflow { shape: self.shape });
         }
         Ok(Self { offset, ..self })
@@ -118,27 +108,21 @@ impl Geometry {
         start..start + self.extent
     }
 
+    /// All but the offset, borrowed.
+    #[inline]
+    pub fn by_ref(&self) -> GeometryRef<'_> {
+        GeometryRef::new(self.dtype, &self.shape, &self.strides).expect("the invariant")
+    }
+
     /// Whether it is row-major, with no gaps.
     #[inline]
     pub fn is_contiguous(&self) -> bool {
-        let mut expected = 1;
-        self.numel == 0
-            || self
-                .steps()
-                .rev()
-                .all(|(size, stride)| stride == std::mem::replace(&mut expected, size * stride))
+        self.by_ref().is_contiguous()
     }
 
     /// The step along each dimension, in bytes.
     pub fn byte_strides(&self) -> impl Iterator<Item = isize> {
         self.strides.iter().map(|stride| (stride * self.dtype.size()) as isize)
-    }
-
-    /// The size and stride of each dimension that has more than one element.
-    #[inline]
-    pub fn steps(&self) -> impl DoubleEndedIterator<Item = (usize, usize)> {
-        let dims = self.shape.iter().copied().zip(self.strides.iter().copied());
-        dims.filter(|&(size, _)| size > 1)
     }
 
     /// Checks that it lies, aligned, within the `nbytes` bytes at `address`.
@@ -148,37 +132,9 @@ impl Geometry {
         if needed > nbytes {
             return Err(Error::DoesNotFit { shape: self.shape.clone(), needed, available: nbytes });
         }
-        if self.numel > 0 && !address.is_multiple_of(self.dtype.size()) {
+        if self.numel > 0 && address & (self.dtype.size() - 1) != 0 {
             return Err(Error::Misaligned { address, dtype: self.dtype });
         }
         Ok(())
-    }
-
-    /// Fails unless it [is contiguous](Self::is_contiguous).
-    #[inline]
-    pub fn check_contiguous(&self) -> Result<()> {
-        if self.is_contiguous() {
-            return Ok(());
-        }
-        Err(Error::NotContiguous { shape: self.shape.clone(), strides: self.strides.clone() })
-    }
-
-    /// Passes if each dimension steps over all those with smaller strides. Deciding exactly is
-    /// NP-hard, and only `as_strided` makes a tensor that fails this without overlapping.
-    #[inline]
-    pub fn check_no_overlap(&self) -> Result<()> {
-        if self.is_contiguous() { Ok(()) } else { self.check_steps_over() }
-    }
-
-    fn check_steps_over(&self) -> Result<()> {
-        let mut steps: SmallVec<[_; 5]> = self.steps().collect();
-        steps.sort_unstable_by_key(|&(_, stride)| stride);
-        let span = steps.iter().try_fold(0, |span, &(size, stride)| {
-            (stride > span).then(|| span + (size - 1) * stride)
-        });
-        if span.is_some() {
-            return Ok(());
-        }
-        Err(Error::Overlaps { shape: self.shape.clone(), strides: self.strides.clone() })
     }
 }

@@ -12,6 +12,7 @@ mod float;
 #[cfg(feature = "fork")]
 pub mod fork;
 mod geometry;
+mod geometry_ref;
 pub mod guard;
 #[cfg(feature = "python")]
 pub mod python;
@@ -27,6 +28,7 @@ pub use dtype::{DType, Element};
 pub use error::{Error, Result};
 pub use float::Float;
 pub use geometry::Geometry;
+pub use geometry_ref::GeometryRef;
 pub use size::Size;
 pub use spin::{SpinGuard, SpinLock, back_off};
 pub use sync::unpoisoned;

@@ -73,10 +73,19 @@ impl From<Error> for PyErr {
 /// "expected a torch.Tensor, not list"
 #[cold]
 pub fn expected(what: &str, found: Borrowed<'_, '_, PyAny>) -> PyErr {
-    match found.get_type().fully_qualified_name() {
+    match class_name(&found) {
         Ok(name) => PyTypeError::new_err(format!("expected {what}, not {name}")),
         Err(error) => error,
     }
+}
+
+/// "list" or "numpy.ndarray". PyO3's own formats an object, which swallows a Ctrl-C.
+pub fn class_name(object: &Bound<'_, PyAny>) -> PyResult<String> {
+    let (py, class) = (object.py(), object.get_type());
+    let name: String = class.getattr(name!(py, "__qualname__"))?.extract()?;
+    let module = class.getattr(name!(py, "__module__"))?.extract::<String>().ok();
+    let module = module.filter(|module| module != "builtins" && module != "__main__");
+    Ok(module.map_or_else(|| name.clone(), |module| format!("{module}.{name}")))
 }
 
 /// torch's one object for each of [`DType::ALL`]. An older torch lacks some.

@@ -5,7 +5,7 @@ use std::ptr;
 
 use smallvec::SmallVec;
 
-use crate::Geometry;
+use crate::GeometryRef;
 
 /// The side of a tile, in elements.
 const TILE: usize = 64;
@@ -22,7 +22,7 @@ struct Axis {
 ///
 /// # Safety
 /// Both are valid for that, and do not overlap unless the elements are contiguous.
-pub unsafe fn gather(geometry: &Geometry, first: *const u8, flat: *mut u8) {
+pub unsafe fn gather(geometry: &GeometryRef<'_>, first: *const u8, flat: *mut u8) {
     // SAFETY: the caller's promise.
     unsafe { copy(geometry, flat, first, |size, to, from| Axis { size, to, from }) }
 }
@@ -31,7 +31,7 @@ pub unsafe fn gather(geometry: &Geometry, first: *const u8, flat: *mut u8) {
 ///
 /// # Safety
 /// As for [`gather`].
-pub unsafe fn scatter(geometry: &Geometry, first: *mut u8, flat: *const u8) {
+pub unsafe fn scatter(geometry: &GeometryRef<'_>, first: *mut u8, flat: *const u8) {
     // SAFETY: the caller's promise.
     unsafe { copy(geometry, first, flat, |size, from, to| Axis { size, to, from }) }
 }
@@ -41,7 +41,7 @@ pub unsafe fn scatter(geometry: &Geometry, first: *mut u8, flat: *const u8) {
 /// # Safety
 /// Both pointers are valid for every element that the axes reach.
 unsafe fn copy(
-    geometry: &Geometry,
+    geometry: &GeometryRef<'_>,
     to: *mut u8,
     from: *const u8,
     axis: fn(usize, usize, usize) -> Axis,
@@ -63,7 +63,7 @@ unsafe fn copy(
         }
         flat *= size;
     }
-    let copy_items = match geometry.dtype().size() {
+    let copy_items = match geometry.width() {
         1 => copy_items::<1>,
         2 => copy_items::<2>,
         4 => copy_items::<4>,

@@ -5,7 +5,7 @@ mod support;
 use std::collections::BTreeSet;
 
 use proptest::prelude::*;
-use rtorchptr_types::borrows::{Borrows, Footprint, Kind};
+use rtorchptr_types::borrows::{Borrows, Kind};
 use rtorchptr_types::{Access, DType, Geometry};
 use support::{geometries, places, seeded};
 
@@ -19,8 +19,8 @@ fn bytes(address: usize, geometry: &Geometry) -> BTreeSet<usize> {
 
 fn conflict(a: (usize, &Geometry), b: (usize, &Geometry)) -> bool {
     let mut borrows = Borrows::new();
-    borrows.insert(&Footprint::new(a.0, a.1), WRITE).unwrap();
-    borrows.insert(&Footprint::new(b.0, b.1), WRITE).is_none()
+    borrows.insert(a.0 + a.1.byte_range().start, &a.1.by_ref(), WRITE).unwrap();
+    borrows.insert(b.0 + b.1.byte_range().start, &b.1.by_ref(), WRITE).is_none()
 }
 
 proptest! {
@@ -47,7 +47,7 @@ proptest! {
                 let both_read = !writes && other.access == Access::Read;
                 both_read || is_copy && other.is_copy || theirs.is_disjoint(&covered)
             });
-            let id = borrows.insert(&Footprint::new(address, &geometry), kind);
+            let id = borrows.insert(address + geometry.byte_range().start, &geometry.by_ref(), kind);
             prop_assert_eq!(id.is_some(), is_free);
             alive.extend(id.map(|id| (id, kind, covered)));
             if ending < alive.len() {

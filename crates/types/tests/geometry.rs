@@ -19,7 +19,7 @@ proptest! {
         let expected = ends.map_or(0..0, |(first, last)| first * size..(last + 1) * size);
         prop_assert_eq!(geometry.byte_range(), expected);
         prop_assert_eq!(geometry.is_contiguous(), places.windows(2).all(|it| it[1] == it[0] + 1));
-        if geometry.check_no_overlap().is_ok() {
+        if geometry.by_ref().check_no_overlap().is_ok() {
             prop_assert_eq!(BTreeSet::from_iter(&places).len(), places.len());
         }
     }
@@ -44,12 +44,14 @@ fn check_copies(geometry: &Geometry) {
     let touched = || places(geometry).into_iter().flat_map(|at| at * width..(at + 1) * width);
     let mut flat = vec![0; geometry.numel() * width];
     // SAFETY: both have room for the elements.
-    unsafe { strided::gather(geometry, storage[bytes.clone()].as_ptr(), flat.as_mut_ptr()) };
+    unsafe {
+        strided::gather(&geometry.by_ref(), storage[bytes.clone()].as_ptr(), flat.as_mut_ptr())
+    };
     assert_eq!(flat, Vec::from_iter(touched().map(|at| storage[at])));
 
     let (mut written, mut expected) = (vec![0; bytes.end], vec![0; bytes.end]);
     touched().for_each(|at| expected[at] = storage[at]);
     // SAFETY: as above.
-    unsafe { strided::scatter(geometry, written[bytes].as_mut_ptr(), flat.as_ptr()) };
+    unsafe { strided::scatter(&geometry.by_ref(), written[bytes].as_mut_ptr(), flat.as_ptr()) };
     assert_eq!(written, expected);
 }

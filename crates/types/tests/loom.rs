@@ -6,7 +6,7 @@ use std::ops::Range;
 use loom::cell::UnsafeCell;
 use loom::sync::Arc;
 use loom::thread;
-use rtorchptr_types::borrows::{Borrows, Footprint, Kind};
+use rtorchptr_types::borrows::{Borrows, Kind};
 use rtorchptr_types::{Access, DType, Geometry, SpinLock};
 
 /// loom fails the test if two uses of a cell conflict and neither comes before the other.
@@ -27,9 +27,10 @@ impl Process {
     /// Uses `bytes` under a guard, and returns whether it got one.
     fn visit(&self, bytes: Range<usize>, access: Access) -> bool {
         let geometry = Geometry::contiguous(DType::U8, &[bytes.len()]).unwrap();
-        let (footprint, kind) =
-            (Footprint::new(bytes.start, &geometry), Kind { access, is_copy: false });
-        let Some(id) = self.table(|borrows| borrows.insert(&footprint, kind)) else { return false };
+        let (geometry, kind) = (geometry.by_ref(), Kind { access, is_copy: false });
+        let Some(id) = self.table(|borrows| borrows.insert(bytes.start, &geometry, kind)) else {
+            return false;
+        };
         for byte in &self.memory[bytes] {
             match access {
                 Access::Read => byte.with(|_| ()),

@@ -12,7 +12,7 @@ use pyo3::ffi;
 use pyo3::prelude::*;
 use rtorchptr_types::python::name;
 
-use super::description::{Owner, Source};
+use super::description::{Owner, Reference, Source};
 use super::export::{Export, is_exporter};
 use crate::TensorPtr;
 use crate::access::keep_alive::KeepAlive;
@@ -45,7 +45,7 @@ pub(super) fn keep(source: &mut Source, mut link: Bound<'_, PyAny>) -> PyResult<
         } else {
             // What `as_strided` and `sliding_window_view` put between two arrays.
             let base = link.getattr_opt(name!(py, "base"))?;
-            source.owners.extend(base.clone().map(|base| Owner::Object(base.unbind())));
+            source.owners.extend(base.as_ref().map(Reference::to).map(Owner::Object));
             base
         };
         match next.filter(|next| !next.is_none()) {

@@ -9,7 +9,7 @@ use pyo3::types::PyDict;
 use rtorchptr_types::python::name;
 use smallvec::SmallVec;
 
-use super::description::{Owner, Source};
+use super::description::{Owner, Reference, Source};
 use super::ndarray;
 use super::strides::row_major;
 use crate::Error;
@@ -47,7 +47,7 @@ pub(super) fn source(object: &Bound<'_, PyAny>) -> PyResult<Option<Source>> {
     }
 
     let data = ptr::with_exposed_provenance_mut(address);
-    let owners = SmallVec::from_buf([Owner::Object(object.clone().unbind())]);
+    let owners = SmallVec::from_buf([Owner::Object(Reference::to(object))]);
     let mut source =
         Source { data, shape, strides, itemsize, dtype, read_only, stream: None, owners };
     let (current, used) = (cuda::init()?, source.addresses());

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use pyo3::exceptions::{PyBufferError, PyTypeError, PyValueError};
+use pyo3::ffi;
 use pyo3::prelude::*;
 use rtorchptr_types::Access;
 use rtorchptr_types::guard::Wanted;
@@ -40,7 +41,7 @@ pub struct Source {
 /// Something that keeps a source's memory in place. It is dropped with the GIL held.
 #[expect(dead_code, reason = "most are only ever dropped")]
 pub(super) enum Owner {
-    Object(Py<PyAny>),
+    Object(Reference),
     Export(Export),
     KeepAlive(Box<KeepAlive>),
     Managed(Box<DataPtr>),
@@ -49,12 +50,32 @@ pub(super) enum Owner {
     Storage(StoragePtr, usize),
 }
 
+/// A reference to an object, which is dropped with the GIL held but without telling PyO3 so.
+pub(super) struct Reference(*mut ffi::PyObject);
+
+// SAFETY: the GIL guards it, on whichever thread.
+unsafe impl Send for Reference {}
+
+impl Reference {
+    pub(super) fn to<T>(object: &Bound<'_, T>) -> Self {
+        Self(object.clone().into_ptr())
+    }
+}
+
+impl Drop for Reference {
+    fn drop(&mut self) {
+        // SAFETY: we own it, and hold the GIL.
+        unsafe { ffi::Py_DECREF(self.0) }
+    }
+}
+
 impl Source {
     /// Whether its memory must not be written to.
     pub fn is_read_only(&self) -> bool {
         self.read_only
     }
 
+    #[inline]
     pub(super) fn dtype(&self) -> PyResult<DType> {
         self.dtype.as_ref().copied().map_err(|name| {
             PyTypeError::new_err(format!(
@@ -73,11 +94,12 @@ impl Source {
     }
 
     /// The source's own shape and strides, for a dtype of the size of its items.
+    #[inline]
     pub(super) fn geometry(&self, dtype: DType) -> PyResult<Geometry> {
-        let mut strides = self.shape.clone();
+        let (mut strides, shift) = (self.shape.clone(), dtype.size().trailing_zeros());
         for (slot, (size, stride)) in strides.iter_mut().zip(self.dims()) {
             *slot = match usize::try_from(stride) {
-                Ok(stride) if stride.is_multiple_of(dtype.size()) => stride / dtype.size(),
+                Ok(stride) if stride.trailing_zeros() >= shift => stride >> shift,
                 // No step is ever taken along this dimension.
                 _ if size == 1 || self.is_empty() => 1,
                 Ok(_) => {
@@ -134,13 +156,13 @@ impl Source {
         if self.read_only && wanted.access == Access::Write {
             return Err(PyBufferError::new_err(format!(
                 "expected memory to write to, but this {} is read-only",
-                object.get_type().name()?
+                object.get_type().name()?.to_str()?
             )));
         }
         let geometry = self.geometry(self.dtype()?)?.0;
-        wanted.check(&geometry)?;
+        wanted.check(geometry.dtype(), &geometry.by_ref())?;
         let bytes = KeepAlive::owning(self.into_owner(geometry.byte_range()))?;
-        Ok(Loan::over(bytes, geometry, wanted)?)
+        Ok(Loan::over(bytes, &geometry, wanted.access)?)
     }
 
     /// A storage over all the bytes, with no copy on write.
@@ -158,6 +180,7 @@ impl Source {
     ///
     /// # Panics
     /// If it reaches beyond the items.
+    #[inline]
     pub(super) fn into_tensor(self, offset: usize, geometry: Geometry) -> Result<TensorPtr> {
         // torch's own device memory cannot be kept alive without hiding it from its allocator. Sharing
         // the storage at least follows it when it moves.
@@ -179,16 +202,19 @@ impl Source {
     ///
     /// # Panics
     /// If they reach beyond the items.
+    #[inline]
     fn into_owner(self, bytes: Range<usize>) -> DataPtr {
         assert!(bytes.is_empty() || self.data.addr() + bytes.end <= self.addresses().end);
         let data = self.data.wrapping_add(bytes.start);
         let device = self.stream.map_or(Device::CPU, Stream::device);
         // SAFETY: by the invariant, and the assertion. Owners are dropped with the GIL held.
-        let owner = unsafe { DataPtr::from_foreign(data, bytes.len(), device, self.owners) };
+        let owner =
+            unsafe { DataPtr::from_foreign(data, bytes.len(), device, self.owners) }.without_pyo3();
         if self.read_only { owner.read_only() } else { owner }
     }
 
     /// As [`into_owner`](Self::into_owner), for bytes that streams may come to use.
+    #[inline]
     fn into_data_ptr(self, bytes: Range<usize>) -> Result<DataPtr> {
         let (stream, owner) = (self.stream, self.into_owner(bytes));
         cow::check_supported(&owner)?;

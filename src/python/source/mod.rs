@@ -14,6 +14,7 @@ mod reinterpret;
 mod strides;
 
 pub use description::Source;
+pub use ndarray::wrap_usual_array;
 use pyo3::exceptions::PySystemExit;
 use pyo3::prelude::*;
 use rtorchptr_types::python::expected;
@@ -42,11 +43,17 @@ impl Source {
     }
 
     /// As [`of`](Self::of), with the `kinds` that an error says were expected.
+    #[inline]
     pub(super) fn of_any(object: &Bound<'_, PyAny>, kinds: &str) -> PyResult<Self> {
         torch::get(object.py())?;
-        if let Some(array) = bases::as_array(object) {
-            return ndarray::source(array);
-        } else if buffer::is_builtin(object) {
+        match bases::as_array(object) {
+            Some(array) => ndarray::source(array),
+            None => Self::of_other(object, kinds),
+        }
+    }
+
+    fn of_other(object: &Bound<'_, PyAny>, kinds: &str) -> PyResult<Self> {
+        if buffer::is_builtin(object) {
             return buffer::source(object);
         } else if is_tensor(object.as_borrowed())? {
             return Self::of_tensor(&*object.extract::<TensorPtr>()?);

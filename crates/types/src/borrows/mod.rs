@@ -3,115 +3,86 @@
 //! Most borrows end with the call that took them. So the newest few stand in a short list, and only
 //! those that outlast it move into a tree.
 
-mod footprint;
+mod entry;
+mod pattern;
 mod tree;
 
-pub use footprint::{Access, Footprint};
-use smallvec::SmallVec;
+pub use entry::{Access, BorrowId, Kind};
 
-use self::footprint::Pattern;
+use self::entry::Entry;
+use self::pattern::Pattern;
 use self::tree::Tree;
+use crate::GeometryRef;
 
 const RECENT: usize = 8;
 
 /// The borrows that are alive.
 #[derive(Debug, Default)]
 pub struct Borrows {
-    /// By [`BorrowId`].
-    entries: Vec<Entry>,
-    vacant: Vec<BorrowId>,
-    recent: SmallVec<[BorrowId; RECENT]>,
-    /// Those that read, and those that write. Apart, so that a reader never walks past readers.
-    older: [Tree; 2],
-}
-
-/// Names a borrow until it is removed.
-pub type BorrowId = u32;
-
-#[derive(Debug)]
-struct Entry {
-    pattern: Pattern,
-    kind: Kind,
-}
-
-/// What a borrow is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(C)]
-pub struct Kind {
-    /// Whether it writes.
-    pub access: Access,
-    /// Copies take turns by other means, so one never conflicts with another here.
-    pub is_copy: bool,
-}
-
-impl Kind {
-    #[inline]
-    fn excludes(self, other: Self) -> bool {
-        let writes = self.access == Access::Write || other.access == Access::Write;
-        writes && !(self.is_copy && other.is_copy)
-    }
+    recent: Vec<Entry>,
+    /// Apart, so that a reader never walks past readers.
+    readers: Tree,
+    writers: Tree,
+    made: u64,
 }
 
 impl Borrows {
     /// No borrows.
     pub const fn new() -> Self {
-        let older = [Tree::EMPTY, Tree::EMPTY];
-        Self { entries: Vec::new(), vacant: Vec::new(), recent: SmallVec::new_const(), older }
+        Self { recent: Vec::new(), readers: Tree::EMPTY, writers: Tree::EMPTY, made: 0 }
     }
 
-    /// Adds a borrow, unless it conflicts with another.
-    #[inline]
-    pub fn insert(&mut self, footprint: &Footprint<'_>, kind: Kind) -> Option<BorrowId> {
-        let entry = Entry { pattern: Pattern::of(footprint), kind };
-        if self.conflict(&entry).is_some() {
+    /// Borrows the elements that start at the address `first`, unless that conflicts with another.
+    #[inline(always)]
+    pub fn insert(
+        &mut self,
+        first: usize,
+        geometry: &GeometryRef<'_>,
+        kind: Kind,
+    ) -> Option<BorrowId> {
+        let pattern = Pattern::of(first, geometry);
+        let (start, end) = (pattern.start, pattern.end);
+        let is_near =
+            self.recent.iter().any(|old| old.pattern.start < end && start < old.pattern.end)
+                || self.writers.last_end() > start
+                || kind.access == Access::Write && self.readers.last_end() > start;
+        if is_near && self.conflicts(&pattern, kind) {
             return None;
         }
         if self.recent.len() == RECENT {
             self.age();
         }
-        let id = if let Some(id) = self.vacant.pop() {
-            self.entries[id as usize] = entry;
-            id
-        } else {
-            self.entries.push(entry);
-            (self.entries.len() - 1).try_into().expect("memory runs out before 2^32 borrows")
-        };
-        self.recent.push(id);
-        Some(id)
+        self.made += 1;
+        self.recent.push(Entry { pattern, serial: self.made, kind });
+        Some(BorrowId { start, serial: self.made })
+    }
+
+    #[inline(never)]
+    fn conflicts(&self, pattern: &Pattern, kind: Kind) -> bool {
+        let conflicts = |old: &Entry| old.kind.excludes(kind) && old.pattern.overlaps(pattern);
+        let has_conflict = |tree: &Tree| tree.any(pattern.start, pattern.end, &conflicts);
+        self.recent.iter().any(conflicts)
+            || has_conflict(&self.writers)
+            || kind.access == Access::Write && has_conflict(&self.readers)
     }
 
     /// Ends a borrow that [`insert`](Self::insert) gave.
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, id: BorrowId) {
-        if let Some(place) = self.recent.iter().position(|&other| other == id) {
-            self.recent.swap_remove(place);
-        } else {
-            let Entry { pattern, kind } = &self.entries[id as usize];
-            self.older[kind.access as usize].remove(pattern.start, id);
+        match self.recent.iter().rposition(|entry| entry.serial == id.serial) {
+            Some(last) if last + 1 == self.recent.len() => drop(self.recent.pop()),
+            Some(place) => drop(self.recent.swap_remove(place)),
+            None => [&mut self.readers, &mut self.writers].into_iter().for_each(|it| it.remove(id)),
         }
-        self.vacant.push(id);
-    }
-
-    #[inline]
-    fn conflict(&self, new: &Entry) -> Option<BorrowId> {
-        let conflicts = |id: BorrowId| {
-            let old = &self.entries[id as usize];
-            old.kind.excludes(new.kind) && old.pattern.overlaps(&new.pattern)
-        };
-        let [readers, writers] = &self.older;
-        let search = |tree: &Tree| tree.find(new.pattern.start, new.pattern.end, &conflicts);
-        let recent = self.recent.iter().copied().find(|&id| conflicts(id));
-        recent.or_else(|| search(writers)).or_else(|| match new.kind.access {
-            Access::Read => None,
-            Access::Write => search(readers),
-        })
     }
 
     #[cold]
     fn age(&mut self) {
-        for id in self.recent.drain(..) {
-            let Entry { pattern, kind } = &self.entries[id as usize];
-            self.older[kind.access as usize].insert(pattern.start, pattern.end, id);
+        for entry in self.recent.drain(..) {
+            match entry.kind.access {
+                Access::Read => self.readers.insert(entry),
+                Access::Write => self.writers.insert(entry),
+            }
         }
     }
 }

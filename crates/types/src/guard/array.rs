@@ -3,7 +3,7 @@
 use ndarray::{ArrayView, ArrayViewMut, Dimension, ShapeBuilder, StrideShape};
 
 use super::{ANY_RANK, Guard, Loan, Mode, Write};
-use crate::{Element, Geometry};
+use crate::{Element, GeometryRef};
 
 /// The rank of a guard, as a type.
 #[derive(Debug)]
@@ -29,7 +29,7 @@ ranks!(0 => Ix0, 1 => Ix1, 2 => Ix2, 3 => Ix3, 4 => Ix4, 5 => Ix5, 6 => Ix6, ANY
 ///
 /// # Panics
 /// If `D` has another number of dimensions.
-pub fn array_shape<D: Dimension>(geometry: &Geometry) -> StrideShape<D> {
+pub fn array_shape<D: Dimension>(geometry: &GeometryRef<'_>) -> StrideShape<D> {
     let dim = |values: &[usize]| {
         let mut dim = D::zeros(values.len());
         dim.slice_mut().copy_from_slice(values);

@@ -23,7 +23,7 @@ impl<L: Loan, M: Mode, T: Item, const N: usize> Guard<L, M, T, N> {
     fn all<U>(&self) -> Result<*mut [U], L::Error> {
         let geometry = self.loan.geometry();
         geometry.check_contiguous()?;
-        let len = geometry.byte_range().len() / size_of::<U>();
+        let len = geometry.extent() / size_of::<U>();
         Ok(ptr::slice_from_raw_parts_mut(self.loan.first().cast(), len))
     }
 }

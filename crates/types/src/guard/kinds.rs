@@ -1,6 +1,6 @@
 //! What a guard's type asks of a tensor.
 
-use crate::{Access, DType, Element, Error, Geometry, Result};
+use crate::{Access, DType, Element, Error, GeometryRef, Result};
 
 /// The rank of a guard that takes any number of dimensions.
 pub const ANY_RANK: usize = usize::MAX;
@@ -67,25 +67,28 @@ pub struct Wanted {
 }
 
 impl Wanted {
-    /// Checks that such a guard can be over `geometry`.
+    /// Whether such a guard can be over `geometry`, whose dtype is `found`.
     #[inline]
-    pub fn check(self, geometry: &Geometry) -> Result<()> {
-        self.check_type(geometry)?;
-        match self.access {
-            Access::Read => Ok(()),
-            Access::Write => geometry.check_no_overlap(),
-        }
+    pub fn accepts(self, found: DType, geometry: &GeometryRef<'_>) -> bool {
+        self.dtype.is_none_or(|expected| expected == found || expected == found.held_as())
+            && (self.rank == ANY_RANK || self.rank == geometry.shape().len())
+            && (self.access == Access::Read || geometry.is_free_of_overlap())
     }
 
+    /// As [`accepts`](Self::accepts), with the reason.
     #[inline]
-    pub(super) fn check_type(self, geometry: &Geometry) -> Result<()> {
-        let found = geometry.dtype();
+    pub fn check(self, found: DType, geometry: &GeometryRef<'_>) -> Result<()> {
+        if self.accepts(found, geometry) { Ok(()) } else { self.explain(found, geometry) }
+    }
+
+    #[cold]
+    fn explain(self, found: DType, geometry: &GeometryRef<'_>) -> Result<()> {
         if let Some(expected) = self.dtype.filter(|&expected| expected != found.held_as()) {
             return Err(Error::WrongDType { expected, found });
         }
         if self.rank != ANY_RANK && self.rank != geometry.shape().len() {
             return Err(Error::WrongRank { expected: self.rank, shape: geometry.shape().into() });
         }
-        Ok(())
+        geometry.check_no_overlap()
     }
 }

@@ -13,12 +13,12 @@ use std::marker::PhantomData;
 pub use array::{ArrayRank, Rank, array_shape};
 pub use kinds::{ANY_RANK, Item, Mode, Read, Untyped, Wanted, Write};
 
-use crate::{DType, Element, Error, Geometry};
+use crate::{DType, Element, Error, GeometryRef};
 
 /// Some elements in host memory, borrowed.
 ///
 /// # Safety
-/// The answers never change, and describe elements that are initialised and aligned. While the value
+/// The answers never change, and describe elements of a known dtype that are initialised and aligned. While the value
 /// lives they stay in place and nobody else writes to them. If they were lent for writing, nobody
 /// else reads them either, and no two lie at the same address.
 pub unsafe trait Loan: Send + Sync + 'static {
@@ -28,8 +28,18 @@ pub unsafe trait Loan: Send + Sync + 'static {
     /// The first element. It is aligned and not null, even if there are none.
     fn first(&self) -> *mut u8;
 
-    /// How the others lie from there. The offset means nothing.
-    fn geometry(&self) -> &Geometry;
+    /// How the others lie from there.
+    fn geometry(&self) -> &GeometryRef<'_>;
+}
+
+/// Where a loan's elements are, as plain C.
+#[derive(Debug)]
+#[repr(C)]
+pub struct Elements {
+    /// See [`Loan::first`].
+    pub first: *mut u8,
+    /// It borrows from the loan, and not for good.
+    pub geometry: GeometryRef<'static>,
 }
 
 /// A `ReadGuard` or a `WriteGuard`.
@@ -56,7 +66,7 @@ impl<L: Loan, M: Mode, T: Item, const N: usize> Guard<L, M, T, N> {
     /// The tensor's dtype. A guard of `u8` may be over `bool` or a float8 type.
     #[inline]
     pub fn dtype(&self) -> DType {
-        self.loan.geometry().dtype()
+        self.loan.geometry().dtype().expect("a loan has a dtype that we know")
     }
 
     /// The size of each dimension.
@@ -109,7 +119,7 @@ impl<L: Loan, M: Mode, T: Item, const N: usize> Guard<L, M, T, N> {
 
     #[inline]
     fn cast<U: Item, const RANK: usize>(self) -> Result<Guard<L, M, U, RANK>, L::Error> {
-        Guard::<L, M, U, RANK>::WANTED.check_type(self.loan.geometry())?;
+        Guard::<L, M, U, RANK>::WANTED.check(self.dtype(), self.loan.geometry())?;
         Ok(Guard { loan: self.loan, kind: PhantomData })
     }
 }

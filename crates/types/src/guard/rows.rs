@@ -6,7 +6,7 @@ use std::ptr;
 use rayon::prelude::*;
 
 use super::{Guard, Item, Loan, Mode, Write};
-use crate::{Element, Error, Result};
+use crate::{Element, Result};
 
 /// A pointer into a loan, which any thread may have.
 #[derive(Clone, Copy)]
@@ -52,10 +52,7 @@ impl<'a, L: Loan> Rows<'a, L> {
         if rows.step == 1 || rows.len <= 1 || rows.count == 0 {
             return Ok(rows);
         }
-        Err(Error::NotContiguous {
-            shape: geometry.shape().into(),
-            strides: geometry.strides().into(),
-        })
+        Err(geometry.not_contiguous())
     }
 
     #[inline]
@@ -70,13 +67,13 @@ impl<'a, L: Loan> Rows<'a, L> {
             offset += row % shape[dim] * strides[dim];
             row /= shape[dim];
         }
-        first.wrapping_add((offset + row * strides[0]) * geometry.dtype().size())
+        first.wrapping_add((offset + row * strides[0]) * geometry.width())
     }
 
     /// A dense row, as however many `U` it takes.
     #[inline]
     fn slice<U>(&self, row: usize) -> *mut [U] {
-        let len = self.len * self.loan.geometry().dtype().size() / size_of::<U>();
+        let len = self.len * self.loan.geometry().width() / size_of::<U>();
         ptr::slice_from_raw_parts_mut(self.start(row).cast(), len)
     }
 

@@ -1,59 +1,12 @@
 //! The bytes that a strided tensor touches, and whether two have any in common.
 
-use std::marker::PhantomData;
-use std::slice;
-
 use smallvec::SmallVec;
 
-use crate::Geometry;
+use crate::GeometryRef;
 
 /// How many guesses may go into telling two tensors apart, which is NP-hard. Past that they count as
 /// overlapping. Slices of one tensor need a handful.
 const PATIENCE: u32 = 4096;
-
-/// Reading, or writing too.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u8)]
-pub enum Access {
-    /// Others may read meanwhile.
-    Read,
-    /// Nobody else may read or write meanwhile.
-    Write,
-}
-
-/// A geometry at an address. It is plain C, so that it can pass between extensions.
-///
-/// # Invariants
-/// `shape` and `strides` each point to `rank` numbers that are borrowed for `'a`.
-#[derive(Clone, Copy, Debug)]
-#[repr(C)]
-pub struct Footprint<'a> {
-    start: usize,
-    end: usize,
-    width: usize,
-    /// 0 if there are no gaps to tell of.
-    rank: usize,
-    shape: *const usize,
-    strides: *const usize,
-    geometry: PhantomData<&'a Geometry>,
-}
-
-impl<'a> Footprint<'a> {
-    /// That of `geometry`, in a storage that starts at `address`.
-    #[inline]
-    pub fn new(address: usize, geometry: &'a Geometry) -> Self {
-        let bytes = geometry.byte_range();
-        Self {
-            start: address.saturating_add(bytes.start),
-            end: address.saturating_add(bytes.end),
-            width: geometry.dtype().size(),
-            rank: if geometry.is_contiguous() { 0 } else { geometry.shape().len() },
-            shape: geometry.shape().as_ptr(),
-            strides: geometry.strides().as_ptr(),
-            geometry: PhantomData,
-        }
-    }
-}
 
 /// Up to `count` steps of `stride` bytes.
 #[derive(Clone, Copy, Debug)]
@@ -74,13 +27,14 @@ pub(super) struct Pattern {
 }
 
 impl Pattern {
-    #[inline]
-    pub(super) fn of(footprint: &Footprint<'_>) -> Self {
-        match *footprint {
-            Footprint { start, end, .. } if start == end => Self { start: 0, end: 0, terms: None },
-            Footprint { start, end, rank: 0, .. } => Self { start, end, terms: None },
-            Footprint { start, end, .. } => Self { start, end, terms: gaps(footprint) },
-        }
+    #[inline(always)]
+    pub(super) fn of(start: usize, geometry: &GeometryRef<'_>) -> Self {
+        let (start, terms) = match geometry.extent() {
+            0 => (0, None),
+            _ if geometry.is_contiguous() => (start, None),
+            _ => (start, gaps(geometry)),
+        };
+        Self { start, end: start.saturating_add(geometry.extent()), terms }
     }
 
     #[inline]
@@ -100,12 +54,14 @@ impl Pattern {
     }
 }
 
-fn gaps(&Footprint { width, rank, shape, strides, .. }: &Footprint<'_>) -> Option<Box<[Term]>> {
-    // SAFETY: the invariant.
-    let [shape, strides] = [shape, strides].map(|it| unsafe { slice::from_raw_parts(it, rank) });
-    let term = |(size, stride): (&usize, &usize)| Term { stride: stride * width, count: size - 1 };
-    let within = Term { stride: 1, count: width - 1 };
-    match &merged(shape.iter().zip(strides).map(term).chain([within]))[..] {
+#[inline(never)]
+fn gaps(geometry: &GeometryRef<'_>) -> Option<Box<[Term]>> {
+    let term = |(size, stride): (usize, usize)| Term {
+        stride: stride * geometry.width(),
+        count: size - 1,
+    };
+    let within = Term { stride: 1, count: geometry.width() - 1 };
+    match &merged(geometry.steps().map(term).chain([within]))[..] {
         [_] => None,
         terms => Some(terms.into()),
     }

@@ -1,0 +1,167 @@
+//! Making a loan of a tensor's elements.
+
+use std::mem::MaybeUninit;
+use std::{ptr, slice};
+
+use rtorchptr_types::guard::Wanted;
+use rtorchptr_types::{Access, Geometry};
+
+use super::keep_alive::KeepAlive;
+use super::loan::{Extras, Loan, Record};
+use super::region::Dense;
+use super::restriction::Restriction;
+use super::shares::{self, Share};
+use super::tracking::{Tracking, Version};
+use crate::ffi::access::{Snapshot, tensor_snapshot};
+use crate::ffi::storage::{StorageImpl, storage_peek};
+use crate::runtime::borrow_table::{self, Locked};
+use crate::runtime::range_lock::{RangeLock, Request};
+use crate::{DType, Error, MAX_DIMS, Result, TensorImpl};
+
+impl Loan {
+    /// The elements that `tensor` has now.
+    #[inline]
+    pub(crate) fn of(tensor: &TensorImpl, wanted: Wanted, tracking: Tracking) -> Result<Self> {
+        match Self::quickly(tensor, wanted, tracking) {
+            Some(loan) => Ok(loan),
+            None => Self::thoroughly(tensor, wanted, tracking),
+        }
+    }
+
+    /// The usual case, in one call to libtorch and under one lock. It keeps the GIL, calls no Python
+    /// and counts no reference to the tensor. Anything else, and any error, is left to `thoroughly`.
+    pub(crate) fn quickly(tensor: &TensorImpl, wanted: Wanted, tracking: Tracking) -> Option<Self> {
+        let is_write = wanted.access == Access::Write;
+        let is_tracked = is_write && tracking == Tracking::Checked;
+        let (mut table, mut snapshot) = (borrow_table::lock(), MaybeUninit::uninit());
+        let mut seen = look(&table, tensor, is_tracked, &mut snapshot)?;
+        let share = match shares::find(&mut table, seen.context, seen.data) {
+            Some(share) => share,
+            None => {
+                let storage = seen.storage;
+                let share;
+                drop(table);
+                (table, seen, share) = first_share(tensor, storage, is_tracked, &mut snapshot)?;
+                share
+            }
+        };
+        let mut record = Record::vacant(&mut table);
+        let is_lent = lend(&mut record, &mut table, seen, share.bytes().nbytes(), wanted);
+        drop(table);
+        is_lent?;
+        record.share = Some(share);
+        if is_write {
+            record.version = Version::begin(tensor);
+        }
+        // SAFETY: `lend` has checked it against the share, and borrowed it.
+        Some(unsafe { Self::new(record) })
+    }
+
+    #[inline(never)]
+    pub(crate) fn thoroughly(
+        tensor: &TensorImpl,
+        wanted: Wanted,
+        tracking: Tracking,
+    ) -> Result<Self> {
+        let Dense { geometry, storage } = Dense::of(tensor)?;
+        let access = wanted.access;
+        wanted.check(geometry.dtype(), &geometry.0.by_ref())?;
+        if access == Access::Write {
+            tracking.check(tensor)?;
+        }
+        let bytes = KeepAlive::new(&storage, access)?;
+        let mut record = borrowed(&bytes, &geometry.0, access)?;
+        let restriction = borrow_table::is_strict().then(|| Restriction::new(storage, access));
+        record.extras = Some(Box::new(Extras(restriction, bytes.backing)));
+        if access == Access::Write {
+            record.version = Version::begin(tensor);
+        }
+        // SAFETY: `borrowed` has checked it against the backing.
+        Ok(unsafe { Self::new(record) })
+    }
+
+    /// Of elements that are in no tensor. `bytes` were kept alive for `access`.
+    #[cfg(feature = "python")]
+    pub(crate) fn over(bytes: KeepAlive, geometry: &Geometry, access: Access) -> Result<Self> {
+        let mut record = borrowed(&bytes, geometry, access)?;
+        record.extras = Some(Box::new(Extras(None, bytes.backing)));
+        // SAFETY: `borrowed` has checked it against the backing.
+        Ok(unsafe { Self::new(record) })
+    }
+}
+
+/// The fields of `tensor` if it is a usual one, which are good for as long as `table` is held.
+#[inline]
+fn look<'a>(
+    table: &Locked,
+    tensor: &TensorImpl,
+    is_tracked: bool,
+    snapshot: &'a mut MaybeUninit<Snapshot>,
+) -> Option<&'a Snapshot> {
+    // SAFETY: nothing is changing the tensor, and the snapshot is read only if it was filled.
+    unsafe {
+        let is_usual = table.is_calm()
+            && !borrow_table::is_strict()
+            && tensor_snapshot(tensor, is_tracked, snapshot.as_mut_ptr());
+        is_usual.then(|| snapshot.assume_init_ref())
+    }
+}
+
+/// Intercepts the bytes of `storage`, if `tensor` still has it once we have its range lock.
+#[inline(never)]
+fn first_share<'a>(
+    tensor: &TensorImpl,
+    storage: *const StorageImpl,
+    is_tracked: bool,
+    snapshot: &'a mut MaybeUninit<Snapshot>,
+) -> Option<(Locked, &'a Snapshot, Share)> {
+    let _range = RangeLock::new(&[Request::object(storage, Access::Write)]);
+    let mut table = borrow_table::lock();
+    let seen =
+        look(&table, tensor, is_tracked, snapshot).filter(|it| ptr::eq(it.storage, storage))?;
+    // SAFETY: the tensor holds the storage, we hold both locks, and the bytes are checked.
+    let share = unsafe {
+        let bytes =
+            storage_peek(&*storage).ok().filter(|it| it.device.is_cpu() && !it.data.is_null())?;
+        shares::can_intercept(&*storage, bytes)
+            .then(|| shares::intercept(&mut table, &*storage, bytes, seen.nbytes))?
+    };
+    Some((table, seen, share))
+}
+
+/// Fills `record` and borrows its elements, if they are as wanted and within `nbytes`.
+#[inline]
+fn lend(
+    record: &mut Record,
+    table: &mut Locked,
+    seen: &Snapshot,
+    nbytes: usize,
+    wanted: Wanted,
+) -> Option<()> {
+    let dtype =
+        DType::from_code(seen.dtype).filter(|it| !it.is_quantized() && seen.dim <= MAX_DIMS)?;
+    // SAFETY: the snapshot is good while `table` is held.
+    let [shape, strides] =
+        [seen.sizes, seen.strides].map(|it| unsafe { slice::from_raw_parts(it, seen.dim) });
+    let geometry = record.describe(dtype, shape, strides)?;
+    let start = seen.offset.checked_mul(geometry.width())?;
+    let fits = start.checked_add(geometry.extent())? <= nbytes.min(seen.nbytes)
+        && seen.data.addr() & (geometry.width() - 1) == 0;
+    let first = seen.data.wrapping_add(start);
+    (fits
+        && wanted.accepts(dtype, geometry)
+        && record.borrow(table, first, first.addr(), wanted.access))
+    .then_some(())
+}
+
+/// A record that has borrowed `geometry` in `bytes`.
+fn borrowed(bytes: &KeepAlive, geometry: &Geometry, access: Access) -> Result<Box<Record>> {
+    geometry.check_fits(bytes.address, bytes.nbytes)?;
+    let (start, mut table) = (geometry.byte_range().start, borrow_table::lock());
+    let mut record = Record::vacant(&mut table);
+    record.describe(geometry.dtype(), geometry.shape(), geometry.strides()).expect("it is checked");
+    match record.borrow(&mut table, bytes.data.wrapping_add(start), bytes.address + start, access) {
+        true => Ok(record),
+        false => Err(Error::Borrowed),
+    }
+}
