@@ -8,12 +8,16 @@
 #include <c10/core/InferenceMode.h>
 #include <torch/csrc/autograd/variable.h>
 
+#include "rtorchptr/cpp/private_members.h"
 #include "rtorchptr/cpp/tensor.h"
 
 namespace rtorchptr {
 
 using InferenceMode = c10::InferenceMode;
 using NoGrad = c10::NoGradGuard;
+
+// `sym_nbytes` would copy it.
+RTORCHPTR_EXPOSE(SizeInBytes, &StorageImpl::size_bytes_);
 
 // `src/ffi/access.rs` has the same fields.
 struct Snapshot {
@@ -48,7 +52,7 @@ inline bool tensor_is_out_of_its_mode(const TensorImpl& tensor) noexcept {
 inline bool tensor_snapshot(const TensorImpl& tensor, bool is_tracked_write,
                             Snapshot* out) noexcept {
   StorageImpl* storage = tensor.unsafe_storage().unsafeGetStorageImpl();
-  if (!is_plain(tensor) || !storage ||
+  if (!is_plain(tensor) || !storage || (storage->*member(SizeInBytes{})).is_heap_allocated() ||
       (is_tracked_write && (tensor_is_recording(tensor) || tensor_is_out_of_its_mode(tensor) ||
                             may_have_tangent(tensor)))) {
     return false;
@@ -58,7 +62,7 @@ inline bool tensor_snapshot(const TensorImpl& tensor, bool is_tracked_write,
   *out = {storage,
           bytes.get(),
           bytes.get_context(),
-          storage->sym_nbytes().maybe_as_int().value_or(0),
+          (storage->*member(SizeInBytes{})).as_int_unchecked(),
           sizes.data(),
           tensor.strides_default().data(),
           sizes.size(),

@@ -16,7 +16,7 @@ use crate::ffi::access::{Snapshot, tensor_snapshot};
 use crate::ffi::storage::{StorageImpl, storage_peek};
 use crate::runtime::borrow_table::{self, Locked};
 use crate::runtime::range_lock::{RangeLock, Request};
-use crate::{DType, Error, MAX_DIMS, Result, TensorImpl};
+use crate::{DType, Error, Result, TensorImpl};
 
 impl Loan {
     /// The elements that `tensor` has now.
@@ -30,6 +30,7 @@ impl Loan {
 
     /// The usual case, in one call to libtorch and under one lock. It keeps the GIL, calls no Python
     /// and counts no reference to the tensor. Anything else, and any error, is left to `thoroughly`.
+    #[inline(always)]
     pub(crate) fn quickly(tensor: &TensorImpl, wanted: Wanted, tracking: Tracking) -> Option<Self> {
         let is_write = wanted.access == Access::Write;
         let is_tracked = is_write && tracking == Tracking::Checked;
@@ -130,7 +131,7 @@ fn first_share<'a>(
 }
 
 /// Fills `record` and borrows its elements, if they are as wanted and within `nbytes`.
-#[inline]
+#[inline(always)]
 fn lend(
     record: &mut Record,
     table: &mut Locked,
@@ -138,15 +139,20 @@ fn lend(
     nbytes: usize,
     wanted: Wanted,
 ) -> Option<()> {
-    let dtype =
-        DType::from_code(seen.dtype).filter(|it| !it.is_quantized() && seen.dim <= MAX_DIMS)?;
+    let dtype = match wanted.dtype {
+        // These hold other dtypes too.
+        None | Some(DType::U8 | DType::U16) => {
+            DType::from_code(seen.dtype).filter(|it| !it.is_quantized())
+        }
+        only => only.filter(|&dtype| dtype as i8 == seen.dtype),
+    }?;
     // SAFETY: the snapshot is good while `table` is held.
     let [shape, strides] =
         [seen.sizes, seen.strides].map(|it| unsafe { slice::from_raw_parts(it, seen.dim) });
     let geometry = record.describe(dtype, shape, strides)?;
-    let start = seen.offset.checked_mul(geometry.width())?;
+    let start = seen.offset.checked_mul(dtype.size())?;
     let fits = start.checked_add(geometry.extent())? <= nbytes.min(seen.nbytes)
-        && seen.data.addr() & (geometry.width() - 1) == 0;
+        && seen.data.addr() & (dtype.size() - 1) == 0;
     let first = seen.data.wrapping_add(start);
     (fits
         && wanted.accepts(dtype, geometry)

@@ -14,8 +14,8 @@ use super::keep_alive::Backing;
 use super::restriction::Restriction;
 use super::shares::Share;
 use super::tracking::Version;
-use crate::Error;
 use crate::runtime::borrow_table::{self, Locked, Protected};
+use crate::{Error, MAX_DIMS};
 
 const MAX_SPARE: usize = 64;
 
@@ -47,10 +47,8 @@ impl Record {
     pub(super) fn vacant(table: &mut Locked) -> Box<Self> {
         #[cold]
         fn new() -> Box<Record> {
-            let geometry =
-                GeometryRef::new(DType::U8, &[], &[]).expect("a scalar does not overflow");
             Box::new(Record {
-                elements: Elements { first: ptr::null_mut(), geometry },
+                elements: Elements { first: ptr::null_mut(), geometry: GeometryRef::SCALAR },
                 dims: Vec::new(),
                 borrow: BorrowId::NONE,
                 version: None,
@@ -62,6 +60,7 @@ impl Record {
     }
 
     /// Takes a copy of a geometry, and then checks that: another thread could be changing its source.
+    /// A record is mostly used again for the geometry that it had.
     #[inline(always)]
     pub(super) fn describe(
         &mut self,
@@ -69,19 +68,31 @@ impl Record {
         shape: &[usize],
         strides: &[usize],
     ) -> Option<&GeometryRef<'_>> {
-        self.dims.resize(2 * shape.len(), 0);
-        let (own_shape, own_strides) = self.dims.split_at_mut(shape.len());
-        // For a handful of values, a loop beats calls to `memcpy`.
-        for (own, source) in own_shape.iter_mut().zip(own_strides).zip(shape.iter().zip(strides)) {
-            // SAFETY: they are references.
-            (*own.0, *own.1) =
-                unsafe { (ptr::read_volatile(source.0), ptr::read_volatile(source.1)) };
+        let known = &self.elements.geometry;
+        // A loop beats a call to `memcmp`, for a handful of values.
+        let are_same = |ours: &[usize], theirs: &[usize]| ours.iter().eq(theirs);
+        if !(known.is_of(dtype)
+            && are_same(known.shape(), shape)
+            && are_same(known.strides(), strides))
+        {
+            self.describe_anew(dtype, shape, strides)?;
         }
+        Some(&self.elements.geometry)
+    }
+
+    #[inline(never)]
+    fn describe_anew(&mut self, dtype: DType, shape: &[usize], strides: &[usize]) -> Option<()> {
+        if shape.len() > MAX_DIMS {
+            return None;
+        }
+        self.elements.geometry = GeometryRef::SCALAR;
+        self.dims.clear();
+        self.dims.extend(shape.iter().chain(strides));
         // SAFETY: `dims` is not touched again until the next call, which replaces `elements`.
         let dims = unsafe { slice::from_raw_parts(self.dims.as_ptr(), self.dims.len()) };
         let (shape, strides) = dims.split_at(shape.len());
         self.elements.geometry = GeometryRef::new(dtype, shape, strides)?;
-        Some(&self.elements.geometry)
+        Some(())
     }
 
     /// Borrows the described elements from `first`, which the table knows as `address`. Returns

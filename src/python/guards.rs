@@ -14,9 +14,12 @@ use crate::access::tracking::Tracking;
 unsafe impl LendObject for Loan {
     #[inline(always)]
     fn lend(object: Borrowed<'_, '_, PyAny>, wanted: Wanted) -> PyResult<Self> {
-        let usual =
-            TensorRef::if_usual(object).and_then(|it| it.quick_loan(wanted, Tracking::Checked));
-        usual.map_or_else(|| lend_other(object, wanted), Ok)
+        if let Some(tensor) = TensorRef::if_usual(object)
+            && let Some(loan) = tensor.quick_loan(wanted, Tracking::Checked)
+        {
+            return Ok(loan);
+        }
+        lend_other(object, wanted)
     }
 }
 

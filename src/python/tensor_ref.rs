@@ -175,7 +175,7 @@ impl<'a> TensorRef<'a> {
         self.quick_loan(wanted, tracking).map_or_else(thoroughly, Ok)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn quick_loan(&self, wanted: Wanted, tracking: Tracking) -> Option<Loan> {
         // SAFETY: the object holds the tensor, and this runs no Python code that could change that.
         Loan::quickly(unsafe { &*self.raw() }, wanted, tracking)

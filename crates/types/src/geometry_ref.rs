@@ -1,7 +1,7 @@
 //! A geometry that is borrowed, and plain C.
 
 use std::marker::PhantomData;
-use std::slice;
+use std::{ptr, slice};
 
 use smallvec::SmallVec;
 
@@ -33,6 +33,19 @@ unsafe impl Send for GeometryRef<'_> {}
 unsafe impl Sync for GeometryRef<'_> {}
 
 impl<'a> GeometryRef<'a> {
+    /// One byte, with no dimensions.
+    pub const SCALAR: Self = Self {
+        shape: ptr::dangling(),
+        strides: ptr::dangling(),
+        rank: 0,
+        numel: 1,
+        extent: 1,
+        dtype: DType::U8 as i8,
+        width: 1,
+        is_contiguous: true,
+        dims: PhantomData,
+    };
+
     /// Checks the arithmetic. `None` if there are not as many strides as sizes, or on overflow.
     #[inline(always)]
     pub fn new(dtype: DType, shape: &'a [usize], strides: &'a [usize]) -> Option<Self> {
@@ -71,6 +84,12 @@ impl<'a> GeometryRef<'a> {
     #[inline]
     pub fn dtype(&self) -> Option<DType> {
         DType::from_code(self.dtype)
+    }
+
+    /// Whether the elements are of `dtype`.
+    #[inline]
+    pub fn is_of(&self, dtype: DType) -> bool {
+        self.dtype == dtype as i8
     }
 
     /// The bytes that one element takes, which is a power of two.

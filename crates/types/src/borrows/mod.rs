@@ -9,6 +9,8 @@ mod tree;
 
 pub use entry::{Access, BorrowId, Kind};
 
+use std::iter;
+
 use self::entry::Entry;
 use self::pattern::Pattern;
 use self::tree::Tree;
@@ -40,21 +42,27 @@ impl Borrows {
         geometry: &GeometryRef<'_>,
         kind: Kind,
     ) -> Option<BorrowId> {
-        let pattern = Pattern::of(first, geometry);
-        let (start, end) = (pattern.start, pattern.end);
+        let start = if geometry.numel() == 0 { 0 } else { first };
+        let end = start.saturating_add(geometry.extent());
         let is_near =
             self.recent.iter().any(|old| old.pattern.start < end && start < old.pattern.end)
                 || self.writers.last_end() > start
                 || kind.access == Access::Write && self.readers.last_end() > start;
-        if is_near && self.conflicts(&pattern, kind) {
+        if is_near && self.conflicts(&Pattern::new(start, end, geometry), kind) {
             return None;
         }
         if self.recent.len() == RECENT {
             self.age();
         }
         self.made += 1;
-        self.recent.push(Entry { pattern, serial: self.made, kind });
-        Some(BorrowId { start, serial: self.made })
+        let serial = self.made;
+        // Made in place: a copy of what has just been stored would stall.
+        self.recent.extend(iter::once_with(|| Entry {
+            pattern: Pattern::new(start, end, geometry),
+            serial,
+            kind,
+        }));
+        Some(BorrowId { start, serial })
     }
 
     #[inline(never)]

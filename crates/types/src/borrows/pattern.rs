@@ -27,14 +27,10 @@ pub(super) struct Pattern {
 }
 
 impl Pattern {
+    /// `start` and `end` are those of `geometry`.
     #[inline(always)]
-    pub(super) fn of(start: usize, geometry: &GeometryRef<'_>) -> Self {
-        let (start, terms) = match geometry.extent() {
-            0 => (0, None),
-            _ if geometry.is_contiguous() => (start, None),
-            _ => (start, gaps(geometry)),
-        };
-        Self { start, end: start.saturating_add(geometry.extent()), terms }
+    pub(super) fn new(start: usize, end: usize, geometry: &GeometryRef<'_>) -> Self {
+        Self { start, end, terms: if geometry.is_contiguous() { None } else { gaps(geometry) } }
     }
 
     #[inline]

@@ -58,7 +58,7 @@ impl<L: Loan, M: Mode, T: Item, const N: usize> Guard<L, M, T, N> {
     /// # Safety
     /// `lend` gives a loan for the access that is wanted, which has passed [`Wanted::check`].
     #[doc(hidden)]
-    #[inline]
+    #[inline(always)]
     pub unsafe fn lent_by<E>(lend: impl FnOnce(Wanted) -> Result<L, E>) -> Result<Self, E> {
         lend(Self::WANTED).map(|loan| Self { loan, kind: PhantomData })
     }
