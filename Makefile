@@ -19,11 +19,12 @@ sysconfig = $$(python -c "import sysconfig; print(sysconfig.$(1))")
 EMBEDDING = LD_LIBRARY_PATH=$(call sysconfig,get_config_var('LIBDIR')) \
 	PYTHONPATH=$(call sysconfig,get_path('purelib'))
 LINT := RTORCHPTR_CHECK_ONLY=1 cargo
+EXT_HARNESS := --manifest-path tests/ext-harness/Cargo.toml
 # Builds an extension against the torch in .venv and installs it.
 DEVELOP := uv pip install --no-build-isolation --no-deps --reinstall --editable
 
 .PHONY: setup demo test test-rust test-python check format memcheck soak bench lock extensions
-.PHONY: build-rust check-rust check-python wheel-ends wheel matrix matrix-ends installs released package
+.PHONY: build-rust check-rust check-python wheel-ends wheel matrix matrix-ends installs released package pyo3
 .NOTPARALLEL:
 
 setup: .venv/.synced
@@ -40,6 +41,7 @@ setup: .venv/.synced
 extensions: setup
 	$(DEVELOP) examples/semantic-search
 	$(DEVELOP) tests/harness
+	$(DEVELOP) tests/ext-harness
 
 demo: setup
 	$(DEVELOP) examples/semantic-search
@@ -69,8 +71,10 @@ check: check-rust check-python
 
 check-rust: .venv/.synced
 	cargo fmt --all --check
+	cargo fmt $(EXT_HARNESS) --check
 	$(LINT) clippy $(EVERYTHING) --all-targets -- -D warnings
 	$(LINT) clippy --locked --no-default-features -- -D warnings
+	cargo clippy --locked $(EXT_HARNESS) -- -D warnings
 	RUSTDOCFLAGS="-D warnings" $(LINT) doc $(EVERYTHING) --no-deps
 	clang-format --dry-run --Werror $$(git ls-files '*.h' '*.cc')
 
@@ -83,6 +87,7 @@ check-python: setup
 
 format: .venv/.synced
 	cargo fmt --all
+	cargo fmt $(EXT_HARNESS)
 	clang-format -i $$(git ls-files '*.h' '*.cc')
 	ruff check --fix-only
 	ruff format
@@ -117,11 +122,14 @@ installs: .venv/.synced
 released: setup
 	$(EMBEDDING) python tools/released.py
 
+pyo3: extensions
+	python tools/pyo3_versions.py
+
 package: .venv/.synced
 	for feature in tch ndarray python extension; do \
 		$(LINT) clippy --locked --no-default-features --features $$feature -- -D warnings || exit; \
 	done
-	cargo package --locked $(foreach crate,-types -arena,--package rtorchptr$(crate)) --package rtorchptr
+	cargo package --locked $(foreach crate,-types -arena -ext,--package rtorchptr$(crate)) --package rtorchptr
 
 lock: .venv/bin/uv
 	uv pip compile --quiet --group development --universal --python-version 3.11 \

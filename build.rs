@@ -42,12 +42,15 @@ fn build() -> Result<()> {
         println!("cargo::rustc-link-lib={name}");
     }
     // For our tests and examples. The Python package finds libtorch by importing torch first.
-    if variable("PYO3_BUILD_EXTENSION_MODULE").is_none() {
+    let is_extension = variable("PYO3_BUILD_EXTENSION_MODULE").is_some();
+    if !is_extension {
         println!("cargo::rustc-link-arg=-Wl,-rpath,{}", lib.display());
     }
     println!("cargo::metadata=include={}", include.display());
-    // For an extension in site-packages, and for whatever stays where it was built.
-    println!("cargo::metadata=rpath=-Wl,-rpath,$ORIGIN/../torch/lib:{}", lib.display());
+    // An extension goes to other environments, so it may only find the torch that is beside it.
+    let mut rpath = ["", "../", "../../"].map(|up| format!("$ORIGIN/{up}torch/lib")).to_vec();
+    rpath.extend((!is_extension).then(|| lib.display().to_string()));
+    println!("cargo::metadata=rpath=-Wl,-rpath,{}", rpath.join(":"));
     println!("cargo::metadata=lib={}", lib.display());
     Ok(())
 }
@@ -139,6 +142,10 @@ fn compile(include: &Path) -> Result<PathBuf> {
     // `objcopy` cannot weaken a symbol in code that is left for the linker to compile.
     build.flag("-fno-lto");
     build.flag("-isystem").flag(include);
+    // torch's checks name their file, which would put the builder's folders in the library.
+    for folder in [include.into(), PathBuf::from(env::var("OUT_DIR")?)] {
+        build.flag(format!("-fmacro-prefix-map={}=.", folder.display()));
+    }
 
     // Parsing torch's headers is most of the work, so do it once for all the files.
     let header = PathBuf::from(env::var("OUT_DIR")?).join("precompiled.h");

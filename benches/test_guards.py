@@ -25,6 +25,11 @@ def test_three_guards(race, contender):
     assert tensors[2].item() == 2
 
 
+@pytest.mark.contenders("ext_guards(a, b, c)", "rust_numpy(x, y, z)")
+def test_three_guards_through_the_table(race, contender):
+    test_three_guards(race, contender)
+
+
 @pytest.mark.contenders("guards(a, b, c)", "rust_numpy(a.numpy(), b.numpy(), c.numpy())")
 def test_tensors_never_guarded_before(race, contender):
     calls = 2000

@@ -19,6 +19,12 @@ inline at::TensorBase share(const TensorImpl& tensor) {
   return at::TensorBase(TensorImplPtr::reclaim_copy(&cell(tensor)));
 }
 
+inline c10::ScalarType scalar_type(int8_t dtype) {
+  TORCH_CHECK(dtype < static_cast<int8_t>(c10::ScalarType::Undefined),
+              "this version of torch does not have that dtype");
+  return static_cast<c10::ScalarType>(dtype);
+}
+
 inline TensorImpl* tensor_new(StorageImpl* storage, int8_t dtype, size_t dim, const size_t* sizes,
                               const size_t* strides, size_t offset) {
   c10::Storage owned(c10::intrusive_ptr<StorageImpl>::reclaim(storage));
@@ -26,9 +32,7 @@ inline TensorImpl* tensor_new(StorageImpl* storage, int8_t dtype, size_t dim, co
   const auto array = [dim](const size_t* values) {
     return c10::IntArrayRef(reinterpret_cast<const int64_t*>(values), dim);
   };
-  TORCH_CHECK(dtype < static_cast<int8_t>(c10::ScalarType::Undefined),
-              "this version of torch does not have that dtype");
-  const auto type = static_cast<c10::ScalarType>(dtype);
+  const c10::ScalarType type = scalar_type(dtype);
   const auto key = c10::computeDispatchKey(type, c10::kStrided, owned.device());
   auto tensor =
       std::make_unique<TensorImpl>(std::move(owned), key, c10::scalarTypeToTypeMeta(type));

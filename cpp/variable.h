@@ -1,7 +1,9 @@
-// What autograd, nesting and names add to a tensor.
+// What autograd, nesting and names add to a tensor, and torch's own factories.
 #pragma once
 
 #include <ATen/NestedTensorImpl.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/zeros.h>
 #include <torch/csrc/autograd/variable.h>
 
 #include "rtorchptr/cpp/compat.h"
@@ -33,6 +35,13 @@ inline void tensor_attach(const TensorImpl& fresh, const TensorImpl& data,
   cell(fresh).set_version_counter(data.version_counter());
   cell(fresh).set_autograd_meta(
       std::make_unique<torch::autograd::AutogradMeta>(&cell(fresh), false, std::move(edge)));
+}
+
+inline TensorImpl* tensor_allocate(int8_t dtype, rust::Slice<const size_t> sizes,
+                                   c10::Device device, bool zeroed) {
+  const auto options = at::TensorOptions(device).dtype(scalar_type(dtype));
+  const c10::IntArrayRef shape = signed_array(sizes);
+  return (zeroed ? at::zeros(shape, options) : at::empty(shape, options)).unsafeReleaseTensorImpl();
 }
 
 inline bool tensor_is_nested_impl(const TensorImpl& tensor) noexcept {

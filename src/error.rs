@@ -3,7 +3,7 @@
 use std::io;
 
 use rtorchptr_arena::Error as ArenaError;
-use rtorchptr_types::Error as DataError;
+use rtorchptr_types::{BORROWED, Error as DataError, NO_INTERPRETER};
 
 use crate::{DType, Device, Dims};
 
@@ -69,10 +69,7 @@ pub enum Error {
     #[error("{}", DataError::Overlaps { shape: shape.clone(), strides: strides.clone() })]
     Overlaps { shape: Dims, strides: Dims },
 
-    #[error(
-        "some of these elements are already borrowed, and only readers can share. Drop the other \
-         guard first, or clone the tensor"
-    )]
+    #[error("{BORROWED}")]
     Borrowed,
 
     #[error(
@@ -140,7 +137,7 @@ pub enum Error {
     #[error("flush was called inside a deleter, where it would wait for itself")]
     FlushInDeleter,
 
-    #[error("this needs a Python that is running, has imported torch, and is not exiting")]
+    #[error("{NO_INTERPRETER}")]
     NoInterpreter,
 
     #[error("could not {what}: {source}")]
@@ -201,6 +198,7 @@ impl From<DataError> for Error {
             DataError::NotContiguous { shape, strides } => Self::NotContiguous { shape, strides },
             DataError::Overlaps { shape, strides } => Self::Overlaps { shape, strides },
             DataError::WrongDType { expected, found } => Self::WrongDType { expected, found },
+            DataError::Leftover { needed, available } => Self::Leftover { needed, available },
             DataError::NotFloat { found } => Self::NotFloat { found },
             DataError::WrongRank { expected, shape } => Self::WrongRank { expected, shape },
             DataError::LengthMismatch { expected, found } => {

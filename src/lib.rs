@@ -80,13 +80,14 @@ pub use ptr::{
 #[cfg(feature = "python")]
 pub use python::TensorRef;
 pub use rtorchptr_types::guard::{ANY_RANK, Item, Untyped};
-pub use rtorchptr_types::{DType, Dims, Element, Float, MAX_DIMS, half, num_complex, with_float};
+pub use rtorchptr_types::{
+    Counters, DType, Dims, Element, Float, Layout, MAX_DIMS, half, num_complex, with_float,
+};
 pub use runtime::borrow_table::strict_borrows;
 pub use runtime::flush::{flush, flush_timeout};
 pub use runtime::shared::counters;
-pub use runtime::statistics::Counters;
 pub use size::Size;
-pub use tensor::{Allocator, AllocatorRef, Buffer, Geometry, Layout, Pool};
+pub use tensor::{Allocator, AllocatorRef, Buffer, Geometry, Pool};
 
 /// The version of torch that this build belongs to. libtorch has no stable C++ ABI.
 pub const TORCH_VERSION: &str = env!("RTORCHPTR_TORCH_VERSION");

@@ -4,15 +4,23 @@ use std::ops::RangeBounds;
 use std::ptr::NonNull;
 
 use pyo3::prelude::*;
+use rtorchptr_types::guard::Wanted;
+use rtorchptr_types::table::Memory;
 
+pub use crate::access::copy::copy_as;
+pub use crate::access::loan::Loan;
 use crate::access::region::Dense;
 pub use crate::access::region::Region;
+use crate::access::tracking::Tracking;
 pub use crate::c10::interpreter::dispatch::Entry;
 use crate::c10::interpreter::dispatch::run;
 use crate::ffi::interpreter::{call_push, call_push_python};
 pub use crate::memory::interface::Place;
 pub use crate::memory::track::Locate;
 use crate::memory::track::Tracker;
+pub use crate::python::attach::attach_for_other;
+pub use crate::python::error::{is_type_error, is_value_error};
+pub use crate::python::guards::lend_object;
 pub use crate::python::integers::{Int, Ints};
 pub use crate::python::source::{Source, wrap_usual_array};
 pub use crate::python::torch::{is_storage, is_tensor, warn_of_copy_on_write};
@@ -21,7 +29,10 @@ pub use crate::runtime::gil::call_python;
 use crate::runtime::range_lock::Access;
 pub use crate::runtime::shutdown::has_begun as is_shutting_down;
 pub use crate::shm::export::{export, import};
-use crate::{Counted, Geometry, IValue, IntrusivePtr, Result, StorageImpl, StoragePtr, TensorImpl};
+use crate::{
+    Counted, DataPtr, Geometry, IValue, IntrusivePtr, Result, StorageImpl, StoragePtr, TensorImpl,
+    TensorRef,
+};
 
 /// The storage and the geometry of a dense tensor whose bytes are its values.
 pub fn dense_parts(tensor: &TensorImpl) -> Result<(StoragePtr, Geometry)> {
@@ -37,6 +48,33 @@ pub fn tensor_region(tensor: &TensorImpl) -> Result<Region> {
 /// Some of the bytes that `storage` has now, kept alive.
 pub fn storage_region(storage: &StorageImpl, range: impl RangeBounds<usize>) -> Result<Region> {
     storage.part(range)?.keep_alive(Access::Read)
+}
+
+/// Borrows the elements that `tensor` has now, for a guard.
+pub fn lend(tensor: &TensorImpl, wanted: Wanted, is_tracked: bool) -> Result<Loan> {
+    Loan::of(tensor, wanted, Tracking::new(is_tracked))
+}
+
+/// As [`lend`].
+pub fn lend_ref(tensor: TensorRef<'_>, wanted: Wanted, is_tracked: bool) -> Result<Loan> {
+    tensor.loan(wanted, Tracking::new(is_tracked))
+}
+
+/// `bytes`, whose owner is another library's, as the flags of a [`Memory`] describe them.
+///
+/// # Safety
+/// The flags are true.
+pub unsafe fn flagged(mut bytes: DataPtr, flags: u32) -> DataPtr {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if flags & Memory::EXCLUSIVE != 0 {
+            bytes = bytes.exclusive();
+        }
+        if flags & Memory::NEEDS_NO_GIL != 0 {
+            bytes = bytes.needing_no_gil();
+        }
+    }
+    if flags & Memory::READ_ONLY != 0 { bytes.read_only() } else { bytes }.without_pyo3()
 }
 
 /// The Python object of what `pointer` refers to, if `pointer` alone makes c10 keep it alive, and no

@@ -1,4 +1,4 @@
-"""Runs the Python tests on the wheel under each torch, and builds the crate with each tch.
+"""Under each torch, tests the wheel and one extension that was built once, and the crate with tch.
 
 It prints a row of the compatibility table for each.
 """
@@ -16,7 +16,8 @@ from common import ROOT, TORCH, Variables, fresh_environment, only_wheel, output
 
 WORK = ROOT / "target/matrix"
 EXTENSIONS = WORK / "extensions"
-DEMO = ROOT / "examples/semantic-search"
+PORTABLE = WORK / "portable"
+HARNESS = ROOT / "tests/harness"
 # The last one before ours, and the last with the old ABI of libstdc++.
 UNSUPPORTED = ["2.10.0", "2.6.0"]
 SLOW = "holders or memory_tools or compiled or docs or exit or kills or start_method"
@@ -27,25 +28,38 @@ def install(version: str, active: Variables) -> None:
     pins = (ROOT / "requirements.lock").read_text().splitlines()
     own = [pin for pin in pins if not re.match("torch|triton|nvidia|cuda|setuptools", pin)]
     (WORK / "pins.txt").write_text("\n".join(own))
-    wheel = only_wheel(ROOT / "dist")
+    wheels = map(only_wheel, [ROOT / "dist", PORTABLE])
     options = "--quiet", "--group", "test", "--constraint", WORK / "pins.txt"
-    run("uv", "pip", "install", *options, f"torch=={version}", wheel, **active)
+    run("uv", "pip", "install", *options, f"torch=={version}", *wheels, **active)
 
 
-def build_extensions(version: str, active: Variables) -> None:
-    """Installs two users' extensions, and keeps one to try under the other versions."""
-    run("maturin", "develop", "--quiet", "--locked", cwd=ROOT / "tests/harness", **active)
+def build_portable() -> None:
+    """One wheel on `rtorchptr-ext`, for every torch."""
+    shutil.rmtree(PORTABLE, ignore_errors=True)
+    build = "maturin", "build", "--quiet", "--locked", "--out", PORTABLE
+    run(*build, cwd=ROOT / "tests/ext-harness")
+    if 'tag: "manylinux' not in " ".join(
+        output("auditwheel", "show", only_wheel(PORTABLE)).split()
+    ):
+        raise SystemExit("the extension's wheel does not pass auditwheel")
+
+
+def build_linked(version: str, active: Variables) -> None:
+    """Installs an extension on the linked crate, and keeps one to try under the other versions."""
+    run("maturin", "develop", "--quiet", "--locked", cwd=HARNESS, **active)
     kept = EXTENSIONS / minor(version)
-    run("maturin", "build", "--quiet", "--locked", "--out", kept, cwd=DEMO, **active)
-    wheel = only_wheel(kept)
-    shutil.unpack_archive(wheel, kept, "zip")
-    run("uv", "pip", "install", "--quiet", "--no-deps", wheel, **active)
+    build = "maturin", "build", "--quiet", "--locked", "--no-default-features", "--out", kept
+    run(*build, cwd=HARNESS, **active)
+    shutil.unpack_archive(only_wheel(kept), kept, "zip")
+    section = output("readelf", "--dynamic", *kept.glob("harness/*.so"))
+    if not re.search(r"path: \[(\$ORIGIN[^:\]]*:?)+\]", section):
+        raise SystemExit(f"the wheel looks for torch in a folder of the builder's:\n{section}")
 
 
 def check_others_are_refused(version: str, active: Variables) -> None:
     for other in EXTENSIONS.iterdir():
         if other.name != minor(version):
-            said = output("python", "-c", "import semantic_search._native", cwd=other, **active)
+            said = output("python", "-c", "import torch, harness", cwd=other, **active)
             if f"ImportError: this module was built for torch {other.name}" not in said:
                 raise SystemExit(f"an extension for {other.name} was not refused clearly:\n{said}")
 
@@ -65,15 +79,16 @@ def test_unsupported(version: str, active: Variables) -> str:
 
 
 def test_wheel(version: str, active: Variables) -> str:
-    build_extensions(version, active)
+    build_linked(version, active)
     check_others_are_refused(version, active)
     return run_tests(active)
 
 
 def test_wheel_quickly(_: str, active: Variables) -> str:
     files = ROOT.glob("tests/python/**/test_*.py")
-    need_extension = [f"--ignore={path}" for path in files if "harness" in path.read_text()]
-    return run_tests(active, "-k", f"not ({SLOW})", *need_extension)
+    linked = [path for path in files if re.search(r"\bharness\b", path.read_text())]
+    ignored = [f"--ignore={path}" for path in linked]
+    return run_tests(active, "-k", f"not (linked or {SLOW})", *ignored)
 
 
 def run_tests(active: Variables, *options: str) -> str:
@@ -94,7 +109,6 @@ def test_tch(tch: str, active: Variables) -> str:
         [package]
         name = "with-tch"
         edition = "2024"
-        build = {json.dumps(str(DEMO / "build.rs"))}
         [[bin]]
         name = "with-tch"
         path = {json.dumps(str(ROOT / "examples/with_tch.rs"))}
@@ -104,6 +118,9 @@ def test_tch(tch: str, active: Variables) -> str:
         [profile.dev]
         debug = false
     """)
+    rpath = 'std::env::var("DEP_RTORCHPTR_RPATH").unwrap()'
+    script = f'fn main() {{ println!("cargo::rustc-link-arg={{}}", {rpath}); }}'
+    (crate / "build.rs").write_text(script)
     shutil.copy(ROOT / "Cargo.lock", crate)
     run("cargo", "run", "--quiet", cwd=crate, LIBTORCH_USE_PYTORCH="1", **active)
     return "passed"
@@ -120,10 +137,11 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("torch", nargs="*", default=list(TORCH))
     parser.add_argument("--python", default=sys.executable)
-    parser.add_argument("--quick", action="store_true", help="build nothing, and skip slow tests")
+    parser.add_argument("--quick", action="store_true", help="link nothing, and skip slow tests")
     arguments = parser.parse_args()
 
     shutil.rmtree(EXTENSIONS, ignore_errors=True)
+    build_portable()
     rows = []
     for version in arguments.torch:
         with fresh_environment(WORK / "venv", arguments.python) as active:

@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from . import __version__, _doctor
+from . import __version__, _doctor, _new
 
 __all__: list[str] = []
 
@@ -11,15 +11,21 @@ __all__: list[str] = []
 def main() -> int:
     parser = argparse.ArgumentParser(prog="rtorchptr", description="With no command, runs doctor.")
     parser.add_argument("--version", action="version", version=__version__)
-    commands = parser.add_subparsers()
+    commands = parser.add_subparsers(dest="command")
     commands.add_parser("doctor", help="show what is installed, and check that it works")
+    new = commands.add_parser("new", help="write a project for an extension in Rust")
+    new.add_argument("name", help="of the project, and of the folder that is made for it")
+    source = "rtorchptr's source folder or git URL; default: where this one was installed from"
+    new.add_argument("--source", help=source)
     commands.add_parser("run", help="run a script, and report on the memory of its tensors")
     # Its arguments include the script's, which only it can tell apart.
     if sys.argv[1:2] == ["run"]:
         from .memory import _run
 
         return _run.main(sys.argv[2:])
-    parser.parse_args()
+    arguments = parser.parse_args()
+    if arguments.command == "new":
+        return _new.main(arguments.name, arguments.source)
     return _doctor.main()
 
 

@@ -76,6 +76,7 @@ __all__ = [
 ]
 
 _TORCH_VERSION: str
+_TABLE: object
 __version__: str
 
 _Tensor: TypeAlias = torch.Tensor | TensorPtr | MaybeOwned

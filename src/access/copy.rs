@@ -36,6 +36,25 @@ impl TensorImpl {
     }
 }
 
+/// One of those copies, for elements that are held as `dtype`. `place` is given their number, and
+/// gives the flat side.
+///
+/// # Safety
+/// That is aligned, and valid for so many elements: to be filled, or for a write to be read.
+#[cfg(feature = "python")]
+pub unsafe fn copy_as(
+    tensor: &TensorImpl,
+    dtype: crate::DType,
+    access: Access,
+    place: impl FnOnce(usize) -> Result<*mut u8>,
+) -> Result<()> {
+    let dense = Dense::held_as(tensor, dtype, access)?;
+    let elements = Elements::any(&dense, access)?;
+    // SAFETY: the caller's promise.
+    unsafe { elements.transfer(access, place(dense.geometry.numel())?) }?;
+    if access == Access::Write { record_write(tensor) } else { Ok(()) }
+}
+
 pub(super) fn read_to_vec<T: Element>(dense: &Dense) -> Result<Vec<T>> {
     let len = dense.geometry.numel();
     // SAFETY: `of` checks that they take as many bytes.

@@ -145,6 +145,23 @@ impl Loan {
     pub(super) unsafe fn new(record: Box<Record>) -> Self {
         Self(ManuallyDrop::new(record))
     }
+
+    /// Hands it out, until [`from_raw`](Self::from_raw) takes it back.
+    #[doc(hidden)]
+    #[inline]
+    pub fn into_raw(self) -> *mut Elements {
+        // SAFETY: `self` is not used again, nor dropped.
+        Box::into_raw(unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).0) }).cast()
+    }
+
+    /// # Safety
+    /// `raw` came from [`into_raw`](Self::into_raw), and is not used again.
+    #[doc(hidden)]
+    #[inline]
+    pub unsafe fn from_raw(raw: *mut Elements) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe { Self::new(Box::from_raw(raw.cast())) }
+    }
 }
 
 impl Drop for Loan {

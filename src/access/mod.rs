@@ -2,7 +2,7 @@
 //! uniqueness.
 
 mod contiguous;
-mod copy;
+pub(crate) mod copy;
 mod guards;
 mod in_place;
 mod into_bytes;

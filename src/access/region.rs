@@ -9,7 +9,7 @@ use crate::ptr::cow;
 use crate::runtime::range_lock::Access;
 use crate::tensor::geometry::unsigned;
 use crate::tensor::storage::check_backed;
-use crate::{Dims, Element, Error, Geometry, Layout, Result, StoragePtr, TensorImpl};
+use crate::{DType, Dims, Element, Error, Geometry, Layout, Result, StoragePtr, TensorImpl};
 
 /// A dense tensor whose bytes are its values, as it was at one moment.
 pub(crate) struct Dense {
@@ -59,8 +59,12 @@ impl Dense {
 
     /// As [`of`](Self::of), for access to the elements as `T`.
     pub(crate) fn typed<T: Element>(tensor: &TensorImpl, access: Access) -> Result<Self> {
+        Self::held_as(tensor, T::DTYPE, access)
+    }
+
+    pub(super) fn held_as(tensor: &TensorImpl, dtype: DType, access: Access) -> Result<Self> {
         let dense = Self::of(tensor)?;
-        let wanted = Wanted { access, dtype: Some(T::DTYPE), rank: ANY_RANK };
+        let wanted = Wanted { access, dtype: Some(dtype), rank: ANY_RANK };
         wanted.check(dense.geometry.dtype(), &dense.geometry.0.by_ref())?;
         Ok(dense)
     }

@@ -16,7 +16,13 @@ pub(crate) enum Tracking {
 }
 
 impl Tracking {
-    pub(super) fn check(self, tensor: &TensorImpl) -> Result<()> {
+    #[cfg(feature = "python")]
+    #[inline]
+    pub(crate) fn new(is_checked: bool) -> Self {
+        if is_checked { Self::Checked } else { Self::Skipped }
+    }
+
+    pub(crate) fn check(self, tensor: &TensorImpl) -> Result<()> {
         let refuse = |reason, way_out| Err(Error::Tracked { reason, way_out });
         if self == Self::Skipped {
             Ok(())

@@ -26,6 +26,7 @@
 //! With no GPU or driver, for a bad index, and in a forked child that cannot use CUDA, each call
 //! gives [`Error::DeviceUnavailable`](crate::Error::DeviceUnavailable).
 
+mod address;
 mod capture;
 pub(crate) mod driver;
 mod foreign;
@@ -37,6 +38,7 @@ mod stream;
 mod trace;
 
 pub use crate::ffi::stream::Stream;
+pub use address::{device_ptr, device_ptr_mut};
 pub use foreign::record_stream;
 pub use pinned::{PinError, Pinned, pinned_empty};
 pub use stream::init;

@@ -11,6 +11,8 @@ mod bridge {
         type TensorImpl = crate::ffi::tensor::TensorImpl;
         #[namespace = "c10"]
         type StorageImpl = crate::ffi::storage::StorageImpl;
+        #[namespace = "c10"]
+        type Device = crate::ffi::device::Device;
 
         // These three need a write range lock on `tensor`.
         unsafe fn tensor_share_data(
@@ -31,6 +33,13 @@ mod bridge {
             data: &TensorImpl,
             target: &TensorImpl,
         ) -> Result<()>;
+
+        fn tensor_allocate(
+            dtype: i8,
+            sizes: &[usize],
+            device: Device,
+            zeroed: bool,
+        ) -> Result<*mut TensorImpl>;
 
         fn tensor_is_nested_impl(tensor: &TensorImpl) -> bool;
         /// 0, 1 and 2 copy the sizes, strides and offsets. 3 is the buffer.

@@ -264,6 +264,15 @@ impl DataPtr {
         self
     }
 
+    /// # Safety
+    /// The bytes are initialised, and nobody else can reach them.
+    #[cfg(feature = "python")]
+    pub(crate) unsafe fn exclusive(self) -> Self {
+        // SAFETY: the invariant, and the caller's promise.
+        unsafe { owner::recast(&self.raw, |role| role.exclusive = true) };
+        self
+    }
+
     /// For an owner that holds no `Py<T>`.
     #[cfg(feature = "python")]
     #[inline]

@@ -23,6 +23,11 @@ use crate::{Error, Result};
 /// # Errors
 /// If Python is not running, or has begun to exit. `f` is then dropped without being called.
 pub fn attach<R>(f: impl FnOnce(Python<'_>) -> R) -> Result<R> {
-    let attached = || shutdown::hold_back(|| Python::try_attach(f));
-    gil::attach(attached).flatten().flatten().ok_or(Error::NoInterpreter)
+    attach_for_other(|| Python::try_attach(f))?.ok_or(Error::NoInterpreter)
+}
+
+/// As [`attach`], for a library that has its own PyO3. Ours is not told, since it would go on
+/// thinking that this thread has the GIL when that one has let go.
+pub fn attach_for_other<R>(f: impl FnOnce() -> R) -> Result<R> {
+    gil::call_python(|| shutdown::hold_back(f).ok_or(Error::NoInterpreter))
 }

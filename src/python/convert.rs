@@ -3,7 +3,7 @@
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyFloat, PyString};
-use rtorchptr_types::python::{expected, name};
+use rtorchptr_types::python::{device_name, expected, name};
 
 use super::{TensorRef, torch};
 use crate::cuda::Stream;
@@ -12,8 +12,7 @@ use crate::ffi::interpreter::ivalue_into_python;
 use crate::ffi::python as ffi;
 use crate::interpreter::SymInt;
 use crate::{
-    Device, Error, GeneratorImpl, GeneratorPtr, IValue, Layout, Size, StorageImpl, StoragePtr,
-    TensorPtr,
+    Device, Error, GeneratorImpl, GeneratorPtr, IValue, Size, StorageImpl, StoragePtr, TensorPtr,
 };
 
 impl<'py> FromPyObject<'_, 'py> for TensorPtr {
@@ -54,12 +53,8 @@ impl<'py> FromPyObject<'_, 'py> for Device {
     type Error = PyErr;
 
     fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
-        let class =
-            torch::get(object.py())?.module.getattr(object.py(), name!(object.py(), "device"))?;
-        if !object.is_instance_of::<PyString>() && !object.get_type().is(class) {
-            return Err(expected("a torch.device or its name", object));
-        }
-        Ok(object.str()?.to_str()?.parse()?)
+        torch::get(object.py())?;
+        Ok(device_name(object)?.parse()?)
     }
 }
 
@@ -160,7 +155,6 @@ into_python! {
     |device: Device, py| {
         torch::get(py)?.module.bind(py).call_method1(name!(py, "device"), (device.to_string(),))
     };
-    |layout: Layout, py| torch::get(py)?.module.bind(py).getattr(layout.name());
     /// What `torch.ops` would give for it.
     |value: IValue, py| {
         // SAFETY: this is such a conversion.

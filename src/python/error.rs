@@ -15,15 +15,12 @@ pub(super) fn prepare(py: Python<'_>) {
     py.get_type::<OutOfMemoryError>();
 }
 
-impl From<Error> for PyErr {
-    fn from(error: Error) -> Self {
-        use Error::*;
-        let new: fn(String) -> Self = match error {
-            Python(raised) => return raised,
-            Os { ref source, .. } => {
-                return std::io::Error::new(source.kind(), error.to_string()).into();
-            }
-            TooManyDims { .. }
+/// Whether Python calls it a `ValueError`.
+pub fn is_value_error(error: &Error) -> bool {
+    use Error::*;
+    matches!(
+        error,
+        TooManyDims { .. }
             | Overflow { .. }
             | StrideCount { .. }
             | DoesNotFit { .. }
@@ -39,24 +36,43 @@ impl From<Error> for PyErr {
             | TooLarge { .. }
             | Invalid(_)
             | Undefined
-            | UnknownDevice { .. } => PyValueError::new_err,
-            WrongDType { .. }
+            | UnknownDevice { .. }
+    )
+}
+
+/// Whether Python calls it a `TypeError`.
+pub fn is_type_error(error: &Error) -> bool {
+    use Error::*;
+    matches!(
+        error,
+        WrongDType { .. }
             | NotFloat { .. }
             | Quantized { .. }
             | NotOnHost { .. }
             | NoBytes { .. }
             | NoSuchProperty { .. }
             | NoPythonDispatch { .. }
-            | BadStack { .. } => PyTypeError::new_err,
+            | BadStack { .. }
+    )
+}
+
+impl From<Error> for PyErr {
+    fn from(error: Error) -> Self {
+        use Error::*;
+        let new: fn(String) -> Self = match error {
+            Python(raised) => return raised,
+            Os { ref source, .. } => {
+                return std::io::Error::new(source.kind(), error.to_string()).into();
+            }
+            _ if is_value_error(&error) => PyValueError::new_err,
+            _ if is_type_error(&error) => PyTypeError::new_err,
             Borrowed | NotUnique { .. } | MaybeUninitialised => PyBufferError::new_err,
             TimedOut(_) => PyTimeoutError::new_err,
             Disconnected => PyBrokenPipeError::new_err,
             BadPeer(_) => PyConnectionError::new_err,
             Unsupported(_) => PyNotImplementedError::new_err,
             OutOfMemory { .. } => OutOfMemoryError::new_err,
-            Tracked { .. } | DeviceUnavailable(_) | FlushInDeleter | NoInterpreter | Torch(_) => {
-                PyRuntimeError::new_err
-            }
+            _ => PyRuntimeError::new_err,
         };
         new(error.to_string())
     }

@@ -14,22 +14,37 @@ use crate::access::tracking::Tracking;
 unsafe impl LendObject for Loan {
     #[inline(always)]
     fn lend(object: Borrowed<'_, '_, PyAny>, wanted: Wanted) -> PyResult<Self> {
-        if let Some(tensor) = TensorRef::if_usual(object)
-            && let Some(loan) = tensor.quick_loan(wanted, Tracking::Checked)
-        {
-            return Ok(loan);
-        }
-        lend_other(object, wanted)
+        lend_object(object, wanted, true)
     }
 }
 
+/// Borrows the elements of a tensor, or of anything else that `rtorchptr.wrap` takes.
+#[inline(always)]
+pub fn lend_object(
+    object: Borrowed<'_, '_, PyAny>,
+    wanted: Wanted,
+    is_tracked: bool,
+) -> PyResult<Loan> {
+    let tracking = Tracking::new(is_tracked);
+    if let Some(tensor) = TensorRef::if_usual(object)
+        && let Some(loan) = tensor.quick_loan(wanted, tracking)
+    {
+        return Ok(loan);
+    }
+    lend_other(object, wanted, tracking)
+}
+
 #[inline(never)]
-fn lend_other(object: Borrowed<'_, '_, PyAny>, wanted: Wanted) -> PyResult<Loan> {
+fn lend_other(
+    object: Borrowed<'_, '_, PyAny>,
+    wanted: Wanted,
+    tracking: Tracking,
+) -> PyResult<Loan> {
     if is_tensor(object)? {
-        Ok(object.extract::<TensorRef<'_>>()?.loan(wanted, Tracking::Checked)?)
+        Ok(object.extract::<TensorRef<'_>>()?.loan(wanted, tracking)?)
     } else if is_handle(object)? {
         let tensor = object.call_method0(name!(object.py(), "tensor"))?;
-        Ok(tensor.extract::<TensorRef<'_>>()?.loan(wanted, Tracking::Checked)?)
+        Ok(tensor.extract::<TensorRef<'_>>()?.loan(wanted, tracking)?)
     } else {
         Source::of_any(&object, "a tensor, an array or a buffer")?.into_loan(&object, wanted)
     }

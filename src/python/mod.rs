@@ -18,11 +18,11 @@
 //! }
 //! ```
 
-mod attach;
+pub(crate) mod attach;
 mod convert;
-mod error;
+pub(crate) mod error;
 mod first_use;
-mod guards;
+pub(crate) mod guards;
 pub(crate) mod integers;
 pub(crate) mod source;
 mod tensor_ref;

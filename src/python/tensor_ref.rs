@@ -170,7 +170,7 @@ impl<'a> TensorRef<'a> {
     }
 
     #[inline]
-    pub(super) fn loan(&self, wanted: Wanted, tracking: Tracking) -> Result<Loan> {
+    pub(crate) fn loan(&self, wanted: Wanted, tracking: Tracking) -> Result<Loan> {
         let thoroughly = || Loan::thoroughly(&self.to_owned(), wanted, tracking);
         self.quick_loan(wanted, tracking).map_or_else(thoroughly, Ok)
     }

@@ -1,8 +1,9 @@
 //! Users' code that libtorch calls, and how its errors get back out through C++.
 
 use std::cell::Cell;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
+
+pub(crate) use rtorchptr_types::contain_panic;
 
 use crate::ffi::allocator::Failure;
 use crate::{Error, Result};
@@ -37,12 +38,4 @@ pub(crate) fn keeping_errors<T>(call: impl FnOnce() -> Result<T, cxx::Exception>
     let result = call();
     let kept = KEPT.replace(outer).flatten();
     result.map_err(|exception| kept.unwrap_or_else(|| exception.into()))
-}
-
-/// Runs users' code under a C++ frame. The panic hook has reported a panic by the time it is caught.
-pub(crate) fn contain_panic<R>(f: impl FnOnce() -> R) -> Option<R> {
-    let discard = |payload| catch_unwind(AssertUnwindSafe(|| drop(payload)));
-    // Dropping a payload is users' code as well. One that goes on panicking is leaked.
-    let give_up = |payload| discard(payload).or_else(discard).map_err(std::mem::forget);
-    catch_unwind(AssertUnwindSafe(f)).map_err(give_up).ok()
 }

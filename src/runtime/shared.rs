@@ -13,7 +13,8 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use super::backlog::{self, Sequence};
 use super::deleter;
 use super::range_table::{self, Request};
-use super::statistics::{Counters, TOTALS, Totals};
+use super::statistics::{TOTALS, Totals};
+use crate::Counters;
 use crate::ffi::data_ptr::RawDataPtr;
 
 /// Any change to this or to a type in it needs a new capsule name, in `python/torch.rs`.

@@ -3,6 +3,8 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use rtorchptr_types::Counters;
+
 #[repr(C)]
 pub(crate) struct Totals {
     pub(crate) owners_made: AtomicU64,
@@ -36,33 +38,16 @@ impl Totals {
     }
 }
 
-/// What [`counters`](crate::counters) returns.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Counters {
-    /// Owners whose memory was handed over.
-    pub owners_made: u64,
-    /// Those of them that have been dropped.
-    pub owners_released: u64,
-    /// The size of all that memory.
-    pub bytes_shared: u64,
-    /// The part of it whose owners have been dropped.
-    pub bytes_released: u64,
-    /// Read-only memory that was copied because something wrote to it, or asked to.
-    pub bytes_copied: u64,
-    /// Deferred releases that have not finished yet.
-    pub pending_releases: u64,
-}
-
 impl Totals {
     pub(super) fn read(&self) -> Counters {
-        Counters {
-            owners_released: self.owners_released.load(Relaxed),
-            bytes_released: self.bytes_released.load(Relaxed),
-            owners_made: self.owners_made.load(Relaxed),
-            bytes_shared: self.bytes_shared.load(Relaxed),
-            bytes_copied: self.bytes_copied.load(Relaxed),
-            pending_releases: self.pending.load(Relaxed),
-        }
+        let mut counters = Counters::default();
+        // Releases first, so that they never seem to outnumber what was made.
+        counters.owners_released = self.owners_released.load(Relaxed);
+        counters.bytes_released = self.bytes_released.load(Relaxed);
+        counters.owners_made = self.owners_made.load(Relaxed);
+        counters.bytes_shared = self.bytes_shared.load(Relaxed);
+        counters.bytes_copied = self.bytes_copied.load(Relaxed);
+        counters.pending_releases = self.pending.load(Relaxed);
+        counters
     }
 }

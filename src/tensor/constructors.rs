@@ -48,10 +48,7 @@ impl TensorPtr {
 
     pub(crate) fn filling(bytes: DataPtr, dtype: DType, shape: &[usize]) -> Result<Self> {
         let geometry = Geometry::contiguous(dtype, shape)?;
-        let (needed, available) = (geometry.byte_range().end, bytes.nbytes());
-        if needed < available {
-            return Err(Error::Leftover { needed, available });
-        }
+        geometry.0.check_fills(bytes.nbytes())?;
         Self::from_data_ptr(bytes, &geometry)
     }
 

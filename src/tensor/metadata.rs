@@ -7,60 +7,7 @@ use crate::ffi::tensor as ffi;
 use crate::runtime::changes::Steady;
 use crate::runtime::gil;
 use crate::runtime::range_lock::{Access, RangeLock};
-use crate::{DType, Device, Dims, Error, Result, StoragePtr, TensorImpl};
-
-/// How a tensor stores its elements. It prints as torch names it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Layout {
-    /// Dense, in one storage.
-    Strided,
-    /// Sparse, as coordinates.
-    SparseCoo,
-    /// Sparse, as compressed rows.
-    SparseCsr,
-    /// In oneDNN's own format.
-    Mkldnn,
-    /// Sparse, as compressed columns.
-    SparseCsc,
-    /// Sparse, as compressed rows of blocks.
-    SparseBsr,
-    /// Sparse, as compressed columns of blocks.
-    SparseBsc,
-    /// Nested, with one ragged dimension.
-    Jagged,
-}
-
-impl Layout {
-    /// In the order of `c10::Layout`.
-    const ALL: [(Self, &str); 8] = [
-        (Self::Strided, "strided"),
-        (Self::SparseCoo, "sparse_coo"),
-        (Self::SparseCsr, "sparse_csr"),
-        (Self::Mkldnn, "_mkldnn"),
-        (Self::SparseCsc, "sparse_csc"),
-        (Self::SparseBsr, "sparse_bsr"),
-        (Self::SparseBsc, "sparse_bsc"),
-        (Self::Jagged, "jagged"),
-    ];
-
-    /// torch's name for it, without the `torch.`.
-    pub fn name(self) -> &'static str {
-        Self::ALL[self as usize].1
-    }
-
-    pub(crate) fn from_code(code: i8) -> Result<Self> {
-        let known = Self::ALL.get(code as usize).map(|&(layout, _)| layout);
-        known
-            .ok_or_else(|| Error::Torch(format!("the tensor has an unknown layout, number {code}")))
-    }
-}
-
-impl fmt::Display for Layout {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
-}
+use crate::{DType, Device, Dims, Error, Layout, Result, StoragePtr, TensorImpl};
 
 /// Metadata. A call fails where a kind of tensor has no such thing.
 ///
@@ -158,7 +105,7 @@ impl TensorImpl {
 
     /// How the elements are stored.
     pub fn layout(&self) -> Result<Layout> {
-        self.ask(|| Layout::from_code(ffi::tensor_layout(self)?))
+        layout_of(self.ask(|| Ok(ffi::tensor_layout(self)?))?)
     }
 
     /// Whether the elements are row-major, with no gaps.
@@ -222,6 +169,11 @@ impl TensorImpl {
         let kind = "a sparse, oneDNN or functorch";
         Ok((storage?.ok_or(Error::NoSuchProperty { kind, property: "storage" })?, found))
     }
+}
+
+pub(crate) fn layout_of(code: i8) -> Result<Layout> {
+    let unknown = || Error::Torch(format!("the tensor has an unknown layout, number {code}"));
+    Layout::from_code(code).ok_or_else(unknown)
 }
 
 impl fmt::Debug for TensorImpl {

@@ -4,12 +4,12 @@ pub(crate) mod allocator;
 mod buffer;
 mod constructors;
 mod device;
+mod factories;
 pub(crate) mod geometry;
-mod metadata;
+pub(crate) mod metadata;
 mod shm_storage;
 pub(crate) mod storage;
 
 pub use allocator::{Allocator, AllocatorRef};
 pub use buffer::{Buffer, Pool};
 pub use geometry::Geometry;
-pub use metadata::Layout;

@@ -1,4 +1,5 @@
 import gc
+import importlib
 import os
 
 import pytest
@@ -13,6 +14,27 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+class Extension:
+    """A test extension, imported on first use. It can be passed to an isolated test."""
+
+    def __init__(self, name):
+        self.name = name
+
+    def __getattr__(self, function):
+        if function.startswith("_"):
+            raise AttributeError(function)
+        return getattr(importlib.import_module(self.name), function)
+
+    def __repr__(self):
+        return f"__import__({self.name!r})"
+
+
+@pytest.fixture(params=["harness", "ext_harness"], ids=["linked", "through_the_table"])
+def ext(request):
+    """The same extension, built on each of the two crates."""
+    return Extension(request.param)
 
 
 def live_owners():

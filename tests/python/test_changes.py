@@ -4,7 +4,6 @@ import threading
 import time
 import weakref
 
-import harness
 import numpy as np
 import pytest
 import rtorchptr as rp
@@ -24,7 +23,7 @@ MOVES = {
 
 @pytest.mark.parametrize("guarded", [False, True])
 @isolated
-def test_a_thread_reads_a_tensor_that_python_keeps_setting(guarded):
+def test_a_thread_reads_a_tensor_that_python_keeps_setting(ext, guarded):
     t = torch.ones(8)
 
     def change():
@@ -35,7 +34,7 @@ def test_a_thread_reads_a_tensor_that_python_keeps_setting(guarded):
                 t.set_(torch.full((size,), 2.0).untyped_storage())
                 t.resize_(1), t.set_()
 
-    alike, mixed = harness.read_during(t, guarded, change)
+    alike, mixed = ext.read_during(t, guarded, change)
     assert alike > 0 and mixed == 0
 
 

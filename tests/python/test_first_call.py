@@ -7,7 +7,6 @@ import subprocess
 import sys
 import threading
 
-import harness
 import numpy as np
 import pytest
 import rtorchptr as rp
@@ -24,7 +23,6 @@ CALLS = {
     "buffer": lambda: rp.wrap(memoryview(bytearray(8)), dtype=torch.int16, shape=[2, 2]),
     "array": lambda: rp.wrap(np.ones(3)[1:]),
     "view": lambda: rp.to_numpy(torch.ones(1)),
-    "guard": lambda: harness.read(np.ones(3)),
     "error": fail,
 }
 
@@ -75,7 +73,7 @@ def test_ctrl_c_in_a_sources_own_code_is_not_swallowed():
 
 
 SERVICE = """if True:
-    import itertools, os, threading, time, harness, torch
+    import itertools, os, threading, time, torch, {name} as ext
     torch.set_num_threads(1)
     x, begun = torch.ones(200, 200), threading.Event()
     def step():
@@ -85,7 +83,7 @@ SERVICE = """if True:
         for _ in {steps}:
             x @ x, print("exiting", flush=True)
         os.write(2, b"<whole>")
-    harness.serve(step)
+    ext.serve(step)
     begun.wait(), print("ready", flush=True)
     while True:
         time.sleep(0.1)
@@ -93,8 +91,8 @@ SERVICE = """if True:
 
 
 @contextlib.contextmanager
-def interrupted_service(steps):
-    command = sys.executable, "-c", SERVICE.format(steps=steps)
+def interrupted_service(ext, steps):
+    command = sys.executable, "-c", SERVICE.format(name=ext.name, steps=steps)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     restore = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
     with subprocess.Popen(command, text=True, preexec_fn=restore, **pipes) as process:
@@ -107,16 +105,16 @@ def interrupted_service(steps):
 
 
 @pytest.mark.not_under_memcheck
-def test_exit_waits_for_a_rust_thread_that_is_inside_a_model():
-    with interrupted_service("range(1000)") as process:
+def test_exit_waits_for_a_rust_thread_that_is_inside_a_model(ext):
+    with interrupted_service(ext, "range(1000)") as process:
         output, errors = process.communicate(timeout=120)
     assert process.returncode == -signal.SIGINT, errors
     assert "exiting" in output and errors.endswith("<whole>")
 
 
 @pytest.mark.not_under_memcheck
-def test_another_ctrl_c_ends_that_wait():
-    with interrupted_service("itertools.count()") as process:
+def test_another_ctrl_c_ends_that_wait(ext):
+    with interrupted_service(ext, "itertools.count()") as process:
         for _ in range(1000):
             assert process.stdout.readline() == "exiting\n"
         process.send_signal(signal.SIGINT)

@@ -2,7 +2,6 @@
 
 import warnings
 
-import harness
 import pytest
 import rtorchptr as rp
 import torch
@@ -18,7 +17,7 @@ PARTS = {
 
 
 @pytest.mark.parametrize("part", PARTS)
-def test_overwriting_a_result_cuts_the_gradient_as_copy_does(part):
+def test_overwriting_a_result_cuts_the_gradient_as_copy_does(ext, part):
     def gradient(overwrite):
         w = torch.ones(2, 3, requires_grad=True)
         overwrite(y := w * 2)
@@ -26,7 +25,7 @@ def test_overwriting_a_result_cuts_the_gradient_as_copy_does(part):
         return y.tolist(), w.grad.tolist()
 
     def ours(y):
-        harness.overwrite(PARTS[part](y), [5.0] * PARTS[part](y).numel())
+        ext.overwrite(PARTS[part](y), [5.0] * PARTS[part](y).numel())
 
     def torchs(y):
         PARTS["a slice" if part == "a chunk" else part](y).copy_(torch.tensor(5.0))
@@ -34,17 +33,17 @@ def test_overwriting_a_result_cuts_the_gradient_as_copy_does(part):
     assert gradient(ours) == gradient(torchs)
 
 
-def test_a_leaf_is_overwritten_and_stays_one():
+def test_a_leaf_is_overwritten_and_stays_one(ext):
     w = torch.ones(2, requires_grad=True)
-    harness.overwrite(w, [2, 3]), harness.overwrite(w[:1], [4])
+    ext.overwrite(w, [2, 3]), ext.overwrite(w[:1], [4])
     w.square().sum().backward()
     assert w.is_leaf and w.grad.tolist() == [8, 6]
 
 
-def test_overwriting_zeroes_a_tangent():
+def test_overwriting_zeroes_a_tangent(ext):
     with forward_ad.dual_level():
         dual = forward_ad.make_dual(torch.ones(2), torch.ones(2))
-        harness.overwrite(dual[:1], [7])
+        ext.overwrite(dual[:1], [7])
         assert [it.tolist() for it in forward_ad.unpack_dual(dual)] == [[7, 1], [0, 1]]
 
 

@@ -5,7 +5,6 @@ import mmap
 import os
 import threading
 
-import harness
 import numpy as np
 import pytest
 import rtorchptr as rp
@@ -14,11 +13,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import KINDS, Owner, address_of, data_address, isolated, tensor_of_kind
 from torch.autograd import forward_ad
-
-
-@pytest.fixture
-def ext():
-    return harness
 
 
 def borrowed():
@@ -65,20 +59,20 @@ CUBE = torch.arange(7.0 * 5 * 9).view(7, 5, 9)
 
 
 @given(st.data())
-def test_every_way_of_reading_gives_torchs_order(data):
+def test_every_way_of_reading_gives_torchs_order(ext, data):
     view = data.draw(views(CUBE))
-    assert harness.every_way(view) == [view.flatten().tolist()] * 3
+    assert ext.every_way(view) == [view.flatten().tolist()] * 3
 
 
 @given(st.data())
-def test_two_views_conflict_just_when_they_share_an_element(data):
+def test_two_views_conflict_just_when_they_share_an_element(ext, data):
     first, second = data.draw(views(CUBE)), data.draw(views(CUBE))
-    with harness.write(first):
+    with ext.write(first):
         if set(first.flatten().tolist()) & set(second.flatten().tolist()):
             with borrowed():
-                harness.read(second)
+                ext.read(second)
         else:
-            harness.write(second)
+            ext.write(second)
 
 
 def test_untyped_bytes_are_those_of_any_dtype(ext):
@@ -209,17 +203,17 @@ def test_our_copies_respect_guards(ext):
     t = torch.ones(2, 2)
     storage, queue = rp.StoragePtr(t), rp.shm.Queue(capacity="1MiB")
     reads = (
-        lambda: harness.to_list(t),
+        lambda: ext.to_list(t),
         lambda: rp.TensorPtr(t.T).expect_contiguous(),
         lambda: storage.compare(storage),
         lambda: queue.put(t),
     )
-    writes = lambda: harness.overwrite(t, [0] * 4), storage.zero
+    writes = lambda: ext.overwrite(t, [0] * 4), storage.zero
     with ext.write(t[1]):
         for copy in *reads, *writes:
             with borrowed():
                 copy()
-        harness.overwrite(t[0], [2, 2])
+        ext.overwrite(t[0], [2, 2])
     with ext.read(t):
         for copy in reads:
             copy()
@@ -252,21 +246,21 @@ def test_a_guard_is_dropped_on_any_thread_without_the_gil(ext):
 
 
 @isolated
-def test_a_guard_lasts_through_a_fork_beside_a_busy_thread():
+def test_a_guard_lasts_through_a_fork_beside_a_busy_thread(ext):
     t, other, stop = torch.ones(4), torch.ones(4), threading.Event()
 
     def churn():
         while not stop.is_set():
-            other.set_(torch.ones(4)), harness.read(other)
+            other.set_(torch.ones(4)), ext.read(other)
 
     thread = threading.Thread(target=churn)
     thread.start()
-    held = harness.write(t)
+    held = ext.write(t)
     for _ in range(20):
         if not (child := os.fork()):
             with borrowed():
-                harness.read(t)
-            held.close(), harness.write(t), rp.StoragePtr(other)
+                ext.read(t)
+            held.close(), ext.write(t), rp.StoragePtr(other)
             os._exit(0)
         assert os.waitpid(child, 0)[1] == 0
     stop.set(), thread.join()
@@ -321,7 +315,7 @@ def test_strict_borrows_stop_torchs_operators(ext):
                 for operator in *writes, t.sum, t.numpy:
                     with pytest.raises(RuntimeError, match="borrowed by a WriteGuard"):
                         operator()
-                assert harness.to_list(t[0]) == [1, 1]
+                assert ext.to_list(t[0]) == [1, 1]
             assert t.sum() == 2 and t.mm(one).sum() == 4
             message = "borrowed by a ReadGuard" if torch.__version__ >= (2, 13) else "data pointer"
             for operator in writes:
@@ -360,7 +354,7 @@ def test_a_fresh_output_becomes_bytes_without_a_copy(ext):
         torch.Tensor.numpy,
         torch.Tensor.untyped_storage,
         rp.to_numpy,
-        harness.read,
+        "guard",
         torch.Tensor.__dlpack__,
     ],
 )
@@ -369,7 +363,7 @@ def test_bytes_that_anyone_else_can_reach_are_copied(ext, keep):
 
     def make():
         t = torch.arange(4, dtype=torch.uint8)
-        kept.extend([data_address(t), keep(t)])
+        kept.extend([data_address(t), (ext.read if keep == "guard" else keep)(t)])
         return t
 
     address, found = ext.into_bytes(make)

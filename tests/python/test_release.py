@@ -5,7 +5,6 @@ import signal
 import threading
 import warnings
 
-import harness
 import numpy as np
 import pytest
 import rtorchptr as rp
@@ -19,34 +18,34 @@ def with_callback(callback):
 
 
 @isolated
-def test_a_rust_thread_drops_while_python_holds_the_gil():
+def test_a_rust_thread_drops_while_python_holds_the_gil(ext):
     owner, source = Owner(), bytearray(8)
     kept = torch.ones(2)
     kept.untyped_storage()
     tensors = [owner.tensor(), torch.from_numpy(np.frombuffer(source)), kept]
     tensors += [tensor_of_kind(kind) for kind in ("symbolic", "non-leaf", "sparse")]
-    assert harness.drop_while_holding_the_gil(tensors) >= 6
+    assert ext.drop_while_holding_the_gil(tensors) >= 6
     rp.flush()
     assert (owner.frees, kept._use_count(), rp.counters().pending_releases) == (1, 1, 0)
     source.clear()
 
 
-def test_every_extension_shares_the_one_release_thread():
+def test_every_extension_shares_the_one_release_thread(ext):
     threads = set()
     tensors = [with_callback(lambda: threads.add(threading.get_native_id())) for _ in range(3)]
-    harness.drop_while_holding_the_gil(tensors)
+    ext.drop_while_holding_the_gil(tensors)
     rp.flush()
     assert len(threads) == 1 and threading.get_native_id() not in threads
 
 
-def test_upgrading_on_a_rust_thread_keeps_the_python_object():
+def test_upgrading_on_a_rust_thread_keeps_the_python_object(ext):
     tensor = torch.ones(2)
-    assert harness.upgrade_on_thread(tensor) is tensor and tensor._use_count() == 1
+    assert ext.upgrade_on_thread(tensor) is tensor and tensor._use_count() == 1
 
 
-def test_flush_times_out_while_a_deleter_is_stuck():
+def test_flush_times_out_while_a_deleter_is_stuck(ext):
     proceed = threading.Event()
-    harness.drop_while_holding_the_gil([with_callback(proceed.wait)])
+    ext.drop_while_holding_the_gil([with_callback(proceed.wait)])
     with pytest.raises(TimeoutError, match="pending: 1"):
         rp.flush(timeout=0.01)
     proceed.set()
@@ -54,9 +53,9 @@ def test_flush_times_out_while_a_deleter_is_stuck():
 
 
 @isolated
-def test_flush_answers_ctrl_c():
+def test_flush_answers_ctrl_c(ext):
     proceed = threading.Event()
-    harness.drop_while_holding_the_gil([with_callback(proceed.wait)])
+    ext.drop_while_holding_the_gil([with_callback(proceed.wait)])
     signal.signal(signal.SIGALRM, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
         signal.setitimer(signal.ITIMER_REAL, 0.01)
@@ -64,9 +63,9 @@ def test_flush_answers_ctrl_c():
     proceed.set()
 
 
-@pytest.mark.parametrize("drop", [list.clear, harness.drop_while_holding_the_gil])
-def test_flush_inside_a_deleter_is_an_error(drop):
-    errors = []
+@pytest.mark.parametrize("deferred", [False, True])
+def test_flush_inside_a_deleter_is_an_error(ext, deferred):
+    errors, drop = [], ext.drop_while_holding_the_gil if deferred else list.clear
 
     def flush():
         with pytest.raises(RuntimeError) as raised:
@@ -84,19 +83,19 @@ def test_a_bad_timeout_is_refused(timeout):
         rp.flush(timeout)
 
 
-def test_a_python_thread_that_floods_the_queue_helps_to_empty_it():
+def test_a_python_thread_that_floods_the_queue_helps_to_empty_it(ext):
     # The release thread is held up, so only the sender can have done the rest.
     started, proceed, owner = threading.Event(), threading.Event(), Owner()
-    harness.drop_while_holding_the_gil([with_callback(lambda: (started.set(), proceed.wait()))])
+    ext.drop_while_holding_the_gil([with_callback(lambda: (started.set(), proceed.wait()))])
     started.wait()
-    pending = [harness.drop_while_holding_the_gil([owner.tensor()]) for _ in range(500)]
+    pending = [ext.drop_while_holding_the_gil([owner.tensor()]) for _ in range(500)]
     proceed.set()
     rp.flush()
     assert max(pending) < 100 and owner.frees == 500
 
 
-def test_many_threads_release_every_owner_once():
-    frees, sinks = [], [harness.Sink() for _ in range(3)]
+def test_many_threads_release_every_owner_once(ext):
+    frees, sinks = [], [ext.Sink() for _ in range(3)]
     done = threading.Semaphore(0)
 
     def produce(start):
@@ -114,10 +113,10 @@ def test_many_threads_release_every_owner_once():
 
 
 @isolated
-def test_views_and_rust_copies_start_on_a_storage_at_the_same_time():
+def test_views_and_rust_copies_start_on_a_storage_at_the_same_time(ext):
     for _ in range(300):
         tensor = torch.ones(64)
-        churns = [harness.Churn(tensor), harness.Churn(tensor[1:])]
+        churns = [ext.Churn(tensor), ext.Churn(tensor[1:])]
         assert rp.to_numpy(tensor).sum() == 64
         assert churns[0].stop() > 0
         churns[1].stop()
@@ -125,16 +124,16 @@ def test_views_and_rust_copies_start_on_a_storage_at_the_same_time():
 
 @pytest.mark.not_under_memcheck
 @pytest.mark.parametrize("attempt", range(3))
-def test_exit_is_clean_with_live_handles_and_busy_threads(attempt):
-    done = run_python("""
+def test_exit_is_clean_with_live_handles_and_busy_threads(ext, attempt):
+    done = run_python(f"""
         import atexit
         atexit.register(lambda: print(rp.flush(), rp.wrap(bytearray(2)).sum().item()))
 
-        import threading, torch, harness, numpy, rtorchptr as rp
-        tensors = [torch.ones(9), rp.wrap(bytes(8), dtype=torch.float32), harness.owned([1.0])]
+        import threading, torch, {ext.name} as ext, numpy, rtorchptr as rp
+        tensors = [torch.ones(9), rp.wrap(bytes(8), dtype=torch.float32), ext.owned([1.0])]
         handles = [rp.StoragePtr(tensors[0]), rp.to_numpy(tensors[1]), rp.DataPtr(on_free=int)]
-        churns = [harness.Churn(tensor) for tensor in tensors]
-        harness.drop_while_holding_the_gil([torch.from_numpy(numpy.ones(3)) for _ in range(5000)])
+        churns = [ext.Churn(tensor) for tensor in tensors]
+        ext.drop_while_holding_the_gil([torch.from_numpy(numpy.ones(3)) for _ in range(5000)])
 
         def flush_for_ever():
             while True:
@@ -148,28 +147,28 @@ def test_exit_is_clean_with_live_handles_and_busy_threads(attempt):
 
 
 @isolated
-def test_exit_does_not_wait_for_ever_for_a_stuck_deleter():
+def test_exit_does_not_wait_for_ever_for_a_stuck_deleter(ext):
     started = threading.Event()
-    harness.drop_while_holding_the_gil(
+    ext.drop_while_holding_the_gil(
         [with_callback(lambda: (started.set(), threading.Event().wait()))]
     )
     assert started.wait(60)
 
 
 @isolated
-def test_a_forked_child_releases_and_copies_while_the_parent_is_busy():
+def test_a_forked_child_releases_and_copies_while_the_parent_is_busy(ext):
     warnings.simplefilter("ignore", DeprecationWarning)
     torch.set_num_threads(1)
     tensor = torch.ones(1 << 16)
-    handle, churns = rp.TensorPtr(tensor), [harness.Churn(tensor) for _ in range(2)]
+    handle, churns = rp.TensorPtr(tensor), [ext.Churn(tensor) for _ in range(2)]
     for _ in range(30):
         inherited, fresh = Owner(), Owner()
-        harness.drop_while_holding_the_gil([inherited.tensor()])
+        ext.drop_while_holding_the_gil([inherited.tensor()])
         if (child := os.fork()) == 0:
             signal.alarm(60)
-            harness.drop_while_holding_the_gil([fresh.tensor()])
+            ext.drop_while_holding_the_gil([fresh.tensor()])
             rp.flush()
-            whole = sum(harness.to_list(tensor)) == rp.to_numpy(handle).size
+            whole = sum(ext.to_list(tensor)) == rp.to_numpy(handle).size
             os._exit(0 if whole and fresh.frees == 1 and inherited.frees <= 1 else 1)
         assert os.waitpid(child, 0)[1] == 0
         rp.flush()
@@ -178,11 +177,11 @@ def test_a_forked_child_releases_and_copies_while_the_parent_is_busy():
 
 
 @isolated
-def test_a_fork_never_inherits_cpythons_thread_list_locked():
+def test_a_fork_never_inherits_cpythons_thread_list_locked(ext):
     warnings.simplefilter("ignore", DeprecationWarning)
     # Only Python holds it, so the thread makes a thread state for each upgrade.
     tensor = torch.ones(1)
-    churn = harness.Churn(tensor)
+    churn = ext.Churn(tensor)
     for _ in range(150):
         if (child := os.fork()) == 0:
             os._exit(0)
@@ -191,21 +190,21 @@ def test_a_fork_never_inherits_cpythons_thread_list_locked():
 
 
 @isolated
-def test_a_deleter_may_leave_a_tensor_in_the_release_threads_locals():
+def test_a_deleter_may_leave_a_tensor_in_the_release_threads_locals(ext):
     local, done = threading.local(), threading.Event()
     keep = lambda: setattr(local, "tensor", with_callback(done.set))  # noqa: E731
-    harness.drop_while_holding_the_gil([with_callback(keep)])
+    ext.drop_while_holding_the_gil([with_callback(keep)])
     assert done.wait(60)
 
 
 @isolated
-def test_release_works_once_a_subinterpreter_has_existed():
+def test_release_works_once_a_subinterpreter_has_existed(ext):
     import _testcapi
 
     _testcapi.run_in_subinterp("pass")
     owner = Owner()
     owner.tensor()
-    assert harness.drop_while_holding_the_gil([owner.tensor()]) == 1
+    assert ext.drop_while_holding_the_gil([owner.tensor()]) == 1
     rp.flush()
     assert owner.frees == 2
 

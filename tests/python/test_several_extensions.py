@@ -1,9 +1,14 @@
-"""Two users' extensions, each with its own copy of the crate, with and without our package."""
+"""Several users' extensions in one process: linked ones, each with its own copy of the crate, and
+ones that call the package's table."""
 
 import importlib.util
+import itertools
+import shutil
 import subprocess
 
+import harness
 import pytest
+import rtorchptr as rp
 import torch
 from support import run_python
 
@@ -12,67 +17,60 @@ needs_demo = pytest.mark.skipif(
     not importlib.util.find_spec("semantic_search"), reason="the demo has not been built"
 )
 
-TOGETHER = """
-    import contextlib, pathlib, sys
-    {first}
-    # Before torch, which each finds through its one line in build.rs.
-    import harness, semantic_search._native as search
 
-    index, sink = search.Index(2), harness.Sink()
-    for _ in range(10):
-        index.add(harness.owned([0.0, 1.0], None).view(1, 2))
-        sink.send(harness.owned([1.0], None))
-    assert index.search(harness.owned([0.0, 1.0], None), 1)[0][1] == 1
-    {then}
-    del index, sink
-    harness.drop_while_holding_the_gil([harness.owned([1.0], None)])
-    counters = search.counters()
-    assert counters["owners_made"] >= 22 and counters["owners_released"] >= 12, counters
-    names = []
-    for path in pathlib.Path("/proc/self/task").iterdir():
-        # The sink's thread may be ending.
-        with contextlib.suppress(OSError):
-            names.append((path / "comm").read_text())
-    assert names.count("rtorchptr-free\\n") == 1, names
-"""
+@pytest.fixture
+def import_twin(tmp_path):
+    """Code that imports a second linked extension, as `twin`."""
+    copy = shutil.copy(harness.harness.__file__, tmp_path)
+    spec = f"util.spec_from_file_location('harness', {copy!r})"
+    load = f"twin = util.module_from_spec(spec := {spec}); spec.loader.exec_module(twin)"
+    return f"import importlib.util as util; {load}"
 
 
-@needs_demo
-def test_two_extensions_and_the_package_share_one_thread_and_one_set_of_counters():
-    then = """import rtorchptr as rp, torch
-    before = rp.counters().owners_made
-    index.add(rp.wrap(bytearray(8), dtype=torch.float32, shape=(1, 2)))
-    assert rp.counters().owners_made == search.counters()["owners_made"] > before > 20"""
-    run_python(TOGETHER.format(first="", then=then))
-
-
-@needs_demo
-def test_they_work_without_the_package():
-    run_python(TOGETHER.format(first="sys.modules['rtorchptr'] = None", then=""))
-
-
-@needs_demo
-@pytest.mark.parametrize(
-    "order",
-    [
-        "harness, semantic_search._native, rtorchptr",
-        "semantic_search._native, rtorchptr, harness",
-        "rtorchptr, harness, semantic_search._native",
-    ],
-)
-def test_they_respect_one_anothers_guards_in_any_order_of_import(order):
+@pytest.mark.parametrize("with_package", [True, False])
+def test_linked_extensions_share_one_thread_counters_and_borrows(import_twin, with_package):
     run_python(f"""
-        import {order}, pytest, torch
-        t, index = torch.ones(3, 2), semantic_search._native.Index(2)
-        with harness.write(t[2]):
-            index.add(t[:2])
-            for call in index.add, harness.write, lambda t: rtorchptr.StoragePtr(t).zero():
-                with pytest.raises(BufferError, match="already borrowed"):
-                    call(t)
-        with pytest.raises(BufferError, match="already borrowed"):
-            harness.write(t[0])
+        import pathlib, sys, pytest
+        if not {with_package}:
+            sys.modules["rtorchptr"] = None
+        # Before torch, which each finds through its one line in build.rs.
+        import harness
+        {import_twin}
+        kept = [harness.owned([1.0]), twin.owned([2.0])]
+        if {with_package}:
+            import rtorchptr
+            kept.append(rtorchptr.wrap(bytearray(1)))
+        for each in harness, twin:
+            each.drop_while_holding_the_gil([harness.owned([1.0]), twin.owned([1.0])])
+        assert harness.live_owners() == twin.live_owners() == len(kept)
+        with harness.read(kept[1]), pytest.raises(BufferError, match="already borrowed"):
+            twin.write(kept[1])
+        names = [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")]
+        assert names.count("rtorchptr-free\\n") == 1, names
+    """)
+
+
+NAMES = "harness as linked", "ext_harness as old", "semantic_search._native as new"
+
+
+@needs_demo
+@pytest.mark.parametrize("order", list(itertools.permutations(NAMES))[::2])
+def test_both_crates_and_two_versions_of_pyo3_share_tensors_and_borrows(order):
+    run_python(f"""
+        import {", ".join(order)}, pytest
+        t, index = old.owned([1.0] * 6, None, [3, 2]), new.Index(2)
+        borrowed = lambda: pytest.raises(BufferError, match="already borrowed")
+        for first, second in (linked, old), (old, linked):
+            with first.write(t[2]):
+                index.add(t[:2])
+                for call in index.add, second.read:
+                    with borrowed():
+                        call(t)
+            with borrowed():
+                second.write(t[0])
+        assert index.search(linked.owned([1.0, 2.0]), 1) == [(0, 3.0)]
         del index
-        harness.write(t)
+        linked.write(t), old.write(t)
     """)
 
 
@@ -87,8 +85,7 @@ def test_an_extension_works_alone_and_before_torch(monkeypatch):
     assert done.stdout == "[2.0, 4.0]\n"
 
 
-@needs_demo
-def test_an_extension_loads_under_a_libtorch_that_lacks_nearly_everything(tmp_path):
+def test_the_linked_crate_loads_under_a_libtorch_that_lacks_nearly_everything(tmp_path):
     kept = """
         #include <exception>
         namespace c10 { struct DataPtr; void GetCPUAllocator() {} }
@@ -104,15 +101,25 @@ def test_an_extension_loads_under_a_libtorch_that_lacks_nearly_everything(tmp_pa
         subprocess.run(command, input=kept, text=True, cwd=tmp_path, check=True)
 
     done = run_python(f"""
-        import ctypes, glob, sys, types
+        import ctypes, glob, importlib.util as util, sys, types
         libraries = [ctypes.CDLL(path) for path in glob.glob({f"{tmp_path}/*.so"!r})]
         for version in "2.17.0", {torch.__version__!r}:
             sys.modules["torch"] = types.SimpleNamespace(__version__=version)
             try:
-                import semantic_search._native
+                spec = util.spec_from_file_location("_native", {rp._native.__file__!r})
+                spec.loader.exec_module(util.module_from_spec(spec))
             except ImportError as error:
                 print(error)
     """)
     later, disguised = done.stdout.splitlines()
     assert "but torch 2.17.0 is installed" in later and "--no-build-isolation" in later
     assert "but has loaded an older libtorch. Rebuild" in disguised
+
+
+def test_the_linked_crate_lends_a_slice_on_the_callers_word():
+    assert harness.sum_in_place(torch.arange(6.0)) == 15
+
+
+def test_a_tensor_that_python_has_is_never_unique():
+    with pytest.raises(BufferError, match="has a Python object"):
+        harness.take_unique(harness.owned([1]))

@@ -33,9 +33,19 @@ mod probe {
         Ok(a.sizes()?[0] + b.sizes()?[0] + c.sizes()?[0])
     }
 
-    /// This and the next three each set `c[0]` to `a[0] + b[0]`.
+    /// This and the next four each set `c[0]` to `a[0] + b[0]`.
     #[pyfunction]
     fn guards(a: ReadGuard<f32>, b: ReadGuard<f32>, mut c: WriteGuard<f32>) -> PyResult<()> {
+        c.as_mut_slice()?[0] = a.as_slice()?[0] + b.as_slice()?[0];
+        Ok(())
+    }
+
+    #[pyfunction]
+    fn ext_guards(
+        a: rtorchptr_ext::ReadGuard<f32>,
+        b: rtorchptr_ext::ReadGuard<f32>,
+        mut c: rtorchptr_ext::WriteGuard<f32>,
+    ) -> PyResult<()> {
         c.as_mut_slice()?[0] = a.as_slice()?[0] + b.as_slice()?[0];
         Ok(())
     }

@@ -17,6 +17,7 @@ mod shm;
 mod slot;
 mod storage;
 mod strict;
+mod table;
 mod tensor;
 mod view;
 mod wrap;
@@ -71,6 +72,7 @@ mod _native {
         modules.set_item("rtorchptr.cuda._native", wrap_pymodule!(super::cuda::native)(py))?;
         modules.set_item("rtorchptr.memory._native", wrap_pymodule!(super::memory::native)(py))?;
         modules.set_item("rtorchptr.shm._native", wrap_pymodule!(super::shm::native)(py))?;
+        super::table::publish(module)?;
         module.setattr("_TORCH_VERSION", rtorchptr::TORCH_VERSION)?;
         module.add("__version__", env!("CARGO_PKG_VERSION"))
     }

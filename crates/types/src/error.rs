@@ -2,6 +2,13 @@
 
 use crate::{DType, Dims, MAX_DIMS};
 
+/// The message of `Error::Borrowed`, in each crate that has one.
+pub const BORROWED: &str = "some of these elements are already borrowed, and only readers can share. \
+                            Drop the other guard first, or clone the tensor";
+/// That of `Error::NoInterpreter`.
+pub const NO_INTERPRETER: &str =
+    "this needs a Python that is running, has imported torch, and is not exiting";
+
 /// A result whose error is this crate's.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -35,6 +42,9 @@ pub enum Error {
          Call clone() first"
     )]
     Overlaps { shape: Dims, strides: Dims },
+
+    #[error("the shape takes {needed} bytes and the owner has {available}")]
+    Leftover { needed: usize, available: usize },
 
     #[error("the tensor holds {found}, not {expected}. Convert it first, or ask for that type")]
     WrongDType { expected: DType, found: DType },

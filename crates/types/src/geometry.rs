@@ -44,6 +44,7 @@ impl Geometry {
     }
 
     /// As [`strided`](Self::strided), by value.
+    #[doc(hidden)]
     #[inline]
     pub fn new(dtype: DType, shape: Dims, strides: Dims) -> Result<Self> {
         if shape.len() > MAX_DIMS {
@@ -109,6 +110,7 @@ impl Geometry {
     }
 
     /// All but the offset, borrowed.
+    #[doc(hidden)]
     #[inline]
     pub fn by_ref(&self) -> GeometryRef<'_> {
         GeometryRef::new(self.dtype, &self.shape, &self.strides).expect("the invariant")
@@ -121,11 +123,22 @@ impl Geometry {
     }
 
     /// The step along each dimension, in bytes.
+    #[doc(hidden)]
     pub fn byte_strides(&self) -> impl Iterator<Item = isize> {
         self.strides.iter().map(|stride| (stride * self.dtype.size()) as isize)
     }
 
+    /// Checks that no bytes are left over of an owner's `nbytes`.
+    #[doc(hidden)]
+    pub fn check_fills(&self, nbytes: usize) -> Result<()> {
+        match self.byte_range().end {
+            needed if needed < nbytes => Err(Error::Leftover { needed, available: nbytes }),
+            _ => Ok(()),
+        }
+    }
+
     /// Checks that it lies, aligned, within the `nbytes` bytes at `address`.
+    #[doc(hidden)]
     #[inline]
     pub fn check_fits(&self, address: usize, nbytes: usize) -> Result<()> {
         let needed = self.byte_range().end;

@@ -15,15 +15,15 @@ use crate::{DType, Error, Result};
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct GeometryRef<'a> {
-    shape: *const usize,
-    strides: *const usize,
-    rank: usize,
-    numel: usize,
-    extent: usize,
+    pub(crate) shape: *const usize,
+    pub(crate) strides: *const usize,
+    pub(crate) rank: usize,
+    pub(crate) numel: usize,
+    pub(crate) extent: usize,
     /// A newer library may send one that we have no [`DType`] for.
-    dtype: i8,
-    width: u8,
-    is_contiguous: bool,
+    pub(crate) dtype: i8,
+    pub(crate) width: u8,
+    pub(crate) is_contiguous: bool,
     dims: PhantomData<&'a [usize]>,
 }
 

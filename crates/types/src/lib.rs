@@ -1,10 +1,13 @@
 //! The plain data and algorithms that rtorchptr's crates share. It needs no libtorch and no Python.
 //!
-//! Depend on `rtorchptr` or `rtorchptr-arena` instead. What they re-export from here is stable, and
+//! Depend on `rtorchptr`, `rtorchptr-ext` or `rtorchptr-arena` instead. What they re-export from here is stable, and
 //! the rest changes with them.
 
 mod aligned;
+
 pub mod borrows;
+mod buffers;
+mod counters;
 mod dims;
 mod dtype;
 mod error;
@@ -14,22 +17,28 @@ pub mod fork;
 mod geometry;
 mod geometry_ref;
 pub mod guard;
+mod layout;
+mod panic;
 #[cfg(feature = "python")]
 pub mod python;
 mod size;
 mod spin;
 pub mod strided;
 mod sync;
+pub mod table;
 
 pub use aligned::{AlignedBytes, BytePool};
 pub use borrows::Access;
+pub use counters::Counters;
 pub use dims::{Dims, MAX_DIMS};
 pub use dtype::{DType, Element};
-pub use error::{Error, Result};
+pub use error::{BORROWED, Error, NO_INTERPRETER, Result};
 pub use float::Float;
 pub use geometry::Geometry;
 pub use geometry_ref::GeometryRef;
+pub use layout::Layout;
+pub use panic::contain_panic;
 pub use size::Size;
 pub use spin::{SpinGuard, SpinLock, back_off};
 pub use sync::unpoisoned;
-pub use {half, num_complex};
+pub use {bytemuck, half, num_complex};

@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyString, PyTuple};
 
 use crate::guard::{Guard, Item, Loan, Mode, Wanted};
-use crate::{DType, Dims, Error};
+use crate::{DType, Dims, Error, Layout};
 
 /// An interned string, made on first use. PyO3's own takes a lock for that and lets go of the GIL,
 /// and a child that is forked just then would hang.
@@ -88,6 +88,15 @@ pub fn class_name(object: &Bound<'_, PyAny>) -> PyResult<String> {
     Ok(module.map_or_else(|| name.clone(), |module| format!("{module}.{name}")))
 }
 
+/// The name in a `torch.device`, or in a string.
+pub fn device_name(object: Borrowed<'_, '_, PyAny>) -> PyResult<String> {
+    let class = || object.py().import("torch")?.getattr(name!(object.py(), "device"));
+    if !object.is_instance_of::<PyString>() && !object.get_type().is(class()?) {
+        return Err(expected("a torch.device or its name", object));
+    }
+    object.str()?.extract()
+}
+
 /// torch's one object for each of [`DType::ALL`]. An older torch lacks some.
 #[inline]
 fn dtypes(py: Python<'_>) -> PyResult<&'static [Option<Py<PyAny>>]> {
@@ -121,6 +130,16 @@ impl<'py> IntoPyObject<'py> for DType {
             Some(object) => Ok(object.bind(py).clone()),
             None => Err(PyTypeError::new_err(format!("this version of torch has no {self}"))),
         }
+    }
+}
+
+impl<'py> IntoPyObject<'py> for Layout {
+    type Target = PyAny;
+    type Output = Bound<'py, PyAny>;
+    type Error = PyErr;
+
+    fn into_pyobject(self, py: Python<'py>) -> PyResult<Self::Output> {
+        py.import("torch")?.getattr(self.name())
     }
 }
 

@@ -5,7 +5,7 @@ use std::thread;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use rtorchptr::{ReadGuard, Result};
+use rtorchptr_ext::{ReadGuard, Result};
 
 /// The number of a row, and its score.
 type Match = (usize, f32);

@@ -1,6 +1,9 @@
-//! The Rust half of the service: it lends the model its weights, and ranks the model's embeddings.
+//! The Rust half of the service: it lends the model its weights, and ranks or serves its embeddings.
 
+mod batcher;
 mod index;
+mod routes;
+mod server;
 mod weights;
 
 #[pyo3::pymodule]
@@ -10,18 +13,13 @@ mod _native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use super::{index::Index, weights::map_weights};
-
-    #[pymodule_init]
-    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
-        rtorchptr::python::init(module.py())
-    }
+    use super::{index::Index, server::Server, weights::map_weights};
 
     /// rtorchptr's totals, once every deferred release has run.
     #[pyfunction]
     fn counters() -> PyResult<HashMap<&'static str, u64>> {
-        rtorchptr::flush()?;
-        let counters = rtorchptr::counters();
+        rtorchptr_ext::flush()?;
+        let counters = rtorchptr_ext::counters();
         Ok(HashMap::from([
             ("owners_made", counters.owners_made),
             ("owners_released", counters.owners_released),

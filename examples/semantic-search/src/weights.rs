@@ -8,7 +8,7 @@ use bytes::Bytes;
 use memmap2::Mmap;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use rtorchptr::{DType, TensorPtr};
+use rtorchptr_ext::{DType, TensorPtr};
 use safetensors::{Dtype, SafeTensors};
 
 /// Every tensor in the file, by name. The map is closed when the last of them dies.

@@ -6,6 +6,7 @@ use super::entry::enter;
 use crate::ffi::interpreter as ffi;
 use crate::ffi::ivalue::ivalue_symbol;
 use crate::tensor::geometry::{unsigned, unsigned_dims};
+use crate::tensor::metadata::layout_of;
 use crate::{Device, Dims, Error, IValue, Layout, Result, TensorImpl, TensorPtr};
 
 /// An order of dimensions in memory.
@@ -106,7 +107,7 @@ queries! {
     }
     /// The layout that the subclass reports.
     fn layout(tensor) -> Layout {
-        Layout::from_code(ffi::interpreter_layout(tensor)?)?
+        layout_of(ffi::interpreter_layout(tensor)?)?
     }
     /// As [`sizes`], where they may be symbols.
     fn sym_sizes(tensor) -> Vec<SymInt> {

@@ -4,25 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use pyo3::prelude::*;
 use rtorchptr::cuda::{self, Listener, Stream};
-use rtorchptr::{Buffer, DType, Device, Geometry, TensorPtr, TensorRef};
-
-/// Floats at `address`, which `owner` keeps.
-#[pyfunction]
-pub fn from_device_ptr(
-    address: u64,
-    len: usize,
-    stream: Stream,
-    owner: Py<PyAny>,
-) -> PyResult<TensorPtr> {
-    let geometry = Geometry::contiguous(DType::F32, &[len])?;
-    // SAFETY: the tests pass such an owner.
-    Ok(unsafe { TensorPtr::from_device_ptr(address, &geometry, stream, owner) }?)
-}
-
-#[pyfunction]
-pub fn current_stream(device: Device) -> PyResult<usize> {
-    Ok(Stream::current(device)?.as_raw()?.addr())
-}
+use rtorchptr::{Buffer, TensorPtr, TensorRef};
 
 #[pyfunction]
 pub fn through_dlpack(tensor: TensorRef<'_>, consumer: Option<Stream>) -> PyResult<TensorPtr> {

@@ -13,6 +13,7 @@ from transformers.utils import logging
 from ._native import Index, counters
 from .corpus import Passage, read_passages
 from .model import DEFAULT_MODEL, Encoder, download, load_as_usual, load_mapped
+from .serving import serve
 
 DOCS = Path(__file__).parents[4] / "docs"
 BATCH = 32
@@ -64,17 +65,24 @@ def main() -> None:
     parser.add_argument("--query", default="What happens if I write to read-only memory?")
     parser.add_argument("--model", type=Path, help=f"a local folder; default: {DEFAULT_MODEL}")
     parser.add_argument("--count", type=int, default=3, help="how many matches; default: 3")
+    parser.add_argument("--serve", action="store_true", help="answer POST /embed on loopback")
+    parser.add_argument("--port", type=int, default=8000, help="0 for any free one; default: 8000")
     arguments = parser.parse_args()
+    if not 0 <= arguments.port <= 65535:
+        parser.error("--port must be from 0 to 65535")
     if arguments.count < 1 or not arguments.query.strip():
         parser.error("--count must be 1 or more, and --query must not be empty")
     logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     logging.set_verbosity_error()  # type: ignore[no-untyped-call]
 
     try:
-        passages = read_passages(arguments.folder)
+        passages = [] if arguments.serve else read_passages(arguments.folder)
         if arguments.model is None:
             progress(f"Fetching {DEFAULT_MODEL} (90 MB, the first time)")
-        alike = search(arguments.model or download(), passages, arguments.query, arguments.count)
+        folder = arguments.model or download()
+        if arguments.serve:
+            return serve(Encoder(folder, load_mapped(folder)), arguments.port)
+        alike = search(folder, passages, arguments.query, arguments.count)
     except (OSError, ValueError) as error:
         sys.exit(f"error: {error}")
 

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
 use pyo3::prelude::*;
-use rtorchptr::{StoragePtr, TensorPtr};
+use rtorchptr::TensorPtr;
 
 /// Takes every tensor out of `tensors`, so that Rust has the last references. Then clones and drops
 /// them, their storages and weak pointers on a thread, and waits for that with the GIL held.
@@ -18,7 +18,7 @@ pub fn drop_while_holding_the_gil(tensors: Bound<'_, PyAny>) -> PyResult<u64> {
     tensors.call_method0("clear")?;
     let work = move || {
         for tensor in handles {
-            let storage: Option<StoragePtr> = tensor.storage().ok();
+            let storage = crate::storage_of(&tensor);
             drop((tensor.clone(), tensor.downgrade(), storage.clone(), tensor, storage));
         }
     };

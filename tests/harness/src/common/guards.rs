@@ -161,3 +161,8 @@ pub fn returns_without_the_gil(times: usize) -> Result<usize> {
     let all = || (0..times).map(|at| cycle(1 + at % 64)).sum();
     thread::scope(|scope| scope.spawn(all).join()).expect("no panic")
 }
+
+#[pyfunction]
+pub fn panic_while_attached() -> Result<()> {
+    rtorchptr::python::attach(|_| panic!("the model is upset"))
+}

@@ -1,0 +1,115 @@
+//! A tensor's elements, in place and safely.
+
+use std::ptr::NonNull;
+
+use pyo3::prelude::*;
+use rtorchptr_types::GeometryRef;
+use rtorchptr_types::guard::{self, ANY_RANK, Elements, Guard, Read, Untyped, Wanted, Write};
+use rtorchptr_types::python::LendObject;
+use rtorchptr_types::table::{Request, Status};
+
+use crate::{Error, Result, table};
+
+/// A tensor's elements where they lie, for reading.
+///
+/// As an argument of a `#[pyfunction]` it takes a tensor, an array or a buffer. `T` is the type of the
+/// elements, or [`Untyped`] for any. `N` is the number of dimensions, if that is to be checked.
+///
+/// It keeps the bytes that the tensor had, whatever becomes of that, and can go to any thread. Across
+/// every extension in the process an element has many readers or one writer, and a guard that would
+/// break that rule fails at once with [`Error::Borrowed`]. Other code, such as Python's, is trusted to
+/// keep the rule by itself.
+///
+/// ```no_run
+/// # use pyo3::prelude::*;
+/// # use rtorchptr_ext::ReadGuard;
+/// #[pyfunction]
+/// fn row_sums(matrix: ReadGuard<f32, 2>) -> PyResult<Vec<f32>> {
+///     Ok(matrix.rows()?.map(|row| row.iter().sum()).collect())
+/// }
+/// ```
+pub type ReadGuard<T = Untyped, const N: usize = ANY_RANK> = Guard<Loan, Read, T, N>;
+
+/// As [`ReadGuard`], for writing too.
+///
+/// It refuses a read-only buffer, a tensor that overlaps itself, and one that torch's own operators
+/// would not change in place. A backward pass that needs the old values raises an error.
+///
+/// ```no_run
+/// # use pyo3::prelude::*;
+/// # use rtorchptr_ext::{Float, WriteGuard, with_float};
+/// #[pyfunction]
+/// fn halve_(values: WriteGuard) -> PyResult<()> {
+///     with_float!(values.dtype(), T => {
+///         values.typed::<T>()?.iter_mut().for_each(|value| *value *= T::from_f32(0.5));
+///         Ok(())
+///     })
+/// }
+/// ```
+pub type WriteGuard<T = Untyped, const N: usize = ANY_RANK> = Guard<Loan, Write, T, N>;
+
+/// What a guard holds.
+///
+/// # Invariants
+/// The table lent these elements, and this value owns the end of that loan.
+#[derive(Debug)]
+pub struct Loan(NonNull<Elements>);
+
+// SAFETY: a loan may end on any thread.
+unsafe impl Send for Loan {}
+// SAFETY: what was lent does not change.
+unsafe impl Sync for Loan {}
+
+impl Loan {
+    /// # Safety
+    /// `lend` gives the status of an entry that lends.
+    #[inline]
+    pub(crate) unsafe fn new(lend: impl FnOnce(*mut *mut Elements) -> Status) -> Result<Self> {
+        // SAFETY: the caller's promise, and a result is not null.
+        let new = Self(unsafe { NonNull::new_unchecked(table::give(lend)?) });
+        if new.elements().geometry.dtype().is_some() {
+            Ok(new)
+        } else {
+            Err(Error::too_new("dtype"))
+        }
+    }
+
+    #[inline]
+    fn elements(&self) -> &Elements {
+        // SAFETY: by the invariant the loan has not ended.
+        unsafe { self.0.as_ref() }
+    }
+}
+
+// SAFETY: the package promises the rest, and `new` checks the dtype.
+unsafe impl guard::Loan for Loan {
+    type Error = Error;
+
+    #[inline]
+    fn first(&self) -> *mut u8 {
+        self.elements().first
+    }
+
+    #[inline]
+    fn geometry(&self) -> &GeometryRef<'_> {
+        &self.elements().geometry
+    }
+}
+
+// SAFETY: the package checks what is wanted.
+unsafe impl LendObject for Loan {
+    #[inline]
+    fn lend(object: Borrowed<'_, '_, PyAny>, wanted: Wanted) -> PyResult<Self> {
+        let (lend, request) = (table::load(object.py())?.lend_object, Request::new(wanted, true));
+        // SAFETY: it is a live object, and we are attached.
+        Ok(unsafe { Self::new(|out| lend(object.as_ptr().cast(), request, out)) }?)
+    }
+}
+
+impl Drop for Loan {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: the invariant.
+        unsafe { (table::found().end_loan)(self.0.as_ptr()) }
+    }
+}

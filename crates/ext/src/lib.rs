@@ -1,0 +1,70 @@
+//! Write a PyTorch extension in safe Rust, build it once, and run it on every torch.
+//!
+//! This crate has no C++ and links no libtorch. It calls the `rtorchptr` Python package, which has a
+//! module for each torch, so your wheel only has to depend on that. `rtorchptr new NAME` writes a
+//! whole project.
+//!
+//! ```no_run
+//! use pyo3::prelude::*;
+//! use rtorchptr_ext::{ReadGuard, WriteGuard};
+//!
+//! #[pyfunction]
+//! fn axpy(py: Python<'_>, a: f32, x: ReadGuard<f32>, mut y: WriteGuard<f32>) -> PyResult<()> {
+//!     let (x, y) = (x.as_slice()?, y.as_mut_slice()?); // an error unless contiguous
+//!     py.detach(|| y.iter_mut().zip(x).for_each(|(y, x)| *y += a * x));
+//!     Ok(())
+//! }
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | Read or write elements in place | [`ReadGuard`], [`WriteGuard`] |
+//! | Look at an argument, on any device | [`TensorRef`] |
+//! | Keep a tensor, or return one | [`TensorPtr`], [`WeakTensorPtr`] |
+//! | Make one | [`TensorPtr::from_owner`], [`TensorPtr::zeros`], [`Buffer`], [`Pool`] |
+//! | Serve a model | [`python::attach`], [`inference_mode`], [`TensorPtr::into_bytes`] |
+//! | Launch a kernel | [`cuda`] |
+//!
+//! The names and the promises are those of the `rtorchptr` crate, which links libtorch.
+//!
+//! # The first call
+//!
+//! Importing your extension imports neither torch nor `rtorchptr`. The first call into this crate does,
+//! and fails with an `ImportError` if the package is missing or too old. That call needs the GIL:
+//! if it could come on a thread that the GIL's holder is waiting for, call [`python::init`] before.
+//!
+//! # Features
+//!
+//! - `ndarray`: guards as ndarray views.
+//! - `rayon`: their rows as a parallel iterator.
+
+mod error;
+mod table;
+
+mod device;
+mod guards;
+mod modes;
+mod owners;
+mod queries;
+mod release;
+mod tensor;
+mod tensor_ref;
+mod weak;
+
+pub mod cuda;
+pub mod python;
+
+pub use device::Device;
+pub use error::{Error, Result};
+pub use guards::{ReadGuard, WriteGuard};
+pub use modes::{InferenceMode, NoGrad, inference_mode, no_grad};
+pub use owners::{Buffer, Pool};
+pub use release::{counters, flush, flush_timeout};
+pub use rtorchptr_types::guard::{ANY_RANK, Item, Untyped};
+pub use rtorchptr_types::{
+    Counters, DType, Dims, Element, Float, Geometry, Layout, MAX_DIMS, half, num_complex,
+    with_float,
+};
+pub use tensor::TensorPtr;
+pub use tensor_ref::TensorRef;
+pub use weak::WeakTensorPtr;

@@ -1,0 +1,64 @@
+//! Guards and copies.
+
+use std::ffi::c_void;
+
+use bytes::Bytes;
+use rtorchptr::__private::{self as engine, Loan};
+use rtorchptr::{ANY_RANK, Error, Result};
+use rtorchptr_types::guard::{Elements, Wanted};
+use rtorchptr_types::table::{Flat, Memory, Object, Request, Subject, Tensor};
+
+use super::failure::{entries, too_new};
+use super::values::{held, object, take};
+
+#[inline]
+fn parts(request: Request) -> Result<(Wanted, bool)> {
+    request.parts().ok_or_else(|| too_new("dtype or flag"))
+}
+
+entries! {
+    fn lend(subject: Subject, request: Request) -> out: *mut Elements {
+        let (wanted, is_tracked) = parts(request)?;
+        match subject.handle.cast::<rtorchptr::TensorImpl>().as_ref() {
+            Some(tensor) => engine::lend(tensor, wanted, is_tracked),
+            None => engine::lend_ref(object(subject.object).extract()?, wanted, is_tracked),
+        }
+        .map(Loan::into_raw)
+    }
+
+    fn lend_object(source: *mut Object, request: Request) -> out: *mut Elements {
+        let (wanted, is_tracked) = parts(request)?;
+        Ok(engine::lend_object(object(source), wanted, is_tracked)?.into_raw())
+    }
+
+    fn copy(subject: Subject, request: Request, flat: Flat) {
+        let (Wanted { access, dtype: Some(dtype), rank: ANY_RANK }, true) = parts(request)? else {
+            return Err(too_new("kind of copy"));
+        };
+        let refused = || Error::Invalid("the extension had no room for the elements".into());
+        engine::copy_as(&*held(subject)?, dtype, access, |numel| {
+            Some((flat.place)(flat.context, numel)).filter(|it| !it.is_null()).ok_or_else(refused)
+        })
+    }
+
+    fn into_bytes(handle: *mut Tensor) -> out: Memory {
+        let bytes = take(handle)?.into_bytes()?;
+        let (data, nbytes) = (bytes.as_ptr().cast_mut(), bytes.len());
+        let context = Box::into_raw(Box::new(bytes)).cast();
+        Ok(Memory { data, nbytes, free: free_bytes, context, flags: Memory::READ_ONLY })
+    }
+}
+
+/// # Safety
+/// The table's rules.
+pub(super) unsafe extern "C" fn end_loan(elements: *mut Elements) {
+    // SAFETY: the caller's promise.
+    drop(unsafe { Loan::from_raw(elements) });
+}
+
+/// # Safety
+/// `context` came from `into_bytes`, and is not used again.
+unsafe extern "C" fn free_bytes(context: *mut c_void) {
+    // SAFETY: the caller's promise.
+    drop(unsafe { Box::from_raw(context.cast::<Bytes>()) });
+}

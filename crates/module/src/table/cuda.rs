@@ -1,0 +1,49 @@
+//! Device memory and streams.
+
+use std::ffi::c_void;
+
+use rtorchptr::Device;
+use rtorchptr::cuda::{self, Stream};
+use rtorchptr_types::table::{self, Object, Sink, Subject};
+use rtorchptr_types::{Geometry, GeometryRef};
+
+use super::failure::entries;
+use super::values::{Twin, held, object};
+
+entries! {
+    fn device_ptr(subject: Subject, writes: bool, sink: Sink<GeometryRef<'_>>) -> out: u64 {
+        let find = if writes { cuda::device_ptr_mut } else { cuda::device_ptr };
+        let (address, geometry) = find(&*held(subject)?)?;
+        let geometry = Geometry::from(geometry);
+        (sink.accept)(sink.context, std::ptr::from_ref(&geometry.by_ref()).cast(), 1);
+        Ok(address)
+    }
+
+    fn current_stream(device: table::Device) -> out: table::Stream {
+        Stream::current(Device::of(device)).map(Twin::record)
+    }
+
+    fn stream_of_object(stream: *mut Object) -> out: table::Stream {
+        Ok(object(stream).extract::<Stream>()?.record())
+    }
+
+    fn stream_from_raw(device: table::Device, handle: *mut c_void) -> out: table::Stream {
+        Stream::from_raw(Device::of(device), handle).map(Twin::record)
+    }
+
+    fn stream_as_raw(stream: table::Stream) -> out: *mut c_void {
+        Stream::of(stream).as_raw()
+    }
+
+    fn stream_synchronize(stream: table::Stream) {
+        Stream::of(stream).synchronize()
+    }
+
+    fn stream_wait_for(stream: table::Stream, other: table::Stream) {
+        Stream::of(stream).wait_for(Stream::of(other))
+    }
+
+    fn record_stream(subject: Subject, stream: table::Stream) {
+        cuda::record_stream(&*held(subject)?, Stream::of(stream))
+    }
+}

@@ -1,0 +1,46 @@
+//! Where a device has a tensor's elements, for a kernel of your own.
+
+use crate::access::region::Dense;
+use crate::access::tracking::Tracking;
+use crate::ffi::tensor::tensor_bump_version;
+use crate::ptr::cow;
+use crate::{Error, Geometry, Result, TensorImpl};
+
+/// The address of the first element on its device, and how the others lie from there.
+///
+/// It is good for reading until the tensor is dropped, resized or given another storage. Launch on
+/// [`Stream::current`](super::Stream::current), or else call [`record_stream`](super::record_stream).
+///
+/// # Errors
+/// Unless this is a dense tensor on a CUDA device, whose bytes are its values and fit its storage.
+pub fn device_ptr(tensor: &TensorImpl) -> Result<(u64, Geometry)> {
+    locate(on_device(tensor)?)
+}
+
+/// As [`device_ptr`], for writing too. It copies read-only memory first, and bumps the version.
+///
+/// # Errors
+/// As for [`device_ptr`], and for what [`TensorImpl::write`] would refuse.
+pub fn device_ptr_mut(tensor: &TensorImpl) -> Result<(u64, Geometry)> {
+    let dense = on_device(tensor)?;
+    dense.geometry.0.by_ref().check_no_overlap()?;
+    Tracking::Checked.check(tensor)?;
+    cow::make_writable(&dense.storage)?;
+    let found = locate(dense)?;
+    tensor_bump_version(tensor)?;
+    Ok(found)
+}
+
+fn on_device(tensor: &TensorImpl) -> Result<Dense> {
+    let dense = Dense::of(tensor)?;
+    if dense.is_on_device() {
+        return Ok(dense);
+    }
+    let device = dense.storage.device();
+    Err(Error::Invalid(format!("expected a tensor on a CUDA device, not on {device}")))
+}
+
+fn locate(dense: Dense) -> Result<(u64, Geometry)> {
+    let (first, _) = dense.first_on_device()?;
+    Ok((first.addr() as u64, dense.geometry.with_offset(0)?))
+}
