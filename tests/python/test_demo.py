@@ -131,9 +131,8 @@ def test_the_service_answers_as_the_model_does_in_flat_memory_and_stops_cleanly(
     def client(first, count):
         with connect(port) as connection:
             for number in (n % 1000 for n in range(first, first + count)):
-                status, body = post(
-                    connection, [sentence(number + n) for n in range(1 + number % 3)]
-                )
+                texts = [sentence(number + n) for n in range(1 + number % 3)]
+                status, body = post(connection, texts)
                 rows = torch.frombuffer(bytearray(body), dtype=torch.float32).view(-1, 32)
                 assert status == 200 and len(rows) == len(texts)
                 assert torch.allclose(rows, expected[number : number + len(rows)], atol=1e-5)
