@@ -32,8 +32,14 @@ struct Snapshot {
   int8_t dtype;
 };
 
+// It takes no lock and no reference. A view has the tangent of its base.
 inline bool may_have_tangent(const TensorImpl& tensor) {
-  return tensor.autograd_meta() && torch::autograd::ForwardADLevel::try_get_by_idx(0);
+  using namespace torch::autograd;
+  const auto* meta = static_cast<const AutogradMeta*>(tensor.autograd_meta());
+  const auto* view = meta && meta->is_view_ ? static_cast<const DifferentiableViewMeta*>(meta) : nullptr;
+  return (meta && meta->fw_grad_) ||
+         (view && view->has_fw_view() &&
+          may_have_tangent(*view->get_forward_view().base_.unsafeGetTensorImpl()));
 }
 
 inline bool tensor_has_tangent(const TensorImpl& tensor) {
@@ -126,8 +132,10 @@ inline void tensor_record_write(const TensorImpl& impl) {
       view->get_creation_meta() != torch::autograd::CreationMeta::DEFAULT) {
     at::Tensor base = base_of(tensor);
     base = base.is_complex() && !tensor.is_complex() ? at::view_as_real(base) : base;
-    base = !base.is_complex() && tensor.is_complex() ? at::view_as_complex(base) : base;
-    tensor = base.as_strided(tensor.sizes(), tensor.strides(), tensor.storage_offset());
+    const bool is_paired = tensor.is_complex() && !base.is_complex();
+    const at::Tensor like = is_paired ? at::view_as_real(tensor.detach()) : tensor;
+    tensor = base.as_strided(like.sizes(), like.strides(), like.storage_offset());
+    tensor = is_paired ? at::view_as_complex(tensor) : tensor;
   }
   tensor.copy_(tensor.detach());
 }

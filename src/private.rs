@@ -15,6 +15,7 @@ use crate::access::tracking::Tracking;
 pub use crate::c10::interpreter::dispatch::Entry;
 use crate::c10::interpreter::dispatch::run;
 use crate::ffi::interpreter::{call_push, call_push_python};
+pub use crate::ffi::twins::Twin;
 pub use crate::memory::interface::Place;
 pub use crate::memory::track::Locate;
 use crate::memory::track::Tracker;

@@ -26,22 +26,21 @@ impl TensorImpl {
                 unsafe { transfer(&region, Access::Read, bytes.as_ffi().data) }?;
                 TensorPtr::from_data_ptr(bytes, &geometry)?
             }
-            Ok(region) => {
-                drop(Turn::new([region.part(Access::Read)])?);
-                self.contiguous_by_torch()?
-            }
-            Err(_) => self.contiguous_by_torch()?,
+            _ => self.contiguous_by_torch()?,
         };
         Ok(MaybeOwned::Owned(copy))
     }
 
     /// For what autograd, a tracer or a mode must see, or only torch can read. Its operator checks nothing.
     fn contiguous_by_torch(&self) -> Result<TensorPtr> {
-        if let Ok(dense) = Dense::stored(self)
-            && let Err(error @ Error::DoesNotFit { .. }) = dense.check_backed()
-        {
+        let dense = Dense::stored(self).ok();
+        if let Some(Err(error @ Error::DoesNotFit { .. })) = dense.as_ref().map(Dense::check_backed) {
             return Err(error);
         }
+        let region = dense.and_then(|dense| dense.keep_alive(Access::Read).ok());
+        // torch may take the GIL, so the range lock cannot be kept.
+        let turn = region.as_ref().map(|region| Turn::new([region.part(Access::Read)]));
+        let _borrows = turn.transpose()?.map(Turn::into_borrows);
         let raw = self.ask(|| Ok(tensor_contiguous(self)?))?;
         // SAFETY: the bridge handed this reference over.
         unsafe { TensorPtr::from_raw(raw) }.ok_or(Error::Undefined)

@@ -49,9 +49,9 @@ pub unsafe fn copy_as(
     place: impl FnOnce(usize) -> Result<*mut u8>,
 ) -> Result<()> {
     let dense = Dense::held_as(tensor, dtype, access)?;
-    let elements = Elements::any(&dense, access)?;
+    let flat = place(dense.geometry.numel())?;
     // SAFETY: the caller's promise.
-    unsafe { elements.transfer(access, place(dense.geometry.numel())?) }?;
+    unsafe { Elements::any(&dense, access)?.transfer(access, flat) }?;
     if access == Access::Write { record_write(tensor) } else { Ok(()) }
 }
 

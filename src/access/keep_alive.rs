@@ -40,7 +40,8 @@ pub(super) enum Backing {
     Shared(Share),
     Owned(DataPtr),
     Source(SharedPtr<CowSpare>),
-    Remapped(Remapped),
+    /// The storage keeps its own addresses from being used again, since borrows go by those.
+    Remapped(Remapped, StoragePtr),
     /// The storage does not own its bytes, so this is all that can be held.
     Storage(StoragePtr),
 }
@@ -61,7 +62,7 @@ impl KeepAlive {
         } else if ffi::is_managed_mapping(storage) {
             let remapped = Remapped::new(data, nbytes)?;
             data = remapped.data;
-            Backing::Remapped(remapped)
+            Backing::Remapped(remapped, IntrusivePtr::retain(storage))
         } else {
             // SAFETY: `bytes` is what the storage has, and is none of the kinds above.
             Backing::Shared(unsafe { shares::intercept(&mut steady.table, storage, bytes, nbytes) })
@@ -77,18 +78,18 @@ impl KeepAlive {
         is_sole && (unsafe { owner::is_exclusive(bytes) } || is_from_cpu_allocator(*bytes))
     }
 
-    /// Of memory that is in no storage.
+    /// Of memory that is in no storage. Its address is `displacement` from where it is mapped.
     ///
     /// # Errors
     /// Unless it is on the host.
     #[cfg(feature = "python")]
-    pub(crate) fn owning(bytes: DataPtr) -> Result<Self> {
+    pub(crate) fn owning(bytes: DataPtr, displacement: usize) -> Result<Self> {
         if !bytes.device().is_cpu() {
             return Err(Error::NotOnHost { device: bytes.device() });
         }
         let (data, nbytes, read_only) = (bytes.as_ffi().data, bytes.nbytes(), bytes.is_read_only());
-        let backing = Backing::Owned(bytes);
-        Ok(Self { data, nbytes, read_only, address: data.addr(), backing })
+        let address = data.addr().wrapping_add(displacement);
+        Ok(Self { data, nbytes, read_only, address, backing: Backing::Owned(bytes) })
     }
 }
 

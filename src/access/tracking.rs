@@ -61,6 +61,8 @@ impl Drop for Version {
 /// Tells autograd that every element of `tensor` is being overwritten with a constant, as `copy_`
 /// would. Unlike that, it accepts a leaf.
 pub(super) fn record_write(tensor: &TensorImpl) -> Result<()> {
+    // First, since the bytes have changed whatever fails below.
+    tensor_bump_version(tensor)?;
     if ffi::tensor_may_have_derivatives(tensor) {
         let storage = tensor.storage()?;
         let record = || {
@@ -70,5 +72,5 @@ pub(super) fn record_write(tensor: &TensorImpl) -> Result<()> {
         };
         shutdown::postpone(record).unwrap_or(Err(Error::NoInterpreter))?;
     }
-    Ok(tensor_bump_version(tensor)?)
+    Ok(())
 }

@@ -11,7 +11,7 @@ use crate::runtime::range_lock::{RangeLock, Request};
 #[must_use]
 pub(crate) struct Turn {
     // Dropped first, since a fork waits only for the lock.
-    _borrows: SmallVec<[Borrow; 2]>,
+    borrows: SmallVec<[Borrow; 2]>,
     _lock: RangeLock,
 }
 
@@ -26,6 +26,11 @@ impl Turn {
             let first = address + geometry.byte_range().start;
             Borrow::new(first, &geometry.by_ref(), Kind { access, is_copy: true })
         };
-        Ok(Self { _borrows: parts.into_iter().map(borrow).collect::<Result<_>>()?, _lock: lock })
+        Ok(Self { borrows: parts.into_iter().map(borrow).collect::<Result<_>>()?, _lock: lock })
+    }
+
+    /// Lets other copies in, and goes on keeping guards out.
+    pub(crate) fn into_borrows(self) -> SmallVec<[Borrow; 2]> {
+        self.borrows
     }
 }

@@ -9,9 +9,9 @@ pub(crate) use bridge::parse_device;
 #[repr(C)]
 pub struct Device {
     /// A valid `c10::DeviceType`.
-    kind: i8,
+    pub(super) kind: i8,
     /// -1 for none.
-    index: i8,
+    pub(super) index: i8,
 }
 
 // SAFETY: the fields are those of `c10::Device`, whose size `cpp/device.h` asserts.

@@ -27,6 +27,8 @@ pub(crate) mod storage;
 pub(crate) mod stream;
 pub(crate) mod stream_hooks;
 pub(crate) mod tensor;
+#[cfg(feature = "python")]
+pub(crate) mod twins;
 pub(crate) mod variable;
 
 /// Declares a C++ class that Rust sees only behind a pointer, and that may change behind `&`.

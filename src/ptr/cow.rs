@@ -10,6 +10,7 @@ use super::DataPtr;
 use crate::ffi::data_ptr::{RawDataPtr, allocate_on_cpu, copy_bytes};
 use crate::ffi::device_copy::device_clone;
 use crate::ffi::storage::{self as ffi, StorageImpl};
+use crate::runtime::changes::Steady;
 use crate::runtime::range_lock::{Access, RangeLock};
 use crate::runtime::shared::{Singleton, totals};
 use crate::runtime::{deleter, gil, orphans, release};
@@ -60,40 +61,58 @@ fn count(nbytes: usize) {
 
 /// Gives `storage` bytes of its own, if it shares copy-on-write ones.
 pub(crate) fn make_writable(storage: &StorageImpl) -> Result<()> {
-    let seen = storage.data_ptr()?;
-    if !seen.read_only {
-        return Ok(());
-    }
-    let (nbytes, on_host) = (seen.nbytes, seen.device.is_cpu());
-    // Before the range lock, since an allocator may take the GIL. Whoever loses a race frees it unused.
-    let fresh = match on_host {
-        true => Some(allocate_on_cpu(nbytes).map_err(|_| Error::OutOfMemory { nbytes })?),
-        false => copy_on_device(storage, nbytes)?,
-    };
-    let Some(fresh) = fresh else { return Ok(()) };
-    // SAFETY: the allocator has just handed these bytes over.
-    let fresh = unsafe { DataPtr::from_ffi(fresh, nbytes) };
-
-    let lock = RangeLock::object(storage, Access::Write);
-    let source = ffi::storage_peek(storage)?;
-    if !ffi::is_cow(source) {
-        return Ok(());
-    }
-    let has_spare = !ffi::cow_spare(storage, source).is_null();
-    // SAFETY: both are `nbytes` long, and the range lock keeps the source in the storage until we take it.
-    let source = unsafe {
-        if on_host {
-            copy_bytes(fresh.as_ffi().data, source.data, nbytes);
+    loop {
+        let seen = storage.data_ptr()?;
+        if !seen.read_only {
+            return Ok(());
         }
+        let nbytes = seen.nbytes;
+        // Before the locks, since an allocator may take the GIL. Whoever loses a race frees it unused.
+        let fresh = match seen.device.is_cpu() {
+            true => Some(allocate_on_cpu(nbytes).map_err(|_| Error::OutOfMemory { nbytes })?),
+            false => copy_on_device(storage, nbytes)?,
+        };
+        let Some(fresh) = fresh else { return Ok(()) };
+        // SAFETY: the allocator has just handed these bytes over.
+        if replace_source(storage, unsafe { DataPtr::from_ffi(fresh, nbytes) })? {
+            count(nbytes);
+            return Ok(());
+        }
+    }
+}
+
+/// Puts `fresh` in place of the source, and on the host fills it first. Returns false if another
+/// thread has copied or resized the storage meanwhile.
+fn replace_source(storage: &StorageImpl, fresh: DataPtr) -> Result<bool> {
+    let nbytes = fresh.nbytes();
+    let current = || {
+        let is_as_long = ffi::storage_nbytes(storage).is_ok_and(|now| now == nbytes);
+        ffi::storage_peek(storage).ok().filter(|&bytes| is_as_long && ffi::is_cow(bytes))
+    };
+    let steady = Steady::new(storage, Access::Write)?;
+    let Some(source) = current() else { return Ok(false) };
+    let has_spare = !ffi::cow_spare(storage, source).is_null();
+    // SAFETY: the storage holds the context, and the new `DataPtr` owns the reference added here.
+    let _kept = (!has_spare).then(|| unsafe { DataPtr::from_ffi(ffi::cow_retain(source), 0) });
+    let fill = || {
+        if source.device.is_cpu() {
+            // SAFETY: both are `nbytes` long, and the spare reference or ours keeps the source.
+            unsafe { copy_bytes(fresh.as_ffi().data, source.data, nbytes) };
+        }
+    };
+    let is_unchanged = |_: &Steady| current().is_some_and(|now| now.data == source.data);
+    let Some(steady) = steady.again_after(storage, fill).filter(is_unchanged) else {
+        return Ok(false);
+    };
+    // SAFETY: the storage is steady, and as long as `fresh`. It gives its reference up, which beside a
+    // spare one is not the last, so cannot wait.
+    unsafe {
         let source = ffi::storage_exchange(storage, fresh.into_ffi());
         ffi::cow_finish(storage);
-        source
-    };
-    drop(lock);
-    count(nbytes);
-    // SAFETY: the storage gave this reference up. Beside a spare reference it is not the last, so cannot wait.
-    unsafe { if has_spare { deleter::run(source) } else { release::without_waiting(source) } };
-    Ok(())
+        drop(steady);
+        if has_spare { deleter::run(source) } else { release::without_waiting(source) };
+    }
+    Ok(true)
 }
 
 /// A copy of our read-only source, if the storage still has it. Unlike torch's, which is outside any

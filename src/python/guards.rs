@@ -7,6 +7,7 @@ use rtorchptr_types::python::{LendObject, class_name, name};
 use super::TensorRef;
 use super::source::Source;
 use super::torch::is_tensor;
+use crate::Error;
 use crate::access::loan::Loan;
 use crate::access::tracking::Tracking;
 
@@ -46,7 +47,10 @@ fn lend_other(
         let tensor = object.call_method0(name!(object.py(), "tensor"))?;
         Ok(tensor.extract::<TensorRef<'_>>()?.loan(wanted, tracking)?)
     } else {
-        Source::of_any(&object, "a tensor, an array or a buffer")?.into_loan(&object, wanted)
+        let kinds = "a tensor, an array or a buffer";
+        let lend = |_: Python<'_>| Source::of_any(&object, kinds)?.into_loan(&object, wanted);
+        // Behind the C table our PyO3 has not been told of the GIL, and would keep what is dropped.
+        Python::try_attach(lend).ok_or(Error::NoInterpreter)?
     }
 }
 

@@ -67,6 +67,14 @@ impl<'a> TensorRef<'a> {
         Some(Self { object }).filter(|new| new.is_defined(torch) && !release::is_behind())
     }
 
+    /// # Safety
+    /// `object` has been extracted as one before.
+    #[doc(hidden)]
+    #[inline]
+    pub unsafe fn again(object: Borrowed<'a, 'a, PyAny>) -> Self {
+        Self { object }
+    }
+
     #[inline]
     fn raw(&self) -> *mut TensorImpl {
         // SAFETY: the first field of a Python tensor is an `at::Tensor`, which the GIL guards.

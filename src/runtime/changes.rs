@@ -57,6 +57,16 @@ impl Steady {
             gil::detach(|| wait_for(address))?;
         }
     }
+
+    /// Runs `f` under the range lock alone. `None` if a change to `object` is under way afterwards,
+    /// though one may also have come and gone.
+    pub(crate) fn again_after<T>(self, object: &T, f: impl FnOnce()) -> Option<Self> {
+        let Self { table, _range } = self;
+        drop(table);
+        f();
+        Some(Self { table: borrow_table::lock(), _range })
+            .filter(|steady| !steady.table.is_changing_elsewhere(ptr::from_ref(object).addr()))
+    }
 }
 
 #[cold]

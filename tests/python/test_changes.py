@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import rtorchptr as rp
 import torch
-from support import isolated
+from support import isolated, needs_materializer
 
 BIG = 1 << 22
 MOVES = {
@@ -88,3 +88,14 @@ def test_resizing_is_still_traced_and_faked():
 
     assert torch.compile(grow, backend="aot_eager")(torch.ones(6)).shape == (6,)
     assert grow(torch.ones(6, device="meta")).shape == (6,)
+
+
+@needs_materializer
+@isolated
+def test_a_resize_during_the_copy_of_read_only_memory_leaves_the_storage_whole(ext):
+    size = 1 << 22
+    for _ in range(20):
+        t = rp.wrap(bytes(size))
+        writer = threading.Thread(target=ext.write_without_the_gil, args=(t[:1],))
+        writer.start(), t.resize_(4 * size), writer.join()
+        assert t.fill_(1)[::4096].all()

@@ -92,3 +92,11 @@ def test_share_data_refuses_a_tensor_whose_storage_is_a_stand_in(make):
     for target, source in (odd, plain), (plain, odd):
         with pytest.raises(ValueError, match="needs plain tensors"):
             target.share_data(source)
+
+
+def test_a_complex_chunk_of_a_real_result_is_cut_too(ext):
+    w = torch.ones(8, requires_grad=True)
+    y = w * 2
+    ext.overwrite_complex(torch.view_as_complex(y.view(4, 2)).chunk(2)[1], 5)
+    y.sum().backward()
+    assert y.tolist() == [2] * 4 + [5, 0] * 2 and w.grad.tolist() == [2] * 4 + [0] * 4

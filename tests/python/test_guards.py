@@ -4,6 +4,7 @@ import array
 import mmap
 import os
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -379,3 +380,29 @@ def test_foreign_and_strided_tensors_become_bytes_by_a_copy(ext):
 
 def test_a_pool_takes_back_without_the_gil(ext):
     assert ext.returns_without_the_gil(200) == 200
+
+
+@isolated
+def test_memory_of_the_sharing_manager_has_one_address_in_the_table(ext):
+    torch.multiprocessing.set_sharing_strategy("file_system")
+    tensor = torch.ones(1024).share_memory_()
+    for x, y in (tensor.numpy(), tensor.numpy()), (tensor, tensor.numpy()):
+        with pytest.raises(BufferError, match="already borrowed"):
+            ext.axpy(1, x, y)
+    with ext.write(tensor):
+        del tensor, x, y
+        for _ in range(4):
+            assert ext.to_list(torch.ones(1024).share_memory_())[0] == 1
+
+
+def test_what_a_producer_raises_on_the_way_is_not_kept(ext):
+    class Old:
+        def __dlpack__(self, **options):
+            if "max_version" in options:
+                raise TypeError("max_version")
+            return np.ones(2, np.float32).__dlpack__()
+
+    watch = weakref.ref(producer := Old())
+    assert ext.every_way(producer)[0] == [1, 1]
+    del producer
+    assert watch() is None

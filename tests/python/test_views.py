@@ -190,3 +190,10 @@ def test_a_shape_left_too_large_by_a_failed_resize_is_refused():
 def test_a_dtype_that_numpy_lacks_names_the_way_out(view_of):
     with pytest.raises(TypeError, match=r"no bfloat16.*t.view\(torch.uint16\)"):
         view_of(tensor_of_kind("bfloat16"))
+
+
+def test_torchs_copy_for_us_respects_a_guard():
+    z = torch.ones(2, 3, dtype=torch.complex64)
+    with harness.write(z), pytest.raises(BufferError, match="already borrowed"):
+        harness.contiguous(z.conj().T)
+    assert harness.contiguous(z.conj().T).is_contiguous()

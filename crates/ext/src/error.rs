@@ -1,6 +1,6 @@
 //! The one error type.
 
-use std::fmt;
+use std::{fmt, io};
 
 use pyo3::exceptions::{
     PyBufferError, PyNotImplementedError, PyRuntimeError, PyTimeoutError, PyTypeError, PyValueError,
@@ -36,6 +36,8 @@ pub enum Error {
     TimedOut(String),
     /// Python is not running, or is exiting.
     NoInterpreter,
+    /// Linux refused something.
+    Os(io::Error),
     /// torch or autograd objects, with this message. A `RuntimeError`.
     Torch(String),
     /// Python raised this exception. It is an `ImportError` if the package is missing or too old.
@@ -52,6 +54,7 @@ impl fmt::Display for Error {
             }
             Self::OutOfMemory { nbytes } => DataError::OutOfMemory { nbytes }.fmt(f),
             Self::Python(ref raised) => raised.fmt(f),
+            Self::Os(ref error) => error.fmt(f),
             Self::WrongKind(ref message)
             | Self::Invalid(ref message)
             | Self::Unsupported(ref message)
@@ -97,6 +100,7 @@ impl From<Error> for PyErr {
     fn from(error: Error) -> Self {
         let new: fn(String) -> Self = match error {
             Error::Python(raised) => return raised,
+            Error::Os(error) => return error.into(),
             Error::Borrowed => PyBufferError::new_err,
             Error::WrongDType { .. } | Error::WrongKind(_) => PyTypeError::new_err,
             Error::Invalid(_) => PyValueError::new_err,

@@ -30,8 +30,8 @@
 //! # The first call
 //!
 //! Importing your extension imports neither torch nor `rtorchptr`. The first call into this crate does,
-//! and fails with an `ImportError` if the package is missing or too old. That call needs the GIL:
-//! if it could come on a thread that the GIL's holder is waiting for, call [`python::init`] before.
+//! and fails with an `ImportError` if the package is missing or too old. That call needs the GIL, and
+//! Python's exit does not wait for it. So call [`python::init`] before you start a thread of your own.
 //!
 //! # Features
 //!
@@ -42,6 +42,7 @@ mod error;
 mod table;
 
 mod device;
+mod geometry;
 mod guards;
 mod modes;
 mod owners;
@@ -56,15 +57,21 @@ pub mod python;
 
 pub use device::Device;
 pub use error::{Error, Result};
+pub use geometry::Geometry;
 pub use guards::{ReadGuard, WriteGuard};
 pub use modes::{InferenceMode, NoGrad, inference_mode, no_grad};
 pub use owners::{Buffer, Pool};
 pub use release::{counters, flush, flush_timeout};
 pub use rtorchptr_types::guard::{ANY_RANK, Item, Untyped};
 pub use rtorchptr_types::{
-    Counters, DType, Dims, Element, Float, Geometry, Layout, MAX_DIMS, half, num_complex,
+    Counters, DType, Dims, Element, Float, Layout, MAX_DIMS, half, num_complex,
     with_float,
 };
 pub use tensor::TensorPtr;
 pub use tensor_ref::TensorRef;
 pub use weak::WeakTensorPtr;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+#[doc = include_str!("../../../docs/extensions.md")]
+mod manual {}

@@ -1,15 +1,23 @@
 //! Autograd's modes, which each thread has for itself.
 
-use rtorchptr_types::table::{Mode, mode};
+use pyo3::exceptions::PyImportError;
+use pyo3::prelude::*;
+use rtorchptr_types::table::{Mode, Table, mode};
 
-use crate::table;
+use crate::{Error, table};
 
 /// Turns grad off on this thread until the result is dropped, as `torch.no_grad()` does.
+///
+/// # Panics
+/// If this is the [first call](crate#the-first-call), and that times out or is interrupted.
 pub fn no_grad() -> NoGrad {
     NoGrad { _entered: Entered::new(mode::NO_GRAD) }
 }
 
 /// Puts this thread in inference mode until the result is dropped, as `torch.inference_mode()` does.
+///
+/// # Panics
+/// If this is the [first call](crate#the-first-call), and that times out or is interrupted.
 pub fn inference_mode() -> InferenceMode {
     InferenceMode { _entered: Entered::new(mode::INFERENCE) }
 }
@@ -32,11 +40,19 @@ pub struct InferenceMode {
 struct Entered(*mut Mode);
 
 impl Entered {
-    /// `None` without the package. The next call that can fail then says what to install.
+    /// `None` without Python or the package, where no tensor can be had either.
     fn new(mode: u32) -> Option<Self> {
-        let enter = table::get().ok()?.enter_mode;
+        let is_missing = |raised: &PyErr| {
+            Python::try_attach(|py| raised.is_instance_of::<PyImportError>(py)).unwrap_or(true)
+        };
         // SAFETY: it is one of the table's modes.
-        unsafe { table::give(|out| enter(mode, out)) }.ok().map(Self)
+        let enter = |table: &Table| unsafe { table::give(|out| (table.enter_mode)(mode, out)) };
+        match table::get().and_then(enter) {
+            Ok(entered) => Some(Self(entered)),
+            Err(Error::NoInterpreter) => None,
+            Err(Error::Python(raised)) if is_missing(&raised) => None,
+            Err(error) => panic!("could not enter the mode: {error}"),
+        }
     }
 }
 

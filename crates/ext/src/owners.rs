@@ -44,7 +44,8 @@ impl TensorPtr {
     /// ```
     ///
     /// # Errors
-    /// If `shape` does not take exactly the elements that the owner has. The owner is dropped.
+    /// If `shape` does not take exactly the elements that the owner has. The owner is then dropped, on
+    /// this thread.
     pub fn from_owner<T: Element>(
         owner: impl AsMut<[T]> + Send + 'static,
         shape: &[usize],
@@ -83,7 +84,7 @@ fn filling<O: Send + 'static>(
     let (geometry, owner) = (Geometry::contiguous(dtype, shape)?, Owner::new(owner));
     // SAFETY: nothing else has the box yet, and it is not touched again until it is dropped.
     let bytes = lend(unsafe { &mut *owner.0 });
-    geometry.check_fills(bytes.len())?;
+    geometry.0.check_fills(bytes.len())?;
     let free = if flags & Memory::NEEDS_NO_GIL == 0 { drop_attached::<O> } else { drop_here::<O> };
     // SAFETY: the owner has lent those bytes, and is freed as the flags say.
     unsafe { owner.hand_over(bytes, free, flags, &geometry, None) }
@@ -113,7 +114,7 @@ impl<O: Send + 'static> Owner<O> {
         // SAFETY: the caller's promise.
         unsafe {
             TensorPtr::given_by(|out| {
-                make(&memory, &geometry.by_ref(), geometry.offset(), stream, out)
+                make(&memory, &geometry.0.by_ref(), geometry.offset(), stream, out)
             })
         }
     }

@@ -76,7 +76,7 @@ impl TensorPtr {
     fn allocate(dtype: DType, shape: &[usize], device: Device, zeroed: bool) -> Result<Self> {
         let (allocate, geometry) = (table::get()?.allocate, Geometry::contiguous(dtype, shape)?);
         // SAFETY: by `Device`'s invariant.
-        unsafe { Self::given_by(|out| allocate(&geometry.by_ref(), device.0, zeroed, out)) }
+        unsafe { Self::given_by(|out| allocate(&geometry.0.by_ref(), device.0, zeroed, out)) }
     }
 
     /// The number of strong references. A Python object holds one of them.

@@ -95,6 +95,13 @@ dtypes! {
 }
 
 impl DType {
+    /// The C table leaves room for more than c10 can have today.
+    #[doc(hidden)]
+    #[inline]
+    pub fn from_wide_code(code: impl TryInto<i8>) -> Option<Self> {
+        Self::from_code(code.try_into().ok()?)
+    }
+
     #[doc(hidden)]
     pub fn has_gradients(self) -> bool {
         self.name().contains("float") || self.name().contains("complex")

@@ -21,7 +21,7 @@ pub struct GeometryRef<'a> {
     pub(crate) numel: usize,
     pub(crate) extent: usize,
     /// A newer library may send one that we have no [`DType`] for.
-    pub(crate) dtype: i8,
+    pub(crate) dtype: i16,
     pub(crate) width: u8,
     pub(crate) is_contiguous: bool,
     dims: PhantomData<&'a [usize]>,
@@ -40,7 +40,7 @@ impl<'a> GeometryRef<'a> {
         rank: 0,
         numel: 1,
         extent: 1,
-        dtype: DType::U8 as i8,
+        dtype: DType::U8 as i16,
         width: 1,
         is_contiguous: true,
         dims: PhantomData,
@@ -73,7 +73,7 @@ impl<'a> GeometryRef<'a> {
             rank: shape.len(),
             numel,
             extent,
-            dtype: dtype as i8,
+            dtype: dtype as i16,
             width: width as u8,
             is_contiguous: is_contiguous || is_empty,
             dims: PhantomData,
@@ -83,13 +83,13 @@ impl<'a> GeometryRef<'a> {
     /// The type of the elements, unless it is newer than this crate.
     #[inline]
     pub fn dtype(&self) -> Option<DType> {
-        DType::from_code(self.dtype)
+        DType::from_wide_code(self.dtype)
     }
 
     /// Whether the elements are of `dtype`.
     #[inline]
     pub fn is_of(&self, dtype: DType) -> bool {
-        self.dtype == dtype as i8
+        self.dtype == dtype as i16
     }
 
     /// The bytes that one element takes, which is a power of two.

@@ -18,6 +18,7 @@ mod geometry;
 mod geometry_ref;
 pub mod guard;
 mod layout;
+mod own_geometry;
 mod panic;
 #[cfg(feature = "python")]
 pub mod python;

@@ -161,7 +161,12 @@ impl Source {
         }
         let geometry = self.geometry(self.dtype()?)?.0;
         wanted.check(geometry.dtype(), &geometry.by_ref())?;
-        let bytes = KeepAlive::owning(self.into_owner(geometry.byte_range()))?;
+        let displacement = self.owners.iter().find_map(|owner| match owner {
+            Owner::KeepAlive(base) => Some(base.address.wrapping_sub(base.data.addr())),
+            _ => None,
+        });
+        let bytes = self.into_owner(geometry.byte_range());
+        let bytes = KeepAlive::owning(bytes, displacement.unwrap_or(0))?;
         Ok(Loan::over(bytes, &geometry, wanted.access)?)
     }
 

@@ -44,6 +44,11 @@ mod harness {
     }
 
     #[pyfunction]
+    fn contiguous(tensor: TensorPtr) -> PyResult<TensorPtr> {
+        Ok(tensor.expect_contiguous()?.into_owned())
+    }
+
+    #[pyfunction]
     fn take_unique(tensor: TensorPtr) -> PyResult<Vec<f32>> {
         Ok(tensor.try_into_unique()?.to_vec())
     }

@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::{ptr, slice};
+use std::{io, ptr, slice};
 
 use pyo3::prelude::*;
 use rtorchptr_types::DType;
@@ -84,7 +84,7 @@ unsafe fn take_failure(failure: *mut Failure) -> Error {
     match cause {
         cause::INVALID => Error::Invalid(message),
         cause::WRONG_KIND => Error::WrongKind(message),
-        cause::WRONG_DTYPE => match details.map(|code| DType::from_code(code as i8)) {
+        cause::WRONG_DTYPE => match details.map(DType::from_wide_code) {
             [Some(expected), Some(found)] => Error::WrongDType { expected, found },
             _ => Error::WrongKind(message),
         },
@@ -101,6 +101,9 @@ unsafe fn take_failure(failure: *mut Failure) -> Error {
         cause::TIMED_OUT => Error::TimedOut(message),
         cause::UNSUPPORTED => Error::Unsupported(message),
         cause::DEVICE_UNAVAILABLE => Error::DeviceUnavailable(message),
+        cause::OS => {
+            Error::Os(io::Error::new(io::Error::from_raw_os_error(details[0] as i32).kind(), message))
+        }
         _ => Error::Torch(message),
     }
 }

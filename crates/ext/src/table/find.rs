@@ -16,7 +16,9 @@ use crate::{Error, Result};
 /// The first release whose table has every entry that we know.
 const NEEDED: &str = "0.1.1";
 /// How long a thread of Rust's waits for the GIL, to make the first call.
-const PATIENCE: Duration = Duration::from_secs(10);
+const GIL_PATIENCE: Duration = Duration::from_secs(10);
+/// And then for the import, which lets go of the GIL many times.
+const IMPORT_PATIENCE: Duration = Duration::from_secs(120);
 
 /// No thread waits for another to fill this, since that one may be gone in a forked child.
 static TABLE: AtomicPtr<Table> = AtomicPtr::new(ptr::null_mut());
@@ -55,18 +57,20 @@ fn attach_and_load() -> Result<&'static Table> {
     }
     // The GIL's holder may be waiting for this thread. A wait for the GIL cannot be given up, so
     // another thread does that.
-    let (has_gil, wait) = mpsc::channel();
+    let ((has_gil, first), (has_table, second)) = (mpsc::channel(), mpsc::channel());
     let helper = thread::Builder::new().stack_size(8 << 20);
-    let helper = helper.spawn(move || attached(&|| _ = has_gil.send(())));
-    let helper =
-        helper.map_err(|error| Error::Torch(format!("could not start a thread: {error}")))?;
-    if wait.recv_timeout(PATIENCE) == Err(mpsc::RecvTimeoutError::Timeout) {
-        return Err(Error::TimedOut(format!(
-            "the first call into rtorchptr needs the GIL, and has waited {PATIENCE:?} for it. Call \
+    let work = move || _ = has_table.send(attached(&|| _ = has_gil.send(())));
+    helper.spawn(work).map_err(Error::Os)?;
+    let gave_up = |patience| {
+        Error::TimedOut(format!(
+            "the first call into rtorchptr needs the GIL, and has waited {patience:?} for it. Call \
              rtorchptr_ext::python::init before starting the thread"
-        )));
+        ))
+    };
+    if first.recv_timeout(GIL_PATIENCE) == Err(mpsc::RecvTimeoutError::Timeout) {
+        return Err(gave_up(GIL_PATIENCE));
     }
-    helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    second.recv_timeout(IMPORT_PATIENCE).map_err(|_| gave_up(IMPORT_PATIENCE))?
 }
 
 #[cold]

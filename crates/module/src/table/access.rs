@@ -4,7 +4,7 @@ use std::ffi::c_void;
 
 use bytes::Bytes;
 use rtorchptr::__private::{self as engine, Loan};
-use rtorchptr::{ANY_RANK, Error, Result};
+use rtorchptr::{ANY_RANK, Error, Result, TensorRef};
 use rtorchptr_types::guard::{Elements, Wanted};
 use rtorchptr_types::table::{Flat, Memory, Object, Request, Subject, Tensor};
 
@@ -21,7 +21,7 @@ entries! {
         let (wanted, is_tracked) = parts(request)?;
         match subject.handle.cast::<rtorchptr::TensorImpl>().as_ref() {
             Some(tensor) => engine::lend(tensor, wanted, is_tracked),
-            None => engine::lend_ref(object(subject.object).extract()?, wanted, is_tracked),
+            None => engine::lend_ref(TensorRef::again(object(subject.object)), wanted, is_tracked),
         }
         .map(Loan::into_raw)
     }
@@ -36,7 +36,7 @@ entries! {
             return Err(too_new("kind of copy"));
         };
         let refused = || Error::Invalid("the extension had no room for the elements".into());
-        engine::copy_as(&*held(subject)?, dtype, access, |numel| {
+        engine::copy_as(&held(subject), dtype, access, |numel| {
             Some((flat.place)(flat.context, numel)).filter(|it| !it.is_null()).ok_or_else(refused)
         })
     }

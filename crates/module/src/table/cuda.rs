@@ -2,18 +2,19 @@
 
 use std::ffi::c_void;
 
+use rtorchptr::__private::Twin;
 use rtorchptr::Device;
 use rtorchptr::cuda::{self, Stream};
 use rtorchptr_types::table::{self, Object, Sink, Subject};
 use rtorchptr_types::{Geometry, GeometryRef};
 
 use super::failure::entries;
-use super::values::{Twin, held, object};
+use super::values::{held, object};
 
 entries! {
     fn device_ptr(subject: Subject, writes: bool, sink: Sink<GeometryRef<'_>>) -> out: u64 {
         let find = if writes { cuda::device_ptr_mut } else { cuda::device_ptr };
-        let (address, geometry) = find(&*held(subject)?)?;
+        let (address, geometry) = find(&held(subject))?;
         let geometry = Geometry::from(geometry);
         (sink.accept)(sink.context, std::ptr::from_ref(&geometry.by_ref()).cast(), 1);
         Ok(address)
@@ -44,6 +45,6 @@ entries! {
     }
 
     fn record_stream(subject: Subject, stream: table::Stream) {
-        cuda::record_stream(&*held(subject)?, Stream::of(stream))
+        cuda::record_stream(&held(subject), Stream::of(stream))
     }
 }

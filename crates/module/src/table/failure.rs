@@ -68,6 +68,10 @@ fn describe(error: Error) -> Status {
             details = [nbytes, 0];
             cause::OUT_OF_MEMORY
         }
+        Error::Os { ref source, .. } => {
+            details = [source.raw_os_error().unwrap_or(0) as usize, 0];
+            cause::OS
+        }
         Error::Borrowed => cause::BORROWED,
         Error::NoInterpreter => cause::NO_INTERPRETER,
         Error::TimedOut(_) => cause::TIMED_OUT,
@@ -83,7 +87,7 @@ fn describe(error: Error) -> Status {
 fn boxed(cause: u32, details: [usize; 2], text: String, exception: *mut Object) -> Status {
     let (message, message_len) = (text.as_ptr(), text.len());
     Box::into_raw(Box::new(Owned(
-        Failure { cause, details, message, message_len, exception },
+        Failure { cause, reason: 0, details, message, message_len, exception },
         text,
     )))
     .cast()

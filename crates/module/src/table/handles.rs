@@ -15,7 +15,7 @@ entries! {
     }
 
     fn retain(subject: Subject) -> out: *mut Tensor {
-        held(subject).map(give)
+        Ok(give(held(subject)))
     }
 
     fn into_python(handle: *mut Tensor) -> out: *mut Object {

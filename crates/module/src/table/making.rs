@@ -2,14 +2,14 @@
 
 use std::ffi::c_void;
 
-use rtorchptr::__private::flagged;
+use rtorchptr::__private::{Twin, flagged};
 use rtorchptr::cuda::Stream;
 use rtorchptr::{DataPtr, Device, TensorPtr};
 use rtorchptr_types::GeometryRef;
 use rtorchptr_types::table::{self, Memory, Tensor};
 
 use super::failure::{entries, too_new};
-use super::values::{Twin, geometry, give};
+use super::values::{geometry, give};
 
 /// An extension's owner.
 struct Owner(unsafe extern "C" fn(*mut c_void), *mut c_void);

@@ -1,11 +1,11 @@
 //! What a tensor and a device say about themselves.
 
-use pyo3::prelude::*;
+use rtorchptr::__private::Twin;
 use rtorchptr::Device;
 use rtorchptr_types::table::{self, Sink, Subject, property};
 
 use super::failure::{entries, too_new};
-use super::values::{Twin, pour, with_tensor};
+use super::values::{pour, with_tensor};
 
 entries! {
     fn number(subject: Subject, which: u32) -> out: usize {

@@ -1,10 +1,7 @@
 //! Between the table's records and the engine's types.
 
-use std::mem::transmute;
-
 use pyo3::prelude::*;
-use rtorchptr::cuda::Stream;
-use rtorchptr::{Device, Error, Geometry, Result, TensorPtr};
+use rtorchptr::{Device, Error, Geometry, Result, TensorPtr, TensorRef};
 use rtorchptr_types::GeometryRef;
 use rtorchptr_types::table::{self, Object, Sink, Subject, Tensor};
 
@@ -25,7 +22,7 @@ macro_rules! with_tensor {
             Some($tensor) => $body,
             None => {
                 let object = $crate::table::values::object($subject.object);
-                let $tensor = rtorchptr::TensorRef::extract(object)?;
+                let $tensor = rtorchptr::TensorRef::again(object);
                 $body
             }
         }
@@ -37,12 +34,12 @@ pub(super) use with_tensor;
 ///
 /// # Safety
 /// The table's rules for a subject.
-pub(super) unsafe fn held(subject: Subject) -> Result<TensorPtr> {
+pub(super) unsafe fn held(subject: Subject) -> TensorPtr {
     // SAFETY: the caller's promise.
     unsafe {
         match subject.handle.cast::<rtorchptr::TensorImpl>().as_ref() {
-            Some(tensor) => Ok(TensorPtr::retain(tensor)),
-            None => Ok(object(subject.object).extract()?),
+            Some(tensor) => TensorPtr::retain(tensor),
+            None => TensorRef::again(object(subject.object)).to_owned(),
         }
     }
 }
@@ -69,38 +66,3 @@ pub(super) unsafe fn pour<T>(sink: Sink<T>, values: &[T]) {
 pub(super) fn geometry(raw: &GeometryRef<'_>) -> Result<Geometry> {
     Geometry::strided(raw.dtype().ok_or_else(|| too_new("dtype"))?, raw.shape(), raw.strides())
 }
-
-/// A type of the engine's whose fields are those of a record of the table.
-///
-/// # Safety
-/// That is so.
-pub(super) unsafe trait Twin: Copy {
-    type Record: Copy;
-
-    fn record(self) -> Self::Record;
-
-    /// # Safety
-    /// `record` came from [`record`](Self::record), or is one of the table's constants.
-    unsafe fn of(record: Self::Record) -> Self;
-}
-
-macro_rules! twins {
-    ($($type:ident),*) => {$(
-        // SAFETY: both are `repr(C)`, with the fields of c10's class.
-        unsafe impl Twin for $type {
-            type Record = table::$type;
-
-            fn record(self) -> table::$type {
-                // SAFETY: as above.
-                unsafe { transmute::<Self, table::$type>(self) }
-            }
-
-            unsafe fn of(record: table::$type) -> Self {
-                // SAFETY: as above, and by the caller's promise it is valid.
-                unsafe { transmute::<table::$type, Self>(record) }
-            }
-        }
-    )*};
-}
-
-twins!(Device, Stream);

@@ -7,9 +7,10 @@
 //! - It may be called on any thread. One that is given an [`Object`] needs the GIL.
 //! - Pointers are not null, and are borrowed for the call. A last `*mut` argument is a result, which
 //!   is written only on success and which the caller then owns.
-//! - Nothing unwinds, out of an entry or out of a callback. A callback runs on the calling thread,
-//!   before the entry returns.
-//! - A code that the package does not know is a failure.
+//! - Nothing unwinds, out of an entry or out of a callback. A [`Sink`], a [`Flat`] and the function of
+//!   `attach` run on the calling thread, before the entry returns.
+//! - A code that the package does not know is a failure. So a new code that an extension cannot do
+//!   without comes with a new entry, which the extension looks for on its first call.
 
 mod records;
 #[cfg(test)]

@@ -24,7 +24,7 @@ pub struct Mode([u8; 0]);
 pub struct Subject {
     /// A strong reference.
     pub handle: *mut Tensor,
-    /// A Python tensor.
+    /// A Python object that has passed `check_tensor`.
     pub object: *mut Object,
 }
 
@@ -37,12 +37,15 @@ pub struct Counts {
     pub weak: usize,
 }
 
-/// Why a call failed. Only the package makes one, so it may grow at its end.
+/// Why a call failed. Only the package makes one.
 #[derive(Debug)]
 #[repr(C)]
 pub struct Failure {
-    /// A [`cause`]. Take one that you do not know for [`cause::OTHER`].
+    /// A [`cause`], which for a given mistake never changes. Take one that you do not know for
+    /// [`cause::OTHER`].
     pub cause: u32,
+    /// For a later package to tell kinds of that cause apart. It is 0 until then.
+    pub reason: u32,
     /// What the cause says that they are, and otherwise 0.
     pub details: [usize; 2],
     /// UTF-8.
@@ -77,6 +80,8 @@ pub mod cause {
     pub const UNSUPPORTED: u32 = 9;
     /// There is no such device, or this process cannot use it.
     pub const DEVICE_UNAVAILABLE: u32 = 10;
+    /// An `OSError`. The first detail is its `errno`, or 0.
+    pub const OS: u32 = 11;
 }
 
 /// Codes for a tensor's metadata. Dtypes and layouts have c10's numbers, and yes is 1.
@@ -133,7 +138,7 @@ pub struct Request {
     /// The constants below.
     pub flags: u32,
     /// That of the element type, or -1 for any.
-    pub dtype: i8,
+    pub dtype: i16,
 }
 
 impl Request {
@@ -147,13 +152,13 @@ impl Request {
     pub fn new(wanted: Wanted, is_tracked: bool) -> Self {
         let write = if wanted.access == Access::Write { Self::WRITE } else { 0 };
         let flags = if is_tracked { write } else { write | Self::UNTRACKED };
-        Self { rank: wanted.rank, flags, dtype: wanted.dtype.map_or(-1, |dtype| dtype as i8) }
+        Self { rank: wanted.rank, flags, dtype: wanted.dtype.map_or(-1, |dtype| dtype as i16) }
     }
 
     /// What it wants, and whether it is tracked. `None` if it has a flag or a dtype that is too new.
     #[inline]
     pub fn parts(self) -> Option<(Wanted, bool)> {
-        let dtype = if self.dtype == -1 { None } else { Some(DType::from_code(self.dtype)?) };
+        let dtype = if self.dtype == -1 { None } else { Some(DType::from_wide_code(self.dtype)?) };
         let access = if self.flags & Self::WRITE == 0 { Access::Read } else { Access::Write };
         let is_known = self.flags & !(Self::WRITE | Self::UNTRACKED) == 0;
         let wanted = Wanted { access, dtype, rank: self.rank };
@@ -170,7 +175,7 @@ pub struct Memory {
     /// Their number.
     pub nbytes: usize,
     /// Takes `context`, once, on any thread and at any time after the call. The package calls it with
-    /// the GIL, and not at all once Python is exiting.
+    /// the GIL. Once Python is exiting, it may never be called.
     pub free: unsafe extern "C" fn(*mut c_void),
     /// The owner's.
     pub context: *mut c_void,
@@ -192,9 +197,9 @@ impl Memory {
 #[repr(C)]
 pub struct Device {
     /// A `c10::DeviceType`.
-    pub kind: i8,
+    pub kind: i32,
     /// -1 for none.
-    pub index: i8,
+    pub index: i32,
 }
 
 impl Device {

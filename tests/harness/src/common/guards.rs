@@ -166,3 +166,8 @@ pub fn returns_without_the_gil(times: usize) -> Result<usize> {
 pub fn panic_while_attached() -> Result<()> {
     rtorchptr::python::attach(|_| panic!("the model is upset"))
 }
+
+#[pyfunction]
+pub fn write_without_the_gil(py: Python<'_>, tensor: TensorPtr) -> Result<()> {
+    py.detach(|| tensor.write::<u8>().map(drop))
+}

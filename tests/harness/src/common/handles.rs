@@ -69,3 +69,8 @@ pub fn live_owners() -> PyResult<u64> {
     let counters = rtorchptr::counters();
     Ok(counters.owners_made - counters.owners_released)
 }
+
+#[pyfunction]
+pub fn overwrite_complex(tensor: TensorRef<'_>, real: f32) -> rtorchptr::Result<()> {
+    tensor.copy_from(&vec![rtorchptr::num_complex::Complex::new(real, 0.); tensor.numel()?])
+}

@@ -16,8 +16,8 @@ pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     }
     add!(guards: axpy softmax_ matmul bytes_by_row every_way);
     add!(guards: fill_each fill_untracked in_mode into_bytes serve);
-    add!(guards: read write returns_without_the_gil panic_while_attached);
-    add!(handles: sizes_around to_list to_bytes overwrite describe);
+    add!(guards: read write write_without_the_gil returns_without_the_gil panic_while_attached);
+    add!(handles: sizes_around to_list to_bytes overwrite overwrite_complex describe);
     add!(handles: count_references zeros live_owners);
     add!(owners: owned shared panicking call owned_on_a_thread);
     add!(streams: from_device_ptr current_stream device_ptr record_stream wait);
