@@ -36,7 +36,8 @@ struct Snapshot {
 inline bool may_have_tangent(const TensorImpl& tensor) {
   using namespace torch::autograd;
   const auto* meta = static_cast<const AutogradMeta*>(tensor.autograd_meta());
-  const auto* view = meta && meta->is_view_ ? static_cast<const DifferentiableViewMeta*>(meta) : nullptr;
+  const auto* view =
+      meta && meta->is_view_ ? static_cast<const DifferentiableViewMeta*>(meta) : nullptr;
   return (meta && meta->fw_grad_) ||
          (view && view->has_fw_view() &&
           may_have_tangent(*view->get_forward_view().base_.unsafeGetTensorImpl()));

@@ -34,7 +34,8 @@ impl TensorImpl {
     /// For what autograd, a tracer or a mode must see, or only torch can read. Its operator checks nothing.
     fn contiguous_by_torch(&self) -> Result<TensorPtr> {
         let dense = Dense::stored(self).ok();
-        if let Some(Err(error @ Error::DoesNotFit { .. })) = dense.as_ref().map(Dense::check_backed) {
+        if let Some(Err(error @ Error::DoesNotFit { .. })) = dense.as_ref().map(Dense::check_backed)
+        {
             return Err(error);
         }
         let region = dense.and_then(|dense| dense.keep_alive(Access::Read).ok());

@@ -110,7 +110,11 @@ fn replace_source(storage: &StorageImpl, fresh: DataPtr) -> Result<bool> {
         let source = ffi::storage_exchange(storage, fresh.into_ffi());
         ffi::cow_finish(storage);
         drop(steady);
-        if has_spare { deleter::run(source) } else { release::without_waiting(source) };
+        if has_spare {
+            deleter::run(source)
+        } else {
+            release::without_waiting(source)
+        };
     }
     Ok(true)
 }

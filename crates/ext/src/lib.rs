@@ -64,8 +64,7 @@ pub use owners::{Buffer, Pool};
 pub use release::{counters, flush, flush_timeout};
 pub use rtorchptr_types::guard::{ANY_RANK, Item, Untyped};
 pub use rtorchptr_types::{
-    Counters, DType, Dims, Element, Float, Layout, MAX_DIMS, half, num_complex,
-    with_float,
+    Counters, DType, Dims, Element, Float, Layout, MAX_DIMS, half, num_complex, with_float,
 };
 pub use tensor::TensorPtr;
 pub use tensor_ref::TensorRef;

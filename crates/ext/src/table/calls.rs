@@ -101,9 +101,10 @@ unsafe fn take_failure(failure: *mut Failure) -> Error {
         cause::TIMED_OUT => Error::TimedOut(message),
         cause::UNSUPPORTED => Error::Unsupported(message),
         cause::DEVICE_UNAVAILABLE => Error::DeviceUnavailable(message),
-        cause::OS => {
-            Error::Os(io::Error::new(io::Error::from_raw_os_error(details[0] as i32).kind(), message))
-        }
+        cause::OS => Error::Os(io::Error::new(
+            io::Error::from_raw_os_error(details[0] as i32).kind(),
+            message,
+        )),
         _ => Error::Torch(message),
     }
 }
