@@ -1,9 +1,9 @@
 //! Between the table's records and the engine's types.
 
 use pyo3::prelude::*;
-use rtorchptr::{Device, Error, Geometry, Result, TensorPtr, TensorRef};
+use rtorchptr::{Error, Geometry, Result, TensorPtr, TensorRef};
 use rtorchptr_types::GeometryRef;
-use rtorchptr_types::table::{self, Object, Sink, Subject, Tensor};
+use rtorchptr_types::table::{Object, Sink, Subject, Tensor};
 
 use super::failure::too_new;
 
