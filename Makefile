@@ -129,7 +129,7 @@ package: .venv/.synced
 	for feature in tch ndarray python extension; do \
 		$(LINT) clippy --locked --no-default-features --features $$feature -- -D warnings || exit; \
 	done
-	cargo package --locked $(foreach crate,-types -arena -ext,--package rtorchptr$(crate)) --package rtorchptr
+	cargo package --locked $(foreach crate,-types -macros -arena -ext,--package rtorchptr$(crate)) --package rtorchptr
 
 lock: .venv/bin/uv
 	uv pip compile --quiet --group development --universal --python-version 3.11 \

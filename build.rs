@@ -107,6 +107,8 @@ fn version(include: &Path) -> Result<String> {
 /// Returns the archive.
 fn compile(include: &Path) -> Result<PathBuf> {
     let mut bridges = vec![
+        "op_define",
+        "op_call",
         "interpreter",
         "changes",
         "access",

@@ -42,6 +42,17 @@ inline CowContext* cow_context(void* reference) {
 
 #endif
 
+// Takes over an autograd node that is fresh from `new`. An older torch has them in `shared_ptr`s, with
+// a deleter that does not recurse down a long graph.
+template <typename Pointer>
+Pointer own_node(typename Pointer::element_type* node) {
+  if constexpr (requires { Pointer::unsafe_steal_from_new(node); }) {
+    return Pointer::unsafe_steal_from_new(node);
+  } else {
+    return Pointer(node, [](auto* dead) { deleteNode(dead); });
+  }
+}
+
 using Materializer = void (*)(c10::StorageImpl*);
 
 #if TORCH_VERSION_MINOR >= 13

@@ -3,6 +3,7 @@
 use std::io;
 
 use rtorchptr_arena::Error as ArenaError;
+use rtorchptr_types::table::cause;
 use rtorchptr_types::{BORROWED, Error as DataError, NO_INTERPRETER};
 
 use crate::{DType, Device, Dims};
@@ -99,6 +100,10 @@ pub enum Error {
     #[error("the stack does not fit {schema}: {reason}")]
     BadStack { schema: String, reason: String },
 
+    /// An operator's arguments or results are not of the types that the message gives.
+    #[error("{0}")]
+    BadCall(String),
+
     /// An argument, or the result of a callback, broke the rule that the message gives.
     #[error("{0}")]
     Invalid(String),
@@ -156,6 +161,27 @@ pub enum Error {
 impl Error {
     /// For a storage that has a size but no address.
     pub(crate) const NO_DATA: Self = Self::NoBytes { kind: "wrapper subclass, functional or zero" };
+
+    /// What kind of error it is, as the C table says it.
+    pub(crate) fn cause(&self) -> u32 {
+        use Error::*;
+        match self {
+            TooManyDims { .. } | Overflow { .. } | StrideCount { .. } | DoesNotFit { .. } | Leftover { .. } | LengthMismatch { .. }
+            | WrongRank { .. } | Misaligned { .. } | LazyBit { .. } | NotContiguous { .. } | Overlaps { .. } | OutOfBounds { .. }
+            | UnknownOperator { .. } | TooLarge { .. } | Invalid(_) | Undefined | UnknownDevice { .. } => cause::INVALID,
+            NotFloat { .. } | Quantized { .. } | NotOnHost { .. } | NoBytes { .. } | NoSuchProperty { .. } | NoPythonDispatch { .. }
+            | BadStack { .. } | BadCall(_) => cause::WRONG_KIND,
+            WrongDType { .. } => cause::WRONG_DTYPE,
+            Borrowed => cause::BORROWED,
+            OutOfMemory { .. } => cause::OUT_OF_MEMORY,
+            NoInterpreter => cause::NO_INTERPRETER,
+            TimedOut(_) => cause::TIMED_OUT,
+            Unsupported(_) => cause::UNSUPPORTED,
+            DeviceUnavailable(_) => cause::DEVICE_UNAVAILABLE,
+            Os { .. } => cause::OS,
+            _ => cause::OTHER,
+        }
+    }
 }
 
 fn way_to_host(device: Device) -> &'static str {
@@ -205,6 +231,9 @@ impl From<DataError> for Error {
                 Self::LengthMismatch { expected, found }
             }
             DataError::OutOfMemory { nbytes } => Self::OutOfMemory { nbytes },
+            DataError::WrongValue { .. } | DataError::ResultCount { .. } => Self::BadCall(error.to_string()),
+            DataError::OutOfRange { .. } | DataError::NoBackward { .. } => Self::Invalid(error.to_string()),
+            DataError::NoThreads { .. } => Self::Torch(error.to_string()),
         }
     }
 }

@@ -51,6 +51,7 @@ mod c10;
 pub mod cuda;
 mod interop;
 pub mod memory;
+pub mod ops;
 pub mod shm;
 
 #[cfg(feature = "python")]
@@ -73,12 +74,28 @@ pub use ffi::generator::GeneratorImpl;
 pub use ffi::storage::StorageImpl;
 pub use ffi::tensor::TensorImpl;
 pub use interop::dlpack::Dlpack;
+#[cfg(feature = "rayon")]
+pub use ops::parallel;
+pub use ops::{Op, TensorMut};
 pub use ptr::{
     Counted, DataPtr, DataPtrInfo, GeneratorPtr, IntrusivePtr, MaybeOwned, StoragePtr, TensorPtr,
     WeakPtr, WeakStoragePtr, WeakTensorPtr,
 };
 #[cfg(feature = "python")]
 pub use python::TensorRef;
+/// Makes a function a torch operator, once it has been through [`register!`].
+///
+/// The schema comes from the signature, and a [`WriteGuard`] or a [`TensorMut`] marks its argument as
+/// mutated. After the name may come:
+///
+/// | Option | Says |
+/// |---|---|
+/// | `device = "cuda"` | Which kind of device this kernel is for. Otherwise any, or with a guard the CPU. |
+/// | `shape = x` | The results, as an expression over the arguments. Each tensor is a [`Spec`](ops::Spec) there, and each integer a [`SymInt`](ops::SymInt). |
+/// | `backward = other(grad, x) -> x` | The operator that gives the gradients, what it takes, and whose they are. |
+///
+/// See [`ops`] for an example.
+pub use rtorchptr_macros::op_of_engine as op;
 pub use rtorchptr_types::guard::{ANY_RANK, Item, Untyped};
 pub use rtorchptr_types::{
     Counters, DType, Dims, Element, Float, Layout, MAX_DIMS, half, num_complex, with_float,
@@ -88,6 +105,16 @@ pub use runtime::flush::{flush, flush_timeout};
 pub use runtime::shared::counters;
 pub use size::Size;
 pub use tensor::{Allocator, AllocatorRef, Buffer, Geometry, Pool};
+
+/// What `#[op]` and `register!` expand to. It is not stable.
+#[doc(hidden)]
+pub mod __ops {
+    pub use rtorchptr_types::ops::{
+        Argument, Backward, Failure, Host as IsHost, Operator, Output, Registration, Reply, Signature, Source, Stack, register,
+    };
+
+    pub use crate::ops::host::Engine as Host;
+}
 
 /// The version of torch that this build belongs to. libtorch has no stable C++ ABI.
 pub const TORCH_VERSION: &str = env!("RTORCHPTR_TORCH_VERSION");

@@ -19,14 +19,15 @@ pub use crate::ffi::twins::Twin;
 pub use crate::memory::interface::Place;
 pub use crate::memory::track::Locate;
 use crate::memory::track::Tracker;
+pub use crate::ops::call::{Overloads, num_threads};
+pub use crate::ops::define::define;
 pub use crate::python::attach::attach_for_other;
-pub use crate::python::error::{is_type_error, is_value_error};
 pub use crate::python::guards::lend_object;
 pub use crate::python::integers::{Int, Ints};
 pub use crate::python::source::{Source, wrap_usual_array};
 pub use crate::python::torch::{is_storage, is_tensor, warn_of_copy_on_write};
 pub use crate::runtime::flush::Flush;
-pub use crate::runtime::gil::call_python;
+pub use crate::runtime::gil::{call_python, is_held as holds_gil};
 use crate::runtime::range_lock::Access;
 pub use crate::runtime::shutdown::has_begun as is_shutting_down;
 pub use crate::shm::export::{export, import};
@@ -34,6 +35,11 @@ use crate::{
     Counted, DataPtr, Geometry, IValue, IntrusivePtr, Result, StorageImpl, StoragePtr, TensorImpl,
     TensorRef,
 };
+
+/// What kind of error it is, as the C table says it.
+pub fn cause_of(error: &crate::Error) -> u32 {
+    error.cause()
+}
 
 /// The storage and the geometry of a dense tensor whose bytes are its values.
 pub fn dense_parts(tensor: &TensorImpl) -> Result<(StoragePtr, Geometry)> {

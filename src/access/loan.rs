@@ -105,7 +105,7 @@ impl Record {
         address: usize,
         access: Access,
     ) -> bool {
-        let (kind, geometry) = (Kind { access, is_copy: false }, &self.elements.geometry);
+        let (kind, geometry) = (Kind { access, group: Kind::ALONE }, &self.elements.geometry);
         self.elements.first =
             if geometry.numel() == 0 { ptr::dangling_mut::<u128>().cast() } else { first };
         table.insert(address, geometry, kind).map(|id| self.borrow = id).is_some()

@@ -10,6 +10,7 @@ pub(crate) mod keep_alive;
 mod lend;
 pub(crate) mod loan;
 mod on_device;
+pub(crate) mod operands;
 pub(crate) mod region;
 mod restriction;
 mod shares;

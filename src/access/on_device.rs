@@ -1,8 +1,11 @@
 //! The safe copies, for device memory. They are ordered on the current stream, and let go of the GIL.
 
+use rtorchptr_types::borrows::Kind;
+
 use super::region::Dense;
 use crate::ffi::device_copy as ffi;
 use crate::ptr::cow;
+use crate::runtime::borrow_table::Borrow;
 use crate::runtime::gil;
 use crate::runtime::range_lock::Access;
 use crate::{DType, Geometry, Result, TensorPtr};
@@ -20,10 +23,17 @@ impl Dense {
         Ok((std::ptr::with_exposed_provenance_mut(first), bytes.read_only))
     }
 
+    /// Readies the elements to be written to, unless an operator is working on them.
+    pub(crate) fn make_writable_on_device(&self) -> Result<()> {
+        cow::make_writable(&self.storage)?;
+        let kind = Kind { access: Access::Write, group: Kind::COPIES };
+        Borrow::new(self.first_on_device()?.0.addr(), &self.geometry.0.by_ref(), kind).map(drop)
+    }
+
     /// The elements as integers, which torch copies bit for bit.
     fn bits(&self, access: Access) -> Result<TensorPtr> {
         if access == Access::Write {
-            cow::make_writable(&self.storage)?;
+            self.make_writable_on_device()?;
         }
         let dtype = match self.geometry.dtype().size() {
             1 => DType::U8,

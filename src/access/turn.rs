@@ -24,7 +24,7 @@ impl Turn {
         }));
         let borrow = |(geometry, address, access): (&Geometry, usize, _)| {
             let first = address + geometry.byte_range().start;
-            Borrow::new(first, &geometry.by_ref(), Kind { access, is_copy: true })
+            Borrow::new(first, &geometry.by_ref(), Kind { access, group: Kind::COPIES })
         };
         Ok(Self { borrows: parts.into_iter().map(borrow).collect::<Result<_>>()?, _lock: lock })
     }

@@ -3,7 +3,6 @@
 use crate::access::region::Dense;
 use crate::access::tracking::Tracking;
 use crate::ffi::tensor::tensor_bump_version;
-use crate::ptr::cow;
 use crate::{Error, Geometry, Result, TensorImpl};
 
 /// The address of the first element on its device, and how the others lie from there.
@@ -25,7 +24,7 @@ pub fn device_ptr_mut(tensor: &TensorImpl) -> Result<(u64, Geometry)> {
     let dense = on_device(tensor)?;
     dense.geometry.0.by_ref().check_no_overlap()?;
     Tracking::Checked.check(tensor)?;
-    cow::make_writable(&dense.storage)?;
+    dense.make_writable_on_device()?;
     let found = locate(dense)?;
     tensor_bump_version(tensor)?;
     Ok(found)

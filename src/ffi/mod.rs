@@ -21,13 +21,14 @@ pub(crate) mod interpreter;
 pub(crate) mod ivalue;
 pub(crate) mod libtorch;
 pub(crate) mod memory;
+pub(crate) mod op_call;
+pub(crate) mod op_define;
 #[cfg(feature = "python")]
 pub(crate) mod python;
 pub(crate) mod storage;
 pub(crate) mod stream;
 pub(crate) mod stream_hooks;
 pub(crate) mod tensor;
-#[cfg(feature = "python")]
 pub(crate) mod twins;
 pub(crate) mod variable;
 

@@ -5,6 +5,7 @@ use pyo3::exceptions::{
     PyTimeoutError, PyTypeError, PyValueError,
 };
 use pyo3::prelude::*;
+use rtorchptr_types::table::cause;
 
 use crate::{Error, IntoUniqueError};
 
@@ -15,47 +16,6 @@ pub(super) fn prepare(py: Python<'_>) {
     py.get_type::<OutOfMemoryError>();
 }
 
-/// Whether Python calls it a `ValueError`.
-pub fn is_value_error(error: &Error) -> bool {
-    use Error::*;
-    matches!(
-        error,
-        TooManyDims { .. }
-            | Overflow { .. }
-            | StrideCount { .. }
-            | DoesNotFit { .. }
-            | Leftover { .. }
-            | LengthMismatch { .. }
-            | WrongRank { .. }
-            | Misaligned { .. }
-            | LazyBit { .. }
-            | NotContiguous { .. }
-            | Overlaps { .. }
-            | OutOfBounds { .. }
-            | UnknownOperator { .. }
-            | TooLarge { .. }
-            | Invalid(_)
-            | Undefined
-            | UnknownDevice { .. }
-    )
-}
-
-/// Whether Python calls it a `TypeError`.
-pub fn is_type_error(error: &Error) -> bool {
-    use Error::*;
-    matches!(
-        error,
-        WrongDType { .. }
-            | NotFloat { .. }
-            | Quantized { .. }
-            | NotOnHost { .. }
-            | NoBytes { .. }
-            | NoSuchProperty { .. }
-            | NoPythonDispatch { .. }
-            | BadStack { .. }
-    )
-}
-
 impl From<Error> for PyErr {
     fn from(error: Error) -> Self {
         use Error::*;
@@ -64,8 +24,8 @@ impl From<Error> for PyErr {
             Os { ref source, .. } => {
                 return std::io::Error::new(source.kind(), error.to_string()).into();
             }
-            _ if is_value_error(&error) => PyValueError::new_err,
-            _ if is_type_error(&error) => PyTypeError::new_err,
+            _ if error.cause() == cause::INVALID => PyValueError::new_err,
+            _ if matches!(error.cause(), cause::WRONG_KIND | cause::WRONG_DTYPE) => PyTypeError::new_err,
             Borrowed | NotUnique { .. } | MaybeUninitialised => PyBufferError::new_err,
             TimedOut(_) => PyTimeoutError::new_err,
             Disconnected => PyBrokenPipeError::new_err,

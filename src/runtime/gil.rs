@@ -8,7 +8,7 @@ use crate::{Error, Result};
 
 /// Whether this thread holds the GIL.
 #[inline]
-pub(crate) fn is_held() -> bool {
+pub fn is_held() -> bool {
     cpython::held().is_some()
 }
 

@@ -8,7 +8,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 SOURCES = [ROOT / "src", *sorted(ROOT.glob("crates/*/src"))]
-LAYERS = "ffi error size runtime ptr tensor access c10 cuda memory shm interop python private"
+LAYERS = "ffi error size runtime ptr tensor access c10 ops cuda memory shm interop python private"
 
 
 def code_of(path):

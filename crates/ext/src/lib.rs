@@ -23,6 +23,7 @@
 //! | Keep a tensor, or return one | [`TensorPtr`], [`WeakTensorPtr`] |
 //! | Make one | [`TensorPtr::from_owner`], [`TensorPtr::zeros`], [`Buffer`], [`Pool`] |
 //! | Serve a model | [`python::attach`], [`inference_mode`], [`TensorPtr::into_bytes`] |
+//! | Write a torch operator, or call one | [`op`], [`register!`], [`Op`] |
 //! | Launch a kernel | [`cuda`] |
 //!
 //! The names and the promises are those of the `rtorchptr` crate, which links libtorch.
@@ -36,7 +37,7 @@
 //! # Features
 //!
 //! - `ndarray`: guards as ndarray views.
-//! - `rayon`: their rows as a parallel iterator.
+//! - `rayon`: their rows as a parallel iterator, and `parallel` to run it on as many threads as torch has.
 
 mod error;
 mod table;
@@ -53,6 +54,7 @@ mod tensor_ref;
 mod weak;
 
 pub mod cuda;
+pub mod ops;
 pub mod python;
 
 pub use device::Device;
@@ -60,8 +62,24 @@ pub use error::{Error, Result};
 pub use geometry::Geometry;
 pub use guards::{ReadGuard, WriteGuard};
 pub use modes::{InferenceMode, NoGrad, inference_mode, no_grad};
+#[cfg(feature = "rayon")]
+pub use ops::parallel;
+pub use ops::{Op, TensorMut};
 pub use owners::{Buffer, Pool};
 pub use release::{counters, flush, flush_timeout};
+/// Makes a function a torch operator, once it has been through [`register!`].
+///
+/// The schema comes from the signature, and a [`WriteGuard`] or a [`TensorMut`] marks its argument as
+/// mutated. After the name may come:
+///
+/// | Option | Says |
+/// |---|---|
+/// | `device = "cuda"` | Which kind of device this kernel is for. Otherwise any, or with a guard the CPU. |
+/// | `shape = x` | The results, as an expression over the arguments. Each tensor is a [`Spec`](ops::Spec) there, and each integer a [`SymInt`](ops::SymInt). |
+/// | `backward = other(grad, x) -> x` | The operator that gives the gradients, what it takes, and whose they are. |
+///
+/// See [`ops`] for an example.
+pub use rtorchptr_macros::op_of_ext as op;
 pub use rtorchptr_types::guard::{ANY_RANK, Item, Untyped};
 pub use rtorchptr_types::{
     Counters, DType, Dims, Element, Float, Layout, MAX_DIMS, half, num_complex, with_float,
@@ -69,6 +87,16 @@ pub use rtorchptr_types::{
 pub use tensor::TensorPtr;
 pub use tensor_ref::TensorRef;
 pub use weak::WeakTensorPtr;
+
+/// What `#[op]` and `register!` expand to. It is not stable.
+#[doc(hidden)]
+pub mod __ops {
+    pub use rtorchptr_types::ops::{
+        Argument, Backward, Failure, Host as IsHost, Operator, Output, Registration, Reply, Signature, Source, Stack, register,
+    };
+
+    pub use crate::ops::host::Package as Host;
+}
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]

@@ -12,7 +12,7 @@ pub const NO_INTERPRETER: &str =
 /// A result whose error is this crate's.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why a geometry, a type or an allocation was refused.
+/// Why a geometry, a type, a value or an allocation was refused.
 #[derive(Debug, thiserror::Error)]
 #[expect(missing_docs, reason = "each message says what its variant and its fields mean")]
 pub enum Error {
@@ -60,4 +60,19 @@ pub enum Error {
 
     #[error("out of memory: could not allocate {nbytes} bytes")]
     OutOfMemory { nbytes: usize },
+
+    #[error("expected {expected}, not {found}")]
+    WrongValue { expected: &'static str, found: &'static str },
+
+    #[error("expected {expected} results, not {found}")]
+    ResultCount { expected: usize, found: usize },
+
+    #[error("{value} is out of range for {of}")]
+    OutOfRange { value: i64, of: &'static str },
+
+    #[error("{backward} is the backward of {op}, and is not registered. Add it to register!")]
+    NoBackward { op: &'static str, backward: &'static str },
+
+    #[error("could not start {threads} threads: {cause}")]
+    NoThreads { threads: usize, cause: String },
 }

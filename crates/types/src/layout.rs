@@ -1,4 +1,4 @@
-//! Layouts.
+//! Layouts and memory formats.
 
 use std::fmt;
 
@@ -52,5 +52,28 @@ impl Layout {
 impl fmt::Display for Layout {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.name())
+    }
+}
+
+/// An order of dimensions in memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum MemoryFormat {
+    /// Row-major.
+    #[default]
+    Contiguous,
+    /// That of an operator's input.
+    Preserve,
+    /// NHWC.
+    ChannelsLast,
+    /// NDHWC.
+    ChannelsLast3d,
+}
+
+impl MemoryFormat {
+    /// From a `c10::MemoryFormat`.
+    pub(crate) fn from_code(code: i8) -> Option<Self> {
+        let all = [Self::Contiguous, Self::Preserve, Self::ChannelsLast, Self::ChannelsLast3d];
+        all.get(code as usize).copied()
     }
 }

@@ -18,6 +18,7 @@ mod geometry;
 mod geometry_ref;
 pub mod guard;
 mod layout;
+pub mod ops;
 mod own_geometry;
 mod panic;
 #[cfg(feature = "python")]
@@ -37,7 +38,7 @@ pub use error::{BORROWED, Error, NO_INTERPRETER, Result};
 pub use float::Float;
 pub use geometry::Geometry;
 pub use geometry_ref::GeometryRef;
-pub use layout::Layout;
+pub use layout::{Layout, MemoryFormat};
 pub use panic::contain_panic;
 pub use size::Size;
 pub use spin::{SpinGuard, SpinLock, back_off};

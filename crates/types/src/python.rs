@@ -1,11 +1,13 @@
 //! To and from Python objects, through nothing but torch's Python names.
 
 use once_cell::race::OnceBox;
-use pyo3::exceptions::{PyMemoryError, PyTypeError, PyValueError};
+use pyo3::exceptions::{PyMemoryError, PyNotImplementedError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyString, PyTuple};
 
 use crate::guard::{Guard, Item, Loan, Mode, Wanted};
+use crate::ops::Failure;
+use crate::table::cause;
 use crate::{DType, Dims, Error, Layout};
 
 /// An interned string, made on first use. PyO3's own takes a lock for that and lets go of the GIL,
@@ -68,6 +70,26 @@ impl From<Error> for PyErr {
         };
         new(error.to_string())
     }
+}
+
+/// An exception that a kernel has returned. PyO3 may wrongly think that its thread has the GIL, so
+/// it is touched only in what `attach` is given, and is leaked if that is not called.
+pub fn failure(raised: PyErr, attach: impl FnOnce(&mut dyn FnMut(Python<'_>))) -> Failure {
+    let mut failure = Failure { cause: cause::NO_INTERPRETER, message: crate::NO_INTERPRETER.into() };
+    let mut raised = std::mem::ManuallyDrop::new(Some(raised));
+    attach(&mut |py| {
+        let Some(raised) = raised.take() else { return };
+        let classes = [
+            (cause::INVALID, py.get_type::<PyValueError>()),
+            (cause::WRONG_KIND, py.get_type::<PyTypeError>()),
+            (cause::UNSUPPORTED, py.get_type::<PyNotImplementedError>()),
+        ];
+        failure = match classes.into_iter().find(|(_, class)| raised.get_type(py).is(class)) {
+            Some((cause, _)) => Failure { cause, message: raised.value(py).to_string() },
+            None => Failure { cause: cause::OTHER, message: raised.to_string() },
+        };
+    });
+    failure
 }
 
 /// "expected a torch.Tensor, not list"

@@ -9,7 +9,7 @@ use rtorchptr_types::borrows::{Borrows, Kind};
 use rtorchptr_types::{Access, DType, Geometry};
 use support::{geometries, places, seeded};
 
-const WRITE: Kind = Kind { access: Access::Write, is_copy: false };
+const WRITE: Kind = Kind { access: Access::Write, group: Kind::ALONE };
 
 fn bytes(address: usize, geometry: &Geometry) -> BTreeSet<usize> {
     let width = geometry.dtype().size();
@@ -37,15 +37,15 @@ proptest! {
 
     #[test]
     fn any_sequence_keeps_the_rule(
-        steps in prop::collection::vec((0..8000usize, geometries(), any::<[bool; 2]>(), 0..600usize), 300),
+        steps in prop::collection::vec((0..8000usize, geometries(), (any::<bool>(), 0..3usize), 0..600usize), 300),
     ) {
         let (mut borrows, mut alive) = (Borrows::new(), Vec::new());
-        for (address, geometry, [writes, is_copy], ending) in steps {
-            let kind = Kind { access: if writes { Access::Write } else { Access::Read }, is_copy };
+        for (address, geometry, (writes, group), ending) in steps {
+            let kind = Kind { access: if writes { Access::Write } else { Access::Read }, group };
             let covered = bytes(address, &geometry);
             let is_free = alive.iter().all(|(_, other, theirs): &(_, Kind, BTreeSet<_>)| {
                 let both_read = !writes && other.access == Access::Read;
-                both_read || is_copy && other.is_copy || theirs.is_disjoint(&covered)
+                both_read || group != Kind::ALONE && group == other.group || theirs.is_disjoint(&covered)
             });
             let id = borrows.insert(address + geometry.byte_range().start, &geometry.by_ref(), kind);
             prop_assert_eq!(id.is_some(), is_free);

@@ -27,7 +27,7 @@ impl Process {
     /// Uses `bytes` under a guard, and returns whether it got one.
     fn visit(&self, bytes: Range<usize>, access: Access) -> bool {
         let geometry = Geometry::contiguous(DType::U8, &[bytes.len()]).unwrap();
-        let (geometry, kind) = (geometry.by_ref(), Kind { access, is_copy: false });
+        let (geometry, kind) = (geometry.by_ref(), Kind { access, group: Kind::ALONE });
         let Some(id) = self.table(|borrows| borrows.insert(bytes.start, &geometry, kind)) else {
             return false;
         };

@@ -2,25 +2,14 @@
 
 use std::fmt;
 
+pub use rtorchptr_types::MemoryFormat;
+
 use super::entry::enter;
 use crate::ffi::interpreter as ffi;
 use crate::ffi::ivalue::ivalue_symbol;
 use crate::tensor::geometry::{unsigned, unsigned_dims};
 use crate::tensor::metadata::layout_of;
 use crate::{Device, Dims, Error, IValue, Layout, Result, TensorImpl, TensorPtr};
-
-/// An order of dimensions in memory.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum MemoryFormat {
-    /// Row-major.
-    #[default]
-    Contiguous = 0,
-    /// NHWC.
-    ChannelsLast = 2,
-    /// NDHWC.
-    ChannelsLast3d = 3,
-}
 
 /// An integer that may be a symbol. With the `python` feature a symbol becomes a `torch.SymInt`.
 #[derive(Clone, Debug)]

@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
 
 use pyo3::prelude::*;
-use rtorchptr::__private::{call_python, is_type_error, is_value_error};
+use rtorchptr::__private::{call_python, cause_of};
 use rtorchptr::{Error, Result};
 use rtorchptr_types::table::{Failure, Object, Status, cause};
 
@@ -48,8 +48,7 @@ pub(super) fn status(call: impl FnOnce() -> Result<()>) -> Status {
 
 #[cold]
 fn describe(error: Error) -> Status {
-    let mut details = [0; 2];
-    let cause = match error {
+    let details = match error {
         Error::Python(raised) => {
             // Without the GIL it must be leaked: PyO3 may wrongly think that this thread has it.
             let mut raised = std::mem::ManuallyDrop::new(Some(raised));
@@ -58,30 +57,14 @@ fn describe(error: Error) -> Status {
                 call_python(|| Python::try_attach(take).flatten().ok_or(Error::NoInterpreter));
             let text = "Python raised an exception".into();
             return taken
-                .map_or_else(describe, |it| boxed(cause::PYTHON, details, text, it.cast()));
+                .map_or_else(describe, |it| boxed(cause::PYTHON, [0; 2], text, it.cast()));
         }
-        Error::WrongDType { expected, found } => {
-            details = [expected as usize, found as usize];
-            cause::WRONG_DTYPE
-        }
-        Error::OutOfMemory { nbytes } => {
-            details = [nbytes, 0];
-            cause::OUT_OF_MEMORY
-        }
-        Error::Os { ref source, .. } => {
-            details = [source.raw_os_error().unwrap_or(0) as usize, 0];
-            cause::OS
-        }
-        Error::Borrowed => cause::BORROWED,
-        Error::NoInterpreter => cause::NO_INTERPRETER,
-        Error::TimedOut(_) => cause::TIMED_OUT,
-        Error::Unsupported(_) => cause::UNSUPPORTED,
-        Error::DeviceUnavailable(_) => cause::DEVICE_UNAVAILABLE,
-        _ if is_value_error(&error) => cause::INVALID,
-        _ if is_type_error(&error) => cause::WRONG_KIND,
-        _ => cause::OTHER,
+        Error::WrongDType { expected, found } => [expected as usize, found as usize],
+        Error::OutOfMemory { nbytes } => [nbytes, 0],
+        Error::Os { ref source, .. } => [source.raw_os_error().unwrap_or(0) as usize, 0],
+        _ => [0; 2],
     };
-    boxed(cause, details, error.to_string(), null_mut())
+    boxed(cause_of(&error), details, error.to_string(), null_mut())
 }
 
 fn boxed(cause: u32, details: [usize; 2], text: String, exception: *mut Object) -> Status {

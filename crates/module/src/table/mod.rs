@@ -6,6 +6,7 @@ mod failure;
 mod handles;
 mod making;
 mod metadata;
+mod ops;
 mod threads;
 mod values;
 
@@ -52,6 +53,12 @@ static TABLE: Table = Table {
     stream_synchronize: cuda::stream_synchronize,
     stream_wait_for: cuda::stream_wait_for,
     record_stream: cuda::record_stream,
+    define_op: ops::define_op,
+    find_op: ops::find_op,
+    release_op: ops::release_op,
+    call_op: ops::call_op,
+    num_threads: ops::num_threads,
+    holds_gil: threads::holds_gil,
 };
 
 pub(super) fn publish(module: &Bound<'_, PyModule>) -> PyResult<()> {

@@ -41,3 +41,7 @@ pub(super) unsafe extern "C" fn counters(sink: Sink<u64>) {
     // SAFETY: the caller's promise.
     unsafe { pour(sink, &rtorchptr::counters().fields().map(|field| *field)) }
 }
+
+pub(super) extern "C" fn holds_gil() -> bool {
+    rtorchptr::__private::holds_gil()
+}

@@ -18,15 +18,20 @@ pub enum Access {
 pub struct Kind {
     /// Whether it writes.
     pub access: Access,
-    /// Copies take turns by other means, so one never conflicts with another here.
-    pub is_copy: bool,
+    /// The borrows of one group never conflict. An operator's have its thread as theirs.
+    pub group: usize,
 }
 
 impl Kind {
+    /// In place of a group.
+    pub const ALONE: usize = 0;
+    /// The group of all copies, which take turns by other means.
+    pub const COPIES: usize = 1;
+
     #[inline]
     pub(super) fn excludes(self, other: Self) -> bool {
         let writes = self.access == Access::Write || other.access == Access::Write;
-        writes && !(self.is_copy && other.is_copy)
+        writes && (self.group == Self::ALONE || self.group != other.group)
     }
 }
 

@@ -12,12 +12,14 @@
 //! - A code that the package does not know is a failure. So a new code that an extension cannot do
 //!   without comes with a new entry, which the extension looks for on its first call.
 
+mod operators;
 mod records;
 #[cfg(test)]
 mod released;
 
 use std::ffi::{CStr, c_void};
 
+pub use operators::*;
 pub use records::*;
 
 use crate::GeometryRef;
@@ -125,4 +127,18 @@ pub struct Table {
     pub stream_wait_for: unsafe extern "C" fn(Stream, Stream) -> Status,
     /// Keeps the tensor's memory for the work on the stream.
     pub record_stream: unsafe extern "C" fn(Subject, Stream) -> Status,
+
+    /// Adds a kernel to an operator, which is defined if this is its first. It cannot be undone.
+    pub define_op: unsafe extern "C" fn(*const Definition) -> Status,
+    /// From so many bytes of UTF-8: a name, with or without an overload.
+    pub find_op: unsafe extern "C" fn(*const u8, usize, *mut *mut Overloads) -> Status,
+    /// Takes that.
+    pub release_op: unsafe extern "C" fn(*mut Overloads),
+    /// Takes so many arguments, and must be called without the GIL. True refuses an operator that
+    /// could break memory. The sink gets one value: `NONE`, the one result, or a `LIST` of several.
+    pub call_op: unsafe extern "C" fn(*mut Overloads, *const Value, usize, bool, Sink<Value>) -> Status,
+    /// `torch.get_num_threads()`, on this thread.
+    pub num_threads: unsafe extern "C" fn(*mut usize) -> Status,
+    /// Whether this thread holds the GIL.
+    pub holds_gil: unsafe extern "C" fn() -> bool,
 }

@@ -5,6 +5,7 @@ use std::ffi::c_void;
 use std::mem::offset_of;
 
 use super::*;
+use crate::MemoryFormat::*;
 use crate::{Counters, DType, Layout};
 
 /// Each field has that offset and that type.
@@ -24,7 +25,7 @@ macro_rules! entries {
 
 #[test]
 fn the_entries_are_as_released() {
-    fields!(Table, 288 => 0 size: usize, 8 version: usize);
+    fields!(Table, 336 => 0 size: usize, 8 version: usize);
     entries! {
         16 free_failure(*mut Failure);
         24 check_tensor(*mut Object) -> Status;
@@ -60,6 +61,12 @@ fn the_entries_are_as_released() {
         264 stream_synchronize(Stream) -> Status;
         272 stream_wait_for(Stream, Stream) -> Status;
         280 record_stream(Subject, Stream) -> Status;
+        288 define_op(*const Definition) -> Status;
+        296 find_op(*const u8, usize, *mut *mut Overloads) -> Status;
+        304 release_op(*mut Overloads);
+        312 call_op(*mut Overloads, *const Value, usize, bool, Sink<Value>) -> Status;
+        320 num_threads(*mut usize) -> Status;
+        328 holds_gil() -> bool;
     }
 }
 
@@ -79,6 +86,9 @@ fn the_records_are_as_released() {
         24 context: *mut c_void, 32 flags: u32);
     fields!(Device, 8 => 0 kind: i32, 4 index: i32);
     fields!(Stream, 16 => 0 device: Device, 8 id: i64);
+    fields!(Value, 24 => 0 tag: u32, 8 words: [usize; 2]);
+    fields!(Definition, 96 => 0 schema: Value, 24 device: Value, 48 backward: Value, 72 borrowed: u64,
+        80 kernel: unsafe extern "C" fn(*const Value, usize, Sink<Value>), 88 shape: Option<Function>);
     fields!(Elements, 56 => 0 first: *mut u8, 8 geometry: GeometryRef<'_>);
     fields!(GeometryRef<'static>, 48 => 0 shape: *const usize, 8 strides: *const usize, 16 rank: usize,
         24 numel: usize, 32 extent: usize, 40 dtype: i16, 42 width: u8, 43 is_contiguous: bool);
@@ -117,6 +127,11 @@ fn the_codes_are_as_released() {
         IS_NESTED,
         DATA_ADDRESS,
     ]);
+    counts_up(&{
+        use tag::{DTYPE, LAYOUT, OTHER, *};
+        [NONE, BOOL, INT, FLOAT, COMPLEX, STR, DTYPE, LAYOUT, MEMORY_FORMAT, DEVICE, TENSOR, LIST, NAMED, SPEC, FORMULA, SYMBOL, OPERATION, FAILURE, OTHER]
+    });
+    counts_up(&[Contiguous, Preserve, ChannelsLast, ChannelsLast3d].map(|it| it as u32));
     counts_up(&[mode::NO_GRAD, mode::INFERENCE]);
     counts_up(&Vec::from_iter(DType::ALL.iter().map(|&dtype| dtype as u32)));
     assert_eq!([Request::WRITE, Request::UNTRACKED], [1, 2]);

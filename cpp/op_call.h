@@ -1,0 +1,213 @@
+// Finding an operator, fitting values to its schema, and calling it.
+#pragma once
+
+#include <ATen/Parallel.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/util/LeftRight.h>
+
+#include "rtorchptr/cpp/op_values.h"
+
+namespace rtorchptr::ops {
+
+// The handle dangles once Python has deleted the library that defined the operator.
+struct Overload {
+  explicit Overload(const c10::OperatorHandle& op) : op(op), is_ours(op.debug() == kRegisteredByUs) {}
+
+  const c10::OperatorHandle op;
+  const bool is_ours;
+  std::atomic<bool> is_live = true;
+};
+
+// In the order of their registration, which is how Python tries them too.
+struct Overloads {
+  std::vector<std::shared_ptr<Overload>> all;
+};
+
+// The dispatcher can list a name's overloads only by copying every name that it has.
+class Index final : public c10::OpRegistrationListener {
+ public:
+  static Overloads find(const std::string& name) {
+    static const Index* const index = [] {
+      auto owned = std::make_unique<Index>();
+      const Index* kept = owned.get();
+      new auto(c10::Dispatcher::singleton().addRegistrationListener(std::move(owned)));
+      return kept;
+    }();
+    return index->names_.read([&](const Names& names) {
+      const auto found = names.find(name);
+      return found == names.end() ? Overloads{} : found->second;
+    });
+  }
+
+  void onOperatorRegistered(const c10::OperatorHandle& op) override {
+    const auto overload = std::make_shared<Overload>(op);
+    names_.write([&](Names& names) { names[op.operator_name().name].all.push_back(overload); });
+  }
+
+  void onOperatorDeregistered(const c10::OperatorHandle& op) override {
+    names_.write([&](Names& names) {
+      const auto found = names.find(op.operator_name().name);
+      std::erase_if(found->second.all, [&](const auto& it) { return it->op == op && !(it->is_live = false); });
+      if (found->second.all.empty()) {
+        names.erase(found);
+      }
+    });
+  }
+
+ private:
+  using Names = std::unordered_map<std::string, Overloads>;
+  c10::LeftRight<Names> names_;
+};
+
+inline std::unique_ptr<Overloads> op_find(rust::Str name, rust::Str overload, bool takes_any) {
+  auto found = std::make_unique<Overloads>(Index::find(std::string(name)));
+  std::erase_if(found->all, [&](const auto& it) { return !takes_any && it->op.schema().overload_name() != std::string(overload); });
+  return found->all.empty() ? nullptr : std::move(found);
+}
+
+inline bool op_is_ours(const Overloads& overloads) noexcept {
+  return std::ranges::all_of(overloads.all, &Overload::is_ours);
+}
+
+inline bool op_reshapes_in_place(const Overloads& overloads) noexcept {
+  return std::ranges::any_of(overloads.all, [](const auto& it) { return it->op.hasTag(at::Tag::inplace_view); });
+}
+
+// The stack for one overload.
+struct Binding {
+  // Where there is a `why`, it gets the reason for a misfit.
+  bool bind(const c10::FunctionSchema& schema, std::span<const Value> values, bool is_lenient, std::string* why) {
+    const auto refuse = [&](const auto&... reason) { return why && (*why = c10::str(reason...), false); };
+    const std::vector<c10::Argument>& arguments = schema.arguments();
+    c10::SmallVector<const Value*, 16> given(arguments.size());
+    bool has_keyword = false;
+    for (size_t place = 0; const Value& value : values) {
+      if (value.tag != Tag::Named) {
+        if (has_keyword) {
+          return refuse("a positional argument follows a keyword argument");
+        } else if (place == arguments.size() || arguments[place].kwarg_only()) {
+          return refuse("it takes ", place, " positional arguments at most");
+        }
+        given[place++] = &value;
+        continue;
+      }
+      const std::string_view name = value.items()[0].text();
+      const size_t found = std::ranges::find(arguments, name, &c10::Argument::name) - arguments.begin();
+      if (found == arguments.size() || given[found]) {
+        return refuse("`", name, found == arguments.size() ? "` is none of its arguments" : "` is given twice");
+      }
+      has_keyword = true;
+      given[found] = &value.items()[1];
+    }
+
+    stack.clear();
+    stack.reserve(std::max(arguments.size(), schema.returns().size()));
+    for (size_t place = 0; const c10::Argument& argument : arguments) {
+      const Value* value = given[place++];
+      if (!value && !argument.default_value()) {
+        return refuse("`", argument.name(), "` is missing");
+      } else if (!value) {
+        stack.push_back(*argument.default_value());
+      } else if (!make(*value, argument, is_lenient, stack.emplace_back())) {
+        return refuse("`", argument.name(), "` takes ", argument.real_type()->repr_str(), ", not ", describe(*value));
+      }
+    }
+    return true;
+  }
+
+  static bool make(const Value& value, const c10::Argument& argument, bool is_lenient, IValue& made) {
+    const Maker maker{.takes_numbers_as_tensors = is_lenient && !is_mutated(argument)};
+    if (maker.make(value, *argument.real_type(), made)) {
+      return true;
+    }
+    // As in Python, one number does for an `int[2]`.
+    const std::vector<Value> repeated(value.tag == Tag::Int ? argument.N().value_or(0) : 0, value);
+    return !repeated.empty() && maker.make(Value::at(Tag::List, repeated.data(), repeated.size()), *argument.real_type(), made);
+  }
+
+  const Overload* choose(const Overloads& overloads, std::span<const Value> values) {
+    for (const bool is_lenient : {false, true}) {
+      for (const auto& overload : overloads.all) {
+        if (overload->is_live && bind(overload->op.schema(), values, is_lenient, nullptr)) {
+          return overload.get();
+        }
+      }
+    }
+    return nullptr;
+  }
+
+  // The normalisations update their statistics in training, and their schemas do not say so.
+  bool is_written(const c10::FunctionSchema& schema, const c10::Argument& argument) const {
+    if (is_mutated(argument) || !argument.name().starts_with("running_")) [[likely]] {
+      return is_mutated(argument);
+    }
+    auto flag = schema.argumentIndexWithName("training");
+    flag = flag ? flag : schema.argumentIndexWithName("use_input_stats");
+    return flag && stack[*flag].isBool() && stack[*flag].toBool();
+  }
+
+  torch::jit::Stack stack;
+};
+
+inline std::span<const Value> values_at(const Void* values, size_t len) {
+  return {static_cast<const Value*>(values), len};
+}
+
+inline rust::String op_explain(const Overloads& overloads, const Void* values, size_t len) {
+  std::string all, why;
+  for (const auto& overload : overloads.all) {
+    if (overload->is_live && !Binding().bind(overload->op.schema(), values_at(values, len), true, &why)) {
+      all += c10::str("\n  ", overload->op.schema(), ": ", why);
+    }
+  }
+  return rust::String::lossy(all.empty() ? " it, since it has been deleted" : ":" + all);
+}
+
+// `src/ffi/op_call.rs` has the same.
+enum Outcome : uint8_t { kDone, kMisfit, kRefused, kBorrowed };
+
+inline uint8_t op_call(const Overloads& overloads, const Void* values, size_t len, Void* operands,
+                       rust::Fn<bool(Void*, const TensorImpl&, bool)> borrow, const Void* sink) {
+  Binding binding;
+  const Overload* overload = binding.choose(overloads, values_at(values, len));
+  if (!overload) {
+    return kMisfit;
+  }
+  const c10::FunctionSchema& schema = overload->op.schema();
+  // A kernel of ours borrows for itself.
+  for (size_t place = 0; !overload->is_ours && place < binding.stack.size(); ++place) {
+    bool is_lent = true;
+    each_tensor(binding.stack[place], [&](const at::Tensor& tensor) {
+      is_lent = is_lent && borrow(operands, *tensor.unsafeGetTensorImpl(), binding.is_written(schema, schema.arguments()[place]));
+    });
+    if (!is_lent) {
+      return kRefused;
+    }
+  }
+  try {
+    overload->op.callBoxed(binding.stack);
+  } catch (const c10::BufferError&) {
+    if (overload->is_ours) {
+      return kBorrowed;
+    }
+    throw;
+  }
+
+  Viewer viewer;
+  c10::SmallVector<Value, 4> results;
+  for (size_t place = 0; const IValue& result : binding.stack) {
+    const bool is_declared = place < schema.returns().size();
+    results.push_back(viewer.view(result, is_declared ? *schema.returns()[place++].real_type() : *c10::AnyType::get()));
+  }
+  const Value all = results.empty()       ? Value{Tag::None}
+                    : results.size() == 1 ? results[0]
+                                          : Value::at(Tag::List, results.data(), results.size());
+  static_cast<const Sink*>(sink)->accept(static_cast<const Sink*>(sink)->context, &all, 1);
+  return kDone;
+}
+
+inline size_t num_threads() {
+  return at::get_num_threads();
+}
+
+}  // namespace rtorchptr::ops

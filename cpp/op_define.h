@@ -1,0 +1,70 @@
+// Registering a kernel of ours with the dispatcher.
+#pragma once
+
+#include <torch/csrc/jit/frontend/function_schema_parser.h>
+
+#include "rtorchptr/cpp/op_autograd.h"
+
+namespace rtorchptr::ops {
+
+inline Operator* add_operator(const c10::FunctionSchema& schema, RunFn run) {
+  auto* const op = new Operator{schema, c10::toString(schema.operator_name()), run};
+  c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
+  const auto add = [&](c10::DispatchKey key, auto kernel) {
+    new auto(dispatcher.registerImpl(schema.operator_name(), key, c10::KernelFunction::makeFromBoxedKernel(c10::BoxedKernel::makeFromFunctor(std::move(kernel))), std::nullopt, nullptr, kRegisteredByUs));
+  };
+  // First, so that no thread finds the operator without them.
+  add(c10::DispatchKey::CompositeExplicitAutograd, std::make_unique<Kernel>(*op));
+  for (const c10::DispatchKey key : c10::getRuntimeDispatchKeySet(c10::DispatchKey::Autograd)) {
+    add(key, std::make_unique<AutogradKernel>(*op));
+  }
+  new auto(dispatcher.registerDef(schema, kRegisteredByUs, {at::Tag::pt2_compliant_tag}));
+  return op;
+}
+
+inline const Formula* formula_of(const Value& backward) {
+  const auto places = [](const Value& list) {
+    std::vector<size_t> all;
+    std::ranges::transform(list.items(), std::back_inserter(all), &Value::first);
+    return all;
+  };
+  const auto parts = backward.items();
+  return new Formula{torch::jit::parseName(std::string(parts[0].text())), places(parts[1]), places(parts[2])};
+}
+
+// Calls must not overlap. One that fails has changed nothing.
+inline void op_define(const Void* definition, const Void* kernel, const Void* shape, RunFn run) {
+  using enum c10::BackendComponent;
+  static auto& ours = *new std::unordered_map<c10::OperatorName, Operator*>();
+  const auto& [text, device, backward] = *static_cast<const Value(*)[3]>(definition);
+  c10::FunctionSchema schema = torch::jit::parseSchema(std::string(text.text()));
+  schema.setAliasAnalysis(c10::AliasAnalysisKind::FROM_SCHEMA);
+  const c10::OperatorName& name = schema.operator_name();
+
+  const std::string kind(device.tag == Tag::None ? "any device" : device.text());
+  c10::BackendComponent backend = InvalidBit;
+  if (device.tag != Tag::None) {
+    const c10::Device parsed(kind);
+    backend = c10::toBackendComponent(parsed.type());
+    TORCH_CHECK(!parsed.has_index() && backend != InvalidBit && backend != MetaBit, name, " cannot have a kernel for ", kind, ". Name a kind of device, such as cpu or cuda");
+  }
+  if (const auto known = ours.find(name); known == ours.end()) {
+    const auto other = c10::Dispatcher::singleton().findSchema(name);
+    TORCH_CHECK(!other, name, " is defined already: ", other->debug());
+    ours.emplace(name, add_operator(schema, run));
+  }
+  Operator& op = *ours.at(name);
+  TORCH_CHECK(op.schema == schema, name, " is registered already as ", op.schema, ", which is not ", schema);
+  TORCH_CHECK(!op.slot(backend), name, " is registered already for ", kind);
+  TORCH_CHECK(!shape || !op.slot(MetaBit), name, " has a shape function already");
+  TORCH_CHECK(backward.tag == Tag::None || !op.backward, name, " has a backward already");
+  if (backward.tag != Tag::None) {
+    op.backward = formula_of(backward);
+  }
+  if (shape) {
+    op.slot(MetaBit) = shape;
+  }
+  op.slot(backend) = kernel;
+}
+
+}  // namespace rtorchptr::ops

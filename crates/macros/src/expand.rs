@@ -1,0 +1,138 @@
+//! The `Operator` that `#[op]` adds beside a function. It has no `unsafe`.
+
+use proc_macro2::{Span, TokenStream};
+use quote::{format_ident, quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::{Error, Ident, Index, ItemFn, Result, ReturnType};
+
+use crate::function::{Parameter, parameters};
+use crate::options::{Backward, Options, Source};
+
+pub(crate) fn operator(root: &TokenStream, options: &Options, function: &ItemFn) -> Result<TokenStream> {
+    let (ident, visibility) = (&function.sig.ident, &function.vis);
+    let parameters = parameters(&function.sig)?;
+    let (ops, host) = (quote!(#root::__ops), quote!(#root::__ops::Host));
+    let returned = match &function.sig.output {
+        ReturnType::Default => quote!(()),
+        ReturnType::Type(_, returned) => quote!(#returned),
+    };
+    let output = quote!(<#returned as #ops::Output<#host>>);
+
+    let [stack, reply] = ["stack", "reply"].map(|name| Ident::new(name, Span::mixed_site()));
+    let places = Vec::from_iter(0..parameters.len());
+    let idents = Vec::from_iter(parameters.iter().map(|it| &it.ident));
+    // An argument may have the function's own name.
+    let locals = Vec::from_iter(places.iter().map(|place| format_ident!("_{place}", span = Span::mixed_site())));
+    let (names, lent) = (parameters.iter().map(|it| &it.name), parameters.iter().map(|it| &it.lent));
+    let owned = Vec::from_iter(parameters.iter().map(|it| &it.owned));
+    let arguments = Vec::from_iter(owned.iter().map(|it| quote!(<#it as #ops::Argument<#host>>)));
+
+    let (name, device) = (&options.name, optional(options.device.as_ref().map(|it| quote!(#it))));
+    let has_shape = options.shape.is_some();
+    let shape = options.shape.as_ref().map(|shape| {
+        quote! {
+            #(#[allow(unused_variables)] let #idents = #stack.get::<Self, #arguments::Shape>(#places)?;)*
+            let shape = || -> #root::Result<Self::Results> { ::core::result::Result::Ok(#shape) };
+            #reply.send(&shape().map_err(<#host as #ops::IsHost>::failure)?);
+        }
+    });
+    let backward = options.backward.as_ref().map(|it| backward(&ops, ident, it, &parameters)).transpose()?;
+    let (backward, types_agree) = backward.unzip();
+    let backward = optional(backward);
+    let check = quote_spanned!(ident.span()=> const _: () = <#ident as #ops::Operator>::SIGNATURE.check(););
+    let outcome = quote!(::core::result::Result<(), #ops::Failure>);
+
+    Ok(quote! {
+        #[doc(hidden)]
+        #[allow(non_camel_case_types, missing_debug_implementations)]
+        #visibility enum #ident {}
+
+        #[allow(unused_mut, clippy::all)]
+        impl #ops::Operator for #ident {
+            type Host = #host;
+            type Arguments = (#(#arguments::Shape,)*);
+            type Results = #output::Shape;
+            const SIGNATURE: #ops::Signature = #ops::Signature {
+                name: #name,
+                device: #device,
+                arguments: &[#((#names, #arguments::TYPE)),*],
+                results: #output::TYPES,
+                backward: #backward,
+            };
+            const HAS_SHAPE: bool = #has_shape;
+
+            #[inline]
+            fn kernel(#stack: #ops::Stack<'_>, #reply: #ops::Reply<'_, #host>) -> #outcome {
+                #(let mut #locals = #stack.get::<Self, #owned>(#places)?;)*
+                #reply.send(&#output::into_results(#ident(#(#lent #locals),*))?);
+                ::core::result::Result::Ok(())
+            }
+
+            #[allow(unused_variables)]
+            fn shape(#stack: #ops::Stack<'_>, #reply: #ops::Reply<'_, #host>) -> #outcome {
+                #shape
+                ::core::result::Result::Ok(())
+            }
+        }
+
+        #check
+        #types_agree
+    })
+}
+
+fn optional(value: Option<TokenStream>) -> TokenStream {
+    value.map_or(quote!(::core::option::Option::None), |it| quote!(::core::option::Option::Some(#it)))
+}
+
+/// A `Backward`, and an item that compiles only if that operator takes and gives the right types.
+fn backward(
+    ops: &TokenStream,
+    forward: &Ident,
+    Backward { operator, sources, targets }: &Backward,
+    parameters: &[Parameter],
+) -> Result<(TokenStream, TokenStream)> {
+    let place = |name: &Ident, expected: &str| {
+        let found = parameters.iter().position(|it| it.ident == *name);
+        found.ok_or_else(|| Error::new(name.span(), format!("expected {expected}")))
+    };
+    let source = |Source { name, index }: &Source| -> Result<_> {
+        let argument = place(name, "`grad`, `output` or one of the function's arguments");
+        let variant = match name.to_string().as_str() {
+            "grad" => quote!(Gradient),
+            "output" => quote!(Result),
+            _ if index.is_some() => return Err(Error::new_spanned(index, "only `grad` and `output` have parts")),
+            _ => {
+                let place = Index::from(argument?);
+                return Ok((quote!(#ops::Source::Argument(#place)), quote!(arguments.#place)));
+            }
+        };
+        if argument.is_ok() {
+            return Err(Error::new(name.span(), "an argument has this name too. Rename that"));
+        }
+        let (part, place) = (index.iter(), index.as_ref().map_or(quote!(0), |it| quote!(#it)));
+        Ok((quote!(#ops::Source::#variant(#place)), quote!(results #(.#part)*)))
+    };
+    let (sources, taken): (Vec<_>, Vec<_>) = sources.iter().map(source).collect::<Result<_>>()?;
+    if let Some((_, twice)) = targets.iter().enumerate().find(|(at, it)| targets[..*at].contains(it)) {
+        return Err(Error::new(twice.span(), "this has one gradient"));
+    }
+    let targets = targets.iter().map(|name| place(name, "one of the function's arguments").map(Index::from));
+    let targets = targets.collect::<Result<Vec<_>>>()?;
+
+    let (forward, backward) = (quote!(<#forward as #ops::Operator>), quote!(<#operator as #ops::Operator>));
+    let (takes, gives) = (quote!((#(#taken.clone(),)*)), quote!((#(arguments.#targets.clone()),*)));
+    let (arguments, results) = (quote!(arguments), quote!(results));
+    let types_agree = quote_spanned! {operator.span()=>
+        #[allow(unused, clippy::all)]
+        const _: () = {
+            fn types_agree(#arguments: #forward::Arguments, #results: #forward::Results) {
+                let backward_takes: #backward::Arguments = #takes;
+                let backward_gives: #backward::Results = #gives;
+            }
+        };
+    };
+    let backward = quote! {
+        #ops::Backward { name: #backward::SIGNATURE.name, sources: &[#(#sources),*], targets: &[#(#targets),*] }
+    };
+    Ok((backward, types_agree))
+}

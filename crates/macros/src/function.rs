@@ -1,0 +1,67 @@
+//! The function that `#[op]` is put on.
+
+use proc_macro2::TokenStream;
+use quote::{ToTokens, quote, quote_spanned};
+use syn::ext::IdentExt;
+use syn::spanned::Spanned;
+use syn::{Error, FnArg, Ident, Pat, Result, Signature, Type};
+
+use crate::options::is_identifier;
+
+pub(crate) struct Parameter {
+    pub(crate) ident: Ident,
+    /// In the schema.
+    pub(crate) name: String,
+    /// What is taken from torch. For a reference, that is what it refers to.
+    pub(crate) owned: TokenStream,
+    /// `&`, `&mut` or nothing.
+    pub(crate) lent: TokenStream,
+}
+
+pub(crate) fn parameters(signature: &Signature) -> Result<Vec<Parameter>> {
+    if let Some(keyword) = signature.asyncness {
+        return Err(Error::new(keyword.span, "torch waits for an operator, so it cannot be async"));
+    }
+    if !signature.generics.params.is_empty() {
+        let why = "an operator has one schema, so it cannot be generic. Take a guard with no element \
+                   type, and choose one with with_float!";
+        return Err(Error::new_spanned(&signature.generics, why));
+    }
+    signature.inputs.iter().map(parameter).collect()
+}
+
+fn parameter(input: &FnArg) -> Result<Parameter> {
+    let FnArg::Typed(typed) = input else {
+        return Err(Error::new_spanned(input, "an operator is a free function, and has no `self`"));
+    };
+    let ident = match &*typed.pat {
+        Pat::Ident(pattern) if is_identifier(&pattern.ident.unraw().to_string()) => pattern.ident.clone(),
+        other => return Err(Error::new_spanned(other, "the schema needs an ASCII name for each argument")),
+    };
+    let (owned, lent) = match &*typed.ty {
+        Type::Reference(reference) => {
+            let mutability = &reference.mutability;
+            (owner_of(&reference.elem), quote!(&#mutability))
+        }
+        Type::Path(it) if it.path.segments.last().is_some_and(|last| needs_the_gil(&last.ident)) => {
+            return Err(Error::new_spanned(it, "a kernel runs without the GIL, so it cannot take this"));
+        }
+        other => (other.to_token_stream(), quote!()),
+    };
+    Ok(Parameter { name: ident.unraw().to_string(), ident, owned, lent })
+}
+
+fn needs_the_gil(name: &Ident) -> bool {
+    ["Python", "Bound", "Borrowed", "TensorRef"].iter().any(|it| name == it)
+}
+
+fn owner_of(referent: &Type) -> TokenStream {
+    match referent {
+        Type::Path(it) if it.path.is_ident("str") => quote!(::std::string::String),
+        Type::Slice(slice) => {
+            let item = &slice.elem;
+            quote_spanned!(slice.span()=> ::std::vec::Vec<#item>)
+        }
+        other => other.to_token_stream(),
+    }
+}

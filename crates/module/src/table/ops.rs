@@ -1,0 +1,34 @@
+//! Operators, in both directions.
+
+use std::slice;
+
+use rtorchptr::__private::{self as engine, Overloads};
+use rtorchptr_types::table::{self, Definition, Sink, Value};
+
+use super::failure::entries;
+
+entries! {
+    fn define_op(definition: *const Definition) {
+        engine::define(&*definition)
+    }
+
+    fn find_op(name: *const u8, len: usize) -> out: *mut table::Overloads {
+        let found = Overloads::find(&String::from_utf8_lossy(slice::from_raw_parts(name, len)))?;
+        Ok(Box::into_raw(Box::new(found)).cast())
+    }
+
+    fn call_op(op: *mut table::Overloads, arguments: *const Value, len: usize, is_checked: bool, sink: Sink<Value>) {
+        (*op.cast::<Overloads>()).call(slice::from_raw_parts(arguments, len), is_checked, sink)
+    }
+
+    fn num_threads() -> out: usize {
+        engine::num_threads()
+    }
+}
+
+/// # Safety
+/// The table's rules.
+pub(super) unsafe extern "C" fn release_op(op: *mut table::Overloads) {
+    // SAFETY: it came from `find_op`.
+    drop(unsafe { Box::from_raw(op.cast::<Overloads>()) });
+}

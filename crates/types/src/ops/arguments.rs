@@ -1,0 +1,90 @@
+//! What a kernel can take.
+
+use std::ops::Deref;
+
+use super::convert::{FromValue, ToValue};
+use super::host::Host;
+use super::raw::{Lists, Raw};
+use super::shape::{Spec, SymInt};
+use super::signature::{Taken, Type};
+use crate::guard::{Guard, Item, Mode};
+use crate::{Access, DType, Layout, MemoryFormat};
+
+/// The type of a kernel's argument.
+#[diagnostic::on_unimplemented(
+    message = "an operator cannot take or give `{Self}`",
+    note = "it takes guards, TensorPtr, TensorMut, integers, floats, bool, String, DType and Device, \
+            each also in a Vec or an Option"
+)]
+pub trait Argument<H: Host>: FromValue<H> {
+    /// In the schema.
+    const TYPE: Type;
+    /// In a shape function.
+    type Shape: FromValue<H> + ToValue<H> + Clone;
+}
+
+/// A tensor argument that the kernel mutates, on any device.
+#[derive(Clone, Debug)]
+pub struct TensorMut<T>(T);
+
+impl<T> Deref for TensorMut<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<H: Host> ToValue<H> for TensorMut<H::Tensor> {
+    fn to_value<'a>(&'a self, _: &'a Lists) -> Raw<'a> {
+        Raw::tensor::<H>(&self.0)
+    }
+}
+
+impl<H: Host> FromValue<H> for TensorMut<H::Tensor> {
+    fn from_value(value: Raw<'_>) -> Result<Self, H::Error> {
+        Ok(Self(value.to_tensor::<H>()?))
+    }
+}
+
+impl<H: Host> Argument<H> for TensorMut<H::Tensor> {
+    const TYPE: Type = Type::tensor(Taken::MutHandle);
+    type Shape = Spec;
+}
+
+impl<H: Host, M: Mode, T: Item, const N: usize> Argument<H> for Guard<H::Loan, M, T, N> {
+    const TYPE: Type = Type::tensor(match M::ACCESS {
+        Access::Read => Taken::ReadGuard,
+        Access::Write => Taken::WriteGuard,
+    });
+    type Shape = Spec;
+}
+
+impl<H: Host, T: Argument<H>> Argument<H> for Option<T> {
+    const TYPE: Type = T::TYPE.optional();
+    type Shape = Option<T::Shape>;
+}
+
+impl<H: Host, T: Argument<H>> Argument<H> for Vec<T> {
+    const TYPE: Type = T::TYPE.list();
+    type Shape = Vec<T::Shape>;
+}
+
+macro_rules! plain {
+    ($($($type:ty)|* => $name:literal, $shape:ty;)*) => {$($(
+        impl<H: Host> Argument<H> for $type {
+            const TYPE: Type = Type::plain($name);
+            type Shape = $shape;
+        }
+    )*)*};
+}
+
+plain! {
+    i8 | i16 | i32 | i64 | isize | u8 | u16 | u32 | u64 | usize => "SymInt", SymInt;
+    f32 | f64 => "float", Self;
+    bool => "bool", Self;
+    String => "str", Self;
+    DType => "ScalarType", Self;
+    Layout => "Layout", Self;
+    MemoryFormat => "MemoryFormat", Self;
+}

@@ -1,0 +1,123 @@
+//! A Rust function as torch calls it, and its registration.
+
+use std::marker::PhantomData;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use super::convert::{FromValue, ToValue};
+use super::host::{Failure, Host};
+use super::outputs::Reply;
+use super::raw::{Lists, Raw};
+use super::signature::Signature;
+use crate::contain_panic;
+use crate::table::{Definition, Function, Sink, Value, cause};
+
+/// What `#[op]` makes of a function, under the same name.
+#[diagnostic::on_unimplemented(message = "`{Self}` is not an operator. Put #[op(..)] on its function")]
+pub trait Operator: 'static {
+    /// The crate whose `#[op]` it is.
+    type Host: Host;
+    /// The types that its shape function would take, as a tuple.
+    type Arguments;
+    /// And give.
+    type Results;
+    /// It has passed its check.
+    const SIGNATURE: Signature;
+    /// Whether [`shape`](Self::shape) does anything.
+    const HAS_SHAPE: bool;
+
+    /// On success it has sent its reply.
+    fn kernel(stack: Stack<'_>, reply: Reply<'_, Self::Host>) -> Result<(), Failure>;
+
+    /// As [`kernel`](Self::kernel).
+    fn shape(stack: Stack<'_>, reply: Reply<'_, Self::Host>) -> Result<(), Failure>;
+}
+
+/// The arguments of one call, which fit the schema.
+#[derive(Debug)]
+pub struct Stack<'a>(&'a [Raw<'a>]);
+
+impl Stack<'_> {
+    /// The one at `place`.
+    #[inline]
+    pub fn get<O: Operator, T: FromValue<O::Host>>(&self, place: usize) -> Result<T, Failure> {
+        T::from_value(self.0[place]).map_err(|error| {
+            let Failure { cause, message } = O::Host::failure(error);
+            Failure { cause, message: format!("argument `{}`: {message}", O::SIGNATURE.arguments[place].0) }
+        })
+    }
+}
+
+/// # Safety
+/// The table's rules for a [`Function`].
+unsafe extern "C" fn function<O: Operator, const IS_SHAPE: bool>(
+    arguments: *const Value,
+    len: usize,
+    sink: Sink<Value>,
+) {
+    // SAFETY: the caller's promise, which covers `Reply`'s invariant too.
+    let (stack, reply) = (Stack(unsafe { Raw::slice(arguments, len) }), Reply(&sink, PhantomData));
+    let run = || if IS_SHAPE { O::shape(stack, reply) } else { O::kernel(stack, reply) };
+    let Failure { cause, mut message } = match catch_unwind(AssertUnwindSafe(run)) {
+        Ok(Ok(())) => return,
+        Ok(Err(failure)) => failure,
+        Err(payload) => {
+            let text = payload.downcast_ref::<String>().map(String::as_str);
+            let text = text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("with no message");
+            let message = format!("panicked: {text}");
+            contain_panic(|| drop(payload));
+            Failure { cause: cause::OTHER, message }
+        }
+    };
+    if cause == cause::BORROWED && O::SIGNATURE.handles() != 0 {
+        message += ". A TensorPtr argument is borrowed for reading: to write to one, take a TensorMut";
+    }
+    // SAFETY: the caller's promise.
+    unsafe { Failure { cause, message }.pour(&sink) }
+}
+
+/// An [`Operator`], as a value.
+#[derive(Debug)]
+pub struct Registration<H> {
+    signature: Signature,
+    kernel: Function,
+    shape: Option<Function>,
+    host: PhantomData<H>,
+}
+
+impl<H: Host> Registration<H> {
+    /// That of `O`.
+    pub fn of<O: Operator<Host = H>>() -> Self {
+        let shape = O::HAS_SHAPE.then_some(function::<O, true> as Function);
+        Self { signature: O::SIGNATURE, kernel: function::<O, false>, shape, host: PhantomData }
+    }
+
+    fn define(&self) -> Result<(), H::Error> {
+        let Self { ref signature, kernel, shape, .. } = *self;
+        let backward = signature.backward.as_ref().map(|backward| {
+            let sources = Vec::from_iter(backward.sources.iter().map(|&it| signature.place(it)));
+            (backward.name, sources, backward.targets)
+        });
+        let (schema, device, lists) = (signature.schema(), signature.device(), Lists::default());
+        let definition = Definition {
+            schema: Raw::text(&schema).record(),
+            device: ToValue::<H>::to_value(&device, &lists).record(),
+            backward: ToValue::<H>::to_value(&backward, &lists).record(),
+            borrowed: signature.handles(),
+            kernel,
+            shape,
+        };
+        // SAFETY: the values borrow from this frame, and the functions keep the table's rules.
+        unsafe { H::define_op(&definition) }
+    }
+}
+
+/// See `register!`.
+pub fn register<H: Host>(all: &[Registration<H>]) -> Result<(), H::Error> {
+    all.iter().try_for_each(Registration::define)?;
+    for Registration { signature, .. } in all {
+        if let Some(backward) = signature.backward.as_ref().filter(|it| H::find_op(it.name).is_err()) {
+            return Err(crate::Error::NoBackward { op: signature.name, backward: backward.name }.into());
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,28 @@
+//! Operators in both directions, over whichever crate reaches the dispatcher.
+
+mod arguments;
+mod call;
+mod convert;
+mod host;
+mod kernel;
+mod outputs;
+mod own;
+#[cfg(feature = "rayon")]
+mod parallel;
+mod raw;
+mod shape;
+mod signature;
+mod value;
+
+pub use arguments::{Argument, TensorMut};
+pub use call::{Arguments, Named, Op, named};
+pub use convert::{FromValue, ToValue};
+pub use host::{Failure, Host};
+pub use kernel::{Operator, Registration, Stack, register};
+pub use outputs::{Output, Reply};
+#[cfg(feature = "rayon")]
+pub use parallel::parallel;
+pub use raw::{Lists, Raw};
+pub use shape::{Spec, SymInt};
+pub use signature::{Backward, Signature, Source, Type};
+pub use value::Value;

@@ -1,0 +1,58 @@
+//! Each crate's own names for all this.
+
+/// Defines them over a [`Host`](super::Host), and the `TensorPtr`, `Device` and `Result` that are in scope.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! own_operators {
+    ($host:ty) => {
+        pub use $crate::MemoryFormat;
+        pub use $crate::ops::{Named, Spec, SymInt, named};
+
+        /// An operator that torch's dispatcher has, found by its name. See the [module](self).
+        pub type Op = $crate::ops::Op<$host>;
+
+        /// A tensor that a kernel mutates, on any device. It dereferences to a [`TensorPtr`].
+        pub type TensorMut = $crate::ops::TensorMut<TensorPtr>;
+
+        /// Any argument or result, for a call whose types are known only as the program runs.
+        pub type Value = $crate::ops::Value<TensorPtr, Device>;
+
+        /// Runs `f` without the GIL, with rayon on as many threads as `torch.get_num_threads()`.
+        ///
+        /// Use it around `par_rows` and any other parallel iterator. Rayon's global pool ignores that
+        /// number, and hangs in a forked worker. Inside any pool of rayon's, this just calls `f`.
+        ///
+        /// # Errors
+        /// If the threads cannot be started.
+        #[cfg(feature = "rayon")]
+        pub fn parallel<R: Send>(f: impl FnOnce() -> R + Send) -> Result<R> {
+            $crate::ops::parallel::<$host, R>(f)
+        }
+
+        $crate::own_operators!($host, TensorPtr: HANDLE, Spec, to_tensor, |it| tensor(it));
+        $crate::own_operators!($host, Device: plain("Device"), Self, to_device, |it| device(*it));
+    };
+    ($host:ty, $type:ty: $kind:ident $(($name:literal))?, $shape:ty, $from:ident, |$it:ident| $to:ident($given:expr)) => {
+        impl $crate::ops::ToValue<$host> for $type {
+            #[inline]
+            fn to_value<'a>(&'a self, _: &'a $crate::ops::Lists) -> $crate::ops::Raw<'a> {
+                let $it = self;
+                $crate::ops::Raw::$to::<$host>($given)
+            }
+        }
+
+        impl $crate::ops::FromValue<$host> for $type {
+            #[inline]
+            fn from_value(value: $crate::ops::Raw<'_>) -> Result<Self> {
+                Ok(value.$from::<$host>()?)
+            }
+        }
+
+        impl $crate::ops::Argument<$host> for $type {
+            const TYPE: $crate::ops::Type = $crate::ops::Type::$kind $(($name))?;
+            type Shape = $shape;
+        }
+
+        $crate::one_result!($host: [] $type);
+    };
+}

@@ -1,0 +1,165 @@
+//! An operator's schema, as `#[op]` reads it from a function. A `panic!` here is a compile error.
+
+use std::fmt::Write;
+
+/// How a tensor argument is taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Taken {
+    NoTensor,
+    Handle,
+    MutHandle,
+    ReadGuard,
+    WriteGuard,
+}
+
+/// The type of an argument or a result.
+#[derive(Clone, Copy, Debug)]
+pub struct Type {
+    name: &'static str,
+    taken: Taken,
+    has_optional_items: bool,
+    is_list: bool,
+    is_optional: bool,
+}
+
+impl Type {
+    /// That of a `TensorPtr`.
+    pub const HANDLE: Self = Self::tensor(Taken::Handle);
+
+    /// One that is no tensor, by its name in a schema.
+    pub const fn plain(name: &'static str) -> Self {
+        let taken = Taken::NoTensor;
+        Self { name, taken, has_optional_items: false, is_list: false, is_optional: false }
+    }
+
+    pub(super) const fn tensor(taken: Taken) -> Self {
+        Self { taken, ..Self::plain("Tensor") }
+    }
+
+    pub(super) const fn list(self) -> Self {
+        assert!(!self.is_list, "an operator cannot have a list of lists");
+        Self { has_optional_items: self.is_optional, is_list: true, is_optional: false, ..self }
+    }
+
+    pub(super) const fn optional(self) -> Self {
+        assert!(!self.is_optional, "an operator cannot have an Option of an Option");
+        assert!(
+            !self.is_list || matches!(self.taken, Taken::NoTensor),
+            "torch does not dispatch on an optional list of tensors. Take a Vec, which may be empty"
+        );
+        Self { is_optional: true, ..self }
+    }
+
+    const fn is_mutated(self) -> bool {
+        matches!(self.taken, Taken::MutHandle | Taken::WriteGuard)
+    }
+
+    const fn is_guard(self) -> bool {
+        matches!(self.taken, Taken::ReadGuard | Taken::WriteGuard)
+    }
+
+    fn spell(self, place: usize) -> String {
+        let alias = if self.is_mutated() { format!("(a{place}!)") } else { String::new() };
+        let marks = [(self.has_optional_items, "?"), (self.is_list, "[]"), (self.is_optional, "?")];
+        let marks = marks.into_iter().filter_map(|(has, mark)| has.then_some(mark));
+        format!("{}{alias}{}", self.name, String::from_iter(marks))
+    }
+}
+
+/// One of the things that a backward takes, by its place.
+#[derive(Clone, Copy, Debug)]
+#[expect(missing_docs, reason = "their names say it")]
+pub enum Source {
+    Argument(usize),
+    Result(usize),
+    Gradient(usize),
+}
+
+/// Another operator, which gives this one's gradients.
+#[derive(Debug)]
+pub struct Backward {
+    /// Its name.
+    pub name: &'static str,
+    /// What it takes.
+    pub sources: &'static [Source],
+    /// The arguments whose gradients it gives.
+    pub targets: &'static [usize],
+}
+
+/// All that `#[op]` knows of a kernel, but its code.
+#[derive(Debug)]
+#[expect(missing_docs, reason = "their names say it")]
+pub struct Signature {
+    pub name: &'static str,
+    pub device: Option<&'static str>,
+    pub arguments: &'static [(&'static str, Type)],
+    pub results: &'static [Type],
+    pub backward: Option<Backward>,
+}
+
+impl Signature {
+    /// Panics with the reason, if it cannot work.
+    pub const fn check(&self) {
+        assert!(self.arguments.len() <= 64, "an operator may have 64 arguments");
+        let is_for_host = match self.device {
+            Some(device) => matches!(device.as_bytes(), b"cpu"),
+            None => true,
+        };
+        let mut rest = self.arguments;
+        while let [(_, argument), more @ ..] = rest {
+            assert!(
+                is_for_host || !argument.is_guard(),
+                "a guard is for host memory. On another device, take a TensorPtr or a TensorMut"
+            );
+            assert!(
+                self.backward.is_none() || !argument.is_mutated(),
+                "an operator that mutates an argument cannot have a backward"
+            );
+            rest = more;
+        }
+        let mut rest = self.results;
+        while let [result, more @ ..] = rest {
+            assert!(!result.is_mutated(), "an operator cannot return an argument. Return a new TensorPtr");
+            rest = more;
+        }
+        let Some(Backward { targets: mut rest, .. }) = self.backward else { return };
+        while let [target, more @ ..] = rest {
+            let is_tensor = !matches!(self.arguments[*target].1.taken, Taken::NoTensor);
+            assert!(is_tensor, "only a tensor has a gradient");
+            rest = more;
+        }
+    }
+
+    /// The options at the end may be left out.
+    pub(super) fn schema(&self) -> String {
+        let required = self.arguments.iter().rposition(|(_, it)| !it.is_optional).map_or(0, |at| at + 1);
+        let mut schema = format!("{}(", self.name);
+        for (place, (name, argument)) in self.arguments.iter().enumerate() {
+            let comma = if place == 0 { "" } else { ", " };
+            let default = if place < required { "" } else { "=None" };
+            _ = write!(schema, "{comma}{} {name}{default}", argument.spell(place));
+        }
+        let results = Vec::from_iter(self.results.iter().map(|result| result.spell(0)));
+        format!("{schema}) -> ({})", results.join(", "))
+    }
+
+    /// With a guard, that is the CPU.
+    pub(super) fn device(&self) -> Option<&'static str> {
+        self.device.or(self.arguments.iter().any(|(_, it)| it.is_guard()).then_some("cpu"))
+    }
+
+    /// A bit for each argument that must not be written to, and that no guard protects.
+    pub(super) fn handles(&self) -> u64 {
+        let places = self.arguments.iter().enumerate();
+        places.map(|(place, (_, it))| u64::from(it.taken == Taken::Handle) << place).sum()
+    }
+
+    /// As the table counts.
+    pub(super) fn place(&self, source: Source) -> usize {
+        match source {
+            Source::Argument(place) => place,
+            Source::Result(place) => self.arguments.len() + place,
+            Source::Gradient(place) => self.arguments.len() + self.results.len() + place,
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! The dispatcher's operators. Values and sinks are those of the C table.
+
+pub(crate) use bridge::*;
+
+/// What `op_call` gives. `cpp/op_call.h` has the same.
+pub(crate) mod outcome {
+    pub(crate) const DONE: u8 = 0;
+    pub(crate) const MISFIT: u8 = 1;
+    /// By `borrow`.
+    pub(crate) const REFUSED: u8 = 2;
+}
+
+// SAFETY: nothing changes it, and its pointers are counted atomically.
+unsafe impl Send for Overloads {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Overloads {}
+
+#[cxx::bridge(namespace = "rtorchptr::ops")]
+mod bridge {
+    unsafe extern "C++" {
+        include!("rtorchptr/cpp/op_call.h");
+
+        #[namespace = "c10"]
+        type TensorImpl = crate::ffi::tensor::TensorImpl;
+        #[namespace = "rtorchptr"]
+        type Void = crate::ffi::Void;
+        type Overloads;
+
+        /// Null if there are none.
+        fn op_find(name: &str, overload: &str, takes_any: bool) -> Result<UniquePtr<Overloads>>;
+        fn op_is_ours(overloads: &Overloads) -> bool;
+        fn op_reshapes_in_place(overloads: &Overloads) -> bool;
+
+        /// Before the operator runs, `borrow` gets `operands`, each tensor, and whether it is written.
+        unsafe fn op_call(
+            overloads: &Overloads,
+            values: *const Void,
+            len: usize,
+            operands: *mut Void,
+            borrow: unsafe fn(*mut Void, &TensorImpl, bool) -> bool,
+            sink: *const Void,
+        ) -> Result<u8>;
+        /// What follows "the arguments do not fit".
+        unsafe fn op_explain(overloads: &Overloads, values: *const Void, len: usize) -> Result<String>;
+
+        fn num_threads() -> Result<usize>;
+    }
+}

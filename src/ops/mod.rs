@@ -1,0 +1,46 @@
+//! Rust functions as torch operators, and torch's operators from Rust.
+//!
+//! ```
+//! use rtorchptr::ops::named;
+//! use rtorchptr::{Op, Result, TensorPtr, WriteGuard, op, register};
+//!
+//! #[op("mine::scale_")]
+//! fn scale(mut x: WriteGuard<f32>, by: f32) {
+//!     x.iter_mut().for_each(|value| *value *= by);
+//! }
+//!
+//! register!([scale])?; // with Python: `register!(py, scale)`
+//! let x = TensorPtr::from_owner(vec![1f32, 2.], &[2])?;
+//! Op::find("mine::scale_")?.call::<()>((&x, 10.))?;
+//! let sum: TensorPtr = Op::find("aten::add")?.call((&x, &x, named("alpha", 2)))?;
+//! assert_eq!(sum.to_vec::<f32>()?, [30., 60.]);
+//! # Result::<()>::Ok(())
+//! ```
+//!
+//! `docs/kernels.md` has the rules, which are those of `rtorchptr-ext`.
+
+pub(crate) mod call;
+pub(crate) mod define;
+mod failure;
+pub(crate) mod host;
+mod unchecked;
+
+use crate::{Device, Result, TensorPtr};
+
+rtorchptr_types::own_operators!(host::Engine);
+
+/// Registers functions that have [`op`](crate::op), in order and for the life of the process.
+///
+/// `register!(py, a, b)` imports torch first. With no Python, write `register!([a, b])`.
+///
+/// # Errors
+/// If one of the names is taken, or an operator's backward is not registered by the end.
+#[macro_export]
+macro_rules! register {
+    ([$($op:ty),* $(,)?]) => {
+        $crate::__ops::register::<$crate::__ops::Host>(&[$($crate::__ops::Registration::of::<$op>()),*])
+    };
+    ($py:expr, $($op:ty),+ $(,)?) => {
+        $crate::python::init($py).map_err($crate::Error::from).and_then(|()| $crate::register!([$($op),*]))
+    };
+}
