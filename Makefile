@@ -40,6 +40,7 @@ setup: .venv/.synced
 
 extensions: setup
 	$(DEVELOP) examples/semantic-search
+	$(DEVELOP) examples/llm-kernels
 	$(DEVELOP) tests/harness
 	$(DEVELOP) tests/ext-harness
 
@@ -100,6 +101,7 @@ soak: extensions
 
 bench: setup
 	$(DEVELOP) benches/probe
+	$(DEVELOP) examples/llm-kernels
 	$(EMBEDDING) cargo bench --locked --package probe
 	pytest benches
 

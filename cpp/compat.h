@@ -42,14 +42,22 @@ inline CowContext* cow_context(void* reference) {
 
 #endif
 
-// Takes over an autograd node that is fresh from `new`. An older torch has them in `shared_ptr`s, with
-// a deleter that does not recurse down a long graph.
+// Takes over an autograd node that is fresh from `new`. An older torch has them in `shared_ptr`s,
+// with a deleter that does not recurse down a long graph.
 template <typename Pointer>
 Pointer own_node(typename Pointer::element_type* node) {
   if constexpr (requires { Pointer::unsafe_steal_from_new(node); }) {
     return Pointer::unsafe_steal_from_new(node);
   } else {
     return Pointer(node, [](auto* dead) { deleteNode(dead); });
+  }
+}
+
+// From 2.15, Python can watch each node that autograd makes.
+template <typename Pointer>
+void announce_node(const Pointer& node) {
+  if constexpr (requires { fire_node_creation_hooks(node); }) {
+    fire_node_creation_hooks(node);
   }
 }
 

@@ -18,8 +18,8 @@ using torch::autograd::variable_list;
 // A `shared_ptr` or an `intrusive_ptr`, as this torch has it.
 using NodePtr = decltype(torch::autograd::Edge::function);
 
-// It has an edge for each tensor among the arguments, and an input for each among the results. With no
-// formula, it fails if it is ever reached.
+// It has an edge for each tensor among the arguments, and an input for each among the results. With
+// no formula, it fails if it is ever reached.
 class Backward final : public Node {
  public:
   Backward(const Operator& op, const Formula* formula) : op_(op), formula_(formula) {}
@@ -67,9 +67,10 @@ class Backward final : public Node {
 
  protected:
   variable_list apply(variable_list&& gradients) override {
-    TORCH_CHECK(formula_, op_.name, " has no backward", op_.schema.is_mutable()
-        ? ", since it mutates an argument. Call it under no_grad, or on a detach()"
-        : ". Give its #[op] a `backward`, or call torch.library.register_autograd");
+    TORCH_CHECK(formula_, op_.name, " has no backward",
+                op_.schema.is_mutable()
+                    ? ", since it mutates an argument. Call it under no_grad, or on a detach()"
+                    : ". Give its #[op] a `backward`, or call torch.library.register_autograd");
     const auto backward = c10::Dispatcher::singleton().findSchema(formula_->name);
     TORCH_CHECK(backward, "the backward of ", op_.name, " is not registered");
     torch::jit::Stack stack = unpack(gradients);
@@ -81,14 +82,19 @@ class Backward final : public Node {
         continue;
       }
       const size_t argument = argument_of_edge_[edge];
-      const size_t target = std::ranges::find(formula_->targets, argument) - formula_->targets.begin();
+      const size_t target =
+          std::ranges::find(formula_->targets, argument) - formula_->targets.begin();
       const std::string& name = op_.schema.arguments()[argument].name();
-      TORCH_CHECK(target < stack.size(), "the backward of ", op_.name, " gives no gradient for `", name, "`");
+      TORCH_CHECK(target < stack.size(), "the backward of ", op_.name, " gives no gradient for `",
+                  name, "`");
       variable_list given;
       each_tensor(stack[target], [&](const at::Tensor& tensor) { given.push_back(tensor); });
       const auto edges = std::ranges::equal_range(argument_of_edge_, argument);
-      TORCH_CHECK(stack[target].isNone() || given.size() == edges.size(), "the backward of ", op_.name, " gives ", given.size(), " gradients for the ", edges.size(), " tensors in `", name, "`");
-      results[edge] = given.empty() ? at::Tensor() : given[edge - (edges.begin() - argument_of_edge_.begin())];
+      TORCH_CHECK(stack[target].isNone() || given.size() == edges.size(), "the backward of ",
+                  op_.name, " gives ", given.size(), " gradients for the ", edges.size(),
+                  " tensors in `", name, "`");
+      results[edge] =
+          given.empty() ? at::Tensor() : given[edge - (edges.begin() - argument_of_edge_.begin())];
     }
     return results;
   }
@@ -103,7 +109,8 @@ class Backward final : public Node {
   };
 
   static at::Tensor placeholder() {
-    static const auto* const tensor = new at::Tensor(at::detail::make_tensor<TensorImpl>(c10::DispatchKeySet(), caffe2::TypeMeta(), std::nullopt));
+    static const auto* const tensor = new at::Tensor(at::detail::make_tensor<TensorImpl>(
+        c10::DispatchKeySet(), caffe2::TypeMeta(), std::nullopt));
     return *tensor;
   }
 
@@ -118,7 +125,8 @@ class Backward final : public Node {
           return saved.tensors[place].unpack(getptr());
         }
         // That of a sum is one element, expanded, and few kernels are written for that.
-        return gradients[place].defined() ? gradients[place].contiguous() : input_metadata(place).zeros_like();
+        return gradients[place].defined() ? gradients[place].contiguous()
+                                          : input_metadata(place).zeros_like();
       }));
     }
     return stack;
@@ -130,12 +138,14 @@ class Backward final : public Node {
   std::vector<Saved> saved_;
 };
 
-// It is registered for each backend's key, which leaves the alias free for Python's `register_autograd`.
+// It is registered for each backend's key, which leaves the alias free for Python's
+// `register_autograd`.
 class AutogradKernel final : public c10::OperatorKernel {
  public:
   explicit AutogradKernel(const Operator& op) : op_(op) {}
 
-  void operator()(const c10::OperatorHandle& handle, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+  void operator()(const c10::OperatorHandle& handle, c10::DispatchKeySet keys,
+                  torch::jit::Stack* stack) {
     const auto arguments = torch::jit::last(*stack, op_.schema.arguments().size());
     bool is_recording = false, has_tangent = false;
     for (const IValue& argument : arguments) {
@@ -171,10 +181,12 @@ class AutogradKernel final : public c10::OperatorKernel {
     if (formula) {
       static_cast<Backward&>(*node).save(values);
     }
+    compat::announce_node(node);
   }
 
  private:
-  static void redispatch(const c10::OperatorHandle& handle, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+  static void redispatch(const c10::OperatorHandle& handle, c10::DispatchKeySet keys,
+                         torch::jit::Stack* stack) {
     const at::AutoDispatchBelowAutograd below;
     handle.redispatchBoxed(keys & c10::after_autograd_keyset, stack);
   }
@@ -184,14 +196,17 @@ class AutogradKernel final : public c10::OperatorKernel {
     std::vector<std::pair<at::Tensor, NodePtr>> all;
     for (size_t place = 0; place < arguments.size(); ++place) {
       const c10::Argument& declared = op_.schema.arguments()[place];
-      each_tensor(is_mutated(declared) ? arguments[place] : IValue(), [&](const at::Tensor& tensor) {
-        TORCH_CHECK(!tensor.requires_grad() || !base_of(tensor).is_leaf(), op_.name, ": `", declared.name(), "` is a leaf that requires grad, or a view of one. Call it under no_grad");
-        if (torch::autograd::isDifferentiableType(tensor.scalar_type())) {
-          std::vector<IValue> inputs{tensor};
-          inputs.insert(inputs.end(), arguments.begin(), arguments.end());
-          all.emplace_back(tensor, Backward::make(op_, nullptr, inputs));
-        }
-      });
+      each_tensor(
+          is_mutated(declared) ? arguments[place] : IValue(), [&](const at::Tensor& tensor) {
+            TORCH_CHECK(!tensor.requires_grad() || !base_of(tensor).is_leaf(), op_.name, ": `",
+                        declared.name(),
+                        "` is a leaf that requires grad, or a view of one. Call it under no_grad");
+            if (torch::autograd::isDifferentiableType(tensor.scalar_type())) {
+              std::vector<IValue> inputs{tensor};
+              inputs.insert(inputs.end(), arguments.begin(), arguments.end());
+              all.emplace_back(tensor, Backward::make(op_, nullptr, inputs));
+            }
+          });
     }
     return all;
   }

@@ -11,7 +11,8 @@ namespace rtorchptr::ops {
 
 // The handle dangles once Python has deleted the library that defined the operator.
 struct Overload {
-  explicit Overload(const c10::OperatorHandle& op) : op(op), is_ours(op.debug() == kRegisteredByUs) {}
+  explicit Overload(const c10::OperatorHandle& op)
+      : op(op), is_ours(op.debug() == kRegisteredByUs) {}
 
   const c10::OperatorHandle op;
   const bool is_ours;
@@ -47,7 +48,8 @@ class Index final : public c10::OpRegistrationListener {
   void onOperatorDeregistered(const c10::OperatorHandle& op) override {
     names_.write([&](Names& names) {
       const auto found = names.find(op.operator_name().name);
-      std::erase_if(found->second.all, [&](const auto& it) { return it->op == op && !(it->is_live = false); });
+      std::erase_if(found->second.all,
+                    [&](const auto& it) { return it->op == op && !(it->is_live = false); });
       if (found->second.all.empty()) {
         names.erase(found);
       }
@@ -61,7 +63,9 @@ class Index final : public c10::OpRegistrationListener {
 
 inline std::unique_ptr<Overloads> op_find(rust::Str name, rust::Str overload, bool takes_any) {
   auto found = std::make_unique<Overloads>(Index::find(std::string(name)));
-  std::erase_if(found->all, [&](const auto& it) { return !takes_any && it->op.schema().overload_name() != std::string(overload); });
+  std::erase_if(found->all, [&](const auto& it) {
+    return !takes_any && it->op.schema().overload_name() != std::string(overload);
+  });
   return found->all.empty() ? nullptr : std::move(found);
 }
 
@@ -70,14 +74,18 @@ inline bool op_is_ours(const Overloads& overloads) noexcept {
 }
 
 inline bool op_reshapes_in_place(const Overloads& overloads) noexcept {
-  return std::ranges::any_of(overloads.all, [](const auto& it) { return it->op.hasTag(at::Tag::inplace_view); });
+  return std::ranges::any_of(overloads.all,
+                             [](const auto& it) { return it->op.hasTag(at::Tag::inplace_view); });
 }
 
 // The stack for one overload.
 struct Binding {
   // Where there is a `why`, it gets the reason for a misfit.
-  bool bind(const c10::FunctionSchema& schema, std::span<const Value> values, bool is_lenient, std::string* why) {
-    const auto refuse = [&](const auto&... reason) { return why && (*why = c10::str(reason...), false); };
+  bool bind(const c10::FunctionSchema& schema, std::span<const Value> values, bool is_lenient,
+            std::string* why) {
+    const auto refuse = [&](const auto&... reason) {
+      return why && (*why = c10::str(reason...), false);
+    };
     const std::vector<c10::Argument>& arguments = schema.arguments();
     c10::SmallVector<const Value*, 16> given(arguments.size());
     bool has_keyword = false;
@@ -92,9 +100,12 @@ struct Binding {
         continue;
       }
       const std::string_view name = value.items()[0].text();
-      const size_t found = std::ranges::find(arguments, name, &c10::Argument::name) - arguments.begin();
+      const size_t found =
+          std::ranges::find(arguments, name, &c10::Argument::name) - arguments.begin();
       if (found == arguments.size() || given[found]) {
-        return refuse("`", name, found == arguments.size() ? "` is none of its arguments" : "` is given twice");
+        return refuse(
+            "`", name,
+            found == arguments.size() ? "` is none of its arguments" : "` is given twice");
       }
       has_keyword = true;
       given[found] = &value.items()[1];
@@ -109,20 +120,23 @@ struct Binding {
       } else if (!value) {
         stack.push_back(*argument.default_value());
       } else if (!make(*value, argument, is_lenient, stack.emplace_back())) {
-        return refuse("`", argument.name(), "` takes ", argument.real_type()->repr_str(), ", not ", describe(*value));
+        return refuse("`", argument.name(), "` takes ", argument.real_type()->repr_str(), ", not ",
+                      describe(*value));
       }
     }
     return true;
   }
 
-  static bool make(const Value& value, const c10::Argument& argument, bool is_lenient, IValue& made) {
+  static bool make(const Value& value, const c10::Argument& argument, bool is_lenient,
+                   IValue& made) {
     const Maker maker{.takes_numbers_as_tensors = is_lenient && !is_mutated(argument)};
     if (maker.make(value, *argument.real_type(), made)) {
       return true;
     }
     // As in Python, one number does for an `int[2]`.
     const std::vector<Value> repeated(value.tag == Tag::Int ? argument.N().value_or(0) : 0, value);
-    return !repeated.empty() && maker.make(Value::at(Tag::List, repeated.data(), repeated.size()), *argument.real_type(), made);
+    return !repeated.empty() && maker.make(Value::at(Tag::List, repeated.data(), repeated.size()),
+                                           *argument.real_type(), made);
   }
 
   const Overload* choose(const Overloads& overloads, std::span<const Value> values) {
@@ -156,7 +170,8 @@ inline std::span<const Value> values_at(const Void* values, size_t len) {
 inline rust::String op_explain(const Overloads& overloads, const Void* values, size_t len) {
   std::string all, why;
   for (const auto& overload : overloads.all) {
-    if (overload->is_live && !Binding().bind(overload->op.schema(), values_at(values, len), true, &why)) {
+    if (overload->is_live &&
+        !Binding().bind(overload->op.schema(), values_at(values, len), true, &why)) {
       all += c10::str("\n  ", overload->op.schema(), ": ", why);
     }
   }
@@ -178,7 +193,8 @@ inline uint8_t op_call(const Overloads& overloads, const Void* values, size_t le
   for (size_t place = 0; !overload->is_ours && place < binding.stack.size(); ++place) {
     bool is_lent = true;
     each_tensor(binding.stack[place], [&](const at::Tensor& tensor) {
-      is_lent = is_lent && borrow(operands, *tensor.unsafeGetTensorImpl(), binding.is_written(schema, schema.arguments()[place]));
+      is_lent = is_lent && borrow(operands, *tensor.unsafeGetTensorImpl(),
+                                  binding.is_written(schema, schema.arguments()[place]));
     });
     if (!is_lent) {
       return kRefused;
@@ -197,7 +213,8 @@ inline uint8_t op_call(const Overloads& overloads, const Void* values, size_t le
   c10::SmallVector<Value, 4> results;
   for (size_t place = 0; const IValue& result : binding.stack) {
     const bool is_declared = place < schema.returns().size();
-    results.push_back(viewer.view(result, is_declared ? *schema.returns()[place++].real_type() : *c10::AnyType::get()));
+    results.push_back(viewer.view(
+        result, is_declared ? *schema.returns()[place++].real_type() : *c10::AnyType::get()));
   }
   const Value all = results.empty()       ? Value{Tag::None}
                     : results.size() == 1 ? results[0]

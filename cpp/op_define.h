@@ -11,7 +11,10 @@ inline Operator* add_operator(const c10::FunctionSchema& schema, RunFn run) {
   auto* const op = new Operator{schema, c10::toString(schema.operator_name()), run};
   c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
   const auto add = [&](c10::DispatchKey key, auto kernel) {
-    new auto(dispatcher.registerImpl(schema.operator_name(), key, c10::KernelFunction::makeFromBoxedKernel(c10::BoxedKernel::makeFromFunctor(std::move(kernel))), std::nullopt, nullptr, kRegisteredByUs));
+    new auto(dispatcher.registerImpl(schema.operator_name(), key,
+                                     c10::KernelFunction::makeFromBoxedKernel(
+                                         c10::BoxedKernel::makeFromFunctor(std::move(kernel))),
+                                     std::nullopt, nullptr, kRegisteredByUs));
   };
   // First, so that no thread finds the operator without them.
   add(c10::DispatchKey::CompositeExplicitAutograd, std::make_unique<Kernel>(*op));
@@ -29,7 +32,8 @@ inline const Formula* formula_of(const Value& backward) {
     return all;
   };
   const auto parts = backward.items();
-  return new Formula{torch::jit::parseName(std::string(parts[0].text())), places(parts[1]), places(parts[2])};
+  return new Formula{torch::jit::parseName(std::string(parts[0].text())), places(parts[1]),
+                     places(parts[2])};
 }
 
 // Calls must not overlap. One that fails has changed nothing.
@@ -46,7 +50,8 @@ inline void op_define(const Void* definition, const Void* kernel, const Void* sh
   if (device.tag != Tag::None) {
     const c10::Device parsed(kind);
     backend = c10::toBackendComponent(parsed.type());
-    TORCH_CHECK(!parsed.has_index() && backend != InvalidBit && backend != MetaBit, name, " cannot have a kernel for ", kind, ". Name a kind of device, such as cpu or cuda");
+    TORCH_CHECK(!parsed.has_index() && backend != InvalidBit && backend != MetaBit, name,
+                " cannot have a kernel for ", kind, ". Name a kind of device, such as cpu or cuda");
   }
   if (const auto known = ours.find(name); known == ours.end()) {
     const auto other = c10::Dispatcher::singleton().findSchema(name);
@@ -54,7 +59,8 @@ inline void op_define(const Void* definition, const Void* kernel, const Void* sh
     ours.emplace(name, add_operator(schema, run));
   }
   Operator& op = *ours.at(name);
-  TORCH_CHECK(op.schema == schema, name, " is registered already as ", op.schema, ", which is not ", schema);
+  TORCH_CHECK(op.schema == schema, name, " is registered already as ", op.schema, ", which is not ",
+              schema);
   TORCH_CHECK(!op.slot(backend), name, " is registered already for ", kind);
   TORCH_CHECK(!shape || !op.slot(MetaBit), name, " has a shape function already");
   TORCH_CHECK(backward.tag == Tag::None || !op.backward, name, " has a backward already");

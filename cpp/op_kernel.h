@@ -28,15 +28,17 @@ struct Operator {
   std::array<std::atomic<const Void*>, c10::num_backends + 1> kernels{};
   std::atomic<const Formula*> backward = nullptr;
 
-  std::atomic<const Void*>& slot(c10::BackendComponent backend) { return kernels[static_cast<size_t>(backend)]; }
+  std::atomic<const Void*>& slot(c10::BackendComponent backend) {
+    return kernels[static_cast<size_t>(backend)];
+  }
 };
 
 // Takes what a kernel gives.
 struct Reply {
   const Operator& op;
   const Maker maker;
-  c10::SmallVector<IValue, 4> results;
-  std::exception_ptr failure;
+  c10::SmallVector<IValue, 4> results{};
+  std::exception_ptr failure{};
 
   static void accept(void* context, const Value* value, size_t) noexcept {
     auto& reply = *static_cast<Reply*>(context);
@@ -54,7 +56,8 @@ struct Reply {
     const std::vector<c10::Argument>& returns = op.schema.returns();
     for (size_t place = 0; const c10::Argument& result : returns) {
       const Value& given = returns.size() == 1 ? value : value.items()[place++];
-      TORCH_CHECK_VALUE(maker.make(given, *result.real_type(), results.emplace_back()), op.name, " cannot return ", describe(given), " as ", result.real_type()->repr_str());
+      TORCH_CHECK_VALUE(maker.make(given, *result.real_type(), results.emplace_back()), op.name,
+                        " cannot return ", describe(given), " as ", result.real_type()->repr_str());
     }
   }
 
@@ -76,14 +79,19 @@ class Kernel final : public c10::OperatorKernel {
 
   void operator()(const c10::OperatorHandle&, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
     using enum c10::BackendComponent;
-    const c10::BackendComponent backend = keys.highestBackendKey() == InvalidBit ? CPUBit : keys.highestBackendKey();
+    const c10::BackendComponent backend =
+        keys.highestBackendKey() == InvalidBit ? CPUBit : keys.highestBackendKey();
     const auto arguments = torch::jit::last(*stack, op_.schema.arguments().size());
     const Void* kernel = op_.slot(backend);
     std::vector<c10::SymInt> symbols;
     Reply reply{op_, {backend == MetaBit ? &symbols : nullptr}};
     if (backend != MetaBit) {
       kernel = kernel ? kernel : op_.slot(InvalidBit).load();
-      TORCH_CHECK_NOT_IMPLEMENTED(kernel, op_.name, " has no kernel for ", c10::dispatchKeyToDeviceType(c10::toRuntimePerBackendFunctionalityKey(c10::DispatchKey::Dense, backend)), " tensors");
+      TORCH_CHECK_NOT_IMPLEMENTED(
+          kernel, op_.name, " has no kernel for ",
+          c10::dispatchKeyToDeviceType(
+              c10::toRuntimePerBackendFunctionalityKey(c10::DispatchKey::Dense, backend)),
+          " tensors");
       c10::OptionalDeviceGuard device;
       prepare(arguments, device);
       const c10::NoGradGuard no_grad;
@@ -92,7 +100,9 @@ class Kernel final : public c10::OperatorKernel {
     } else if (kernel) {
       call(kernel, arguments, Viewer(&symbols), reply);
     } else {
-      TORCH_CHECK(op_.schema.returns().empty(), op_.name, " has no shape function. Give its #[op] a `shape`, or call torch.library.register_fake");
+      TORCH_CHECK(
+          op_.schema.returns().empty(), op_.name,
+          " has no shape function. Give its #[op] a `shape`, or call torch.library.register_fake");
     }
     torch::jit::drop(*stack, arguments.size());
     std::ranges::move(reply.results, std::back_inserter(*stack));
@@ -112,7 +122,8 @@ class Kernel final : public c10::OperatorKernel {
     }
   }
 
-  void call(const Void* kernel, c10::ArrayRef<IValue> arguments, Viewer&& viewer, Reply& reply) const {
+  void call(const Void* kernel, c10::ArrayRef<IValue> arguments, Viewer&& viewer,
+            Reply& reply) const {
     c10::SmallVector<Value, 8> values;
     for (size_t place = 0; const c10::Argument& declared : op_.schema.arguments()) {
       values.push_back(viewer.view(arguments[place++], *declared.real_type()));
@@ -129,7 +140,8 @@ class Kernel final : public c10::OperatorKernel {
     const bool has_shape = op_.slot(c10::BackendComponent::MetaBit);
     c10::SmallVector<const StorageImpl*, 8> storages;
     const auto is_new = [&](const at::Tensor& tensor) {
-      const StorageImpl* storage = tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl();
+      const StorageImpl* storage =
+          tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl();
       const bool is_known = storage && std::ranges::count(storages, storage);
       storages.push_back(storage);
       return !is_known;
@@ -139,9 +151,12 @@ class Kernel final : public c10::OperatorKernel {
     }
     for (IValue& result : reply.results) {
       result = map_tensors(result, [&](const at::Tensor& tensor) {
-        TORCH_CHECK(is_new(tensor), op_.name, " returned a tensor that shares its storage with an argument or another result, which torch.compile would miss. Return a copy");
+        TORCH_CHECK(is_new(tensor), op_.name,
+                    " returned a tensor that shares its storage with an argument or another "
+                    "result, which torch.compile would miss. Return a copy");
         // Autograd is about to give it a history, which no other holder may see.
-        const bool is_shared = tensor.use_count() > 1 || tensor.unsafeGetTensorImpl()->autograd_meta();
+        const bool is_shared =
+            tensor.use_count() > 1 || tensor.unsafeGetTensorImpl()->autograd_meta();
         const at::Tensor own = is_shared ? tensor.tensor_data() : tensor;
         return has_shape && own.layout() == at::kStrided ? own.contiguous() : own;
       });

@@ -1,4 +1,5 @@
-// Between the table's values and `IValue`s. `crates/types/src/table/operators.rs` says what each is.
+// Between the table's values and `IValue`s. `crates/types/src/table/operators.rs` says what each
+// is.
 #pragma once
 
 #include <ATen/ScalarOps.h>
@@ -18,8 +19,25 @@ using c10::IValue;
 using c10::TypeKind;
 
 enum class Tag : uint32_t {
-  None, Bool, Int, Float, Complex, Str, DType, Layout, MemoryFormat, Device,
-  Tensor, List, Named, Spec, Formula, Symbol, Operation, Failure, Other,
+  None,
+  Bool,
+  Int,
+  Float,
+  Complex,
+  Str,
+  DType,
+  Layout,
+  MemoryFormat,
+  Device,
+  Tensor,
+  List,
+  Named,
+  Spec,
+  Formula,
+  Symbol,
+  Operation,
+  Failure,
+  Other,
 };
 
 struct Value {
@@ -51,10 +69,12 @@ struct Sink {
 };
 
 inline const char* describe(const Value& value) {
-  constexpr const char* names[] = {"None",     "a bool",  "an integer", "a float", "a complex number",
-                                   "a string", "a dtype", "a layout", "a memory format", "a device",
-                                   "a tensor", "this list", "a keyword argument", "a tensor"};
-  return value.tag <= Tag::Spec ? names[static_cast<size_t>(value.tag)] : "an integer beyond 64 bits";
+  constexpr const char* names[] = {
+      "None",     "a bool",    "an integer",         "a float",         "a complex number",
+      "a string", "a dtype",   "a layout",           "a memory format", "a device",
+      "a tensor", "this list", "a keyword argument", "a tensor"};
+  return value.tag <= Tag::Spec ? names[static_cast<size_t>(value.tag)]
+                                : "an integer beyond 64 bits";
 }
 
 // Looks into `IValue`s, which must outlive what it gives.
@@ -92,7 +112,8 @@ class Viewer {
     } else if (value.isBool() || value.isSymBool()) {
       return {Tag::Bool, value.toSymBool().guard_bool(__FILE__, __LINE__)};
     } else if (value.isComplexDouble()) {
-      return Value::real(Tag::Complex, value.toComplexDouble().real(), value.toComplexDouble().imag());
+      return Value::real(Tag::Complex, value.toComplexDouble().real(),
+                         value.toComplexDouble().imag());
     } else if (value.isString()) {
       return Value::at(Tag::Str, value.toStringRef().data(), value.toStringRef().size());
     } else if (value.isDevice()) {
@@ -136,13 +157,17 @@ struct Maker {
 
   // Whether it fits. That is found without an exception, since overloads are tried in turn.
   bool make(const Value& value, const c10::Type& type, IValue& made) const {
-    const auto is = [&](Tag tag, auto&& result) { return value.tag == tag && (made = result(), true); };
+    const auto is = [&](Tag tag, auto&& result) {
+      return value.tag == tag && (made = result(), true);
+    };
     const auto code = [&](Tag tag, auto end) {
-      return static_cast<uint64_t>(value.first) < static_cast<uint64_t>(end) && is(tag, [&] { return value.first; });
+      return static_cast<uint64_t>(value.first) < static_cast<uint64_t>(end) &&
+             is(tag, [&] { return value.first; });
     };
     switch (type.kind()) {
       case TypeKind::TensorType:
-        return is(Tag::Tensor, [&] { return at::Tensor(share(*reinterpret_cast<TensorImpl*>(value.first))); }) ||
+        return is(Tag::Tensor,
+                  [&] { return at::Tensor(share(*reinterpret_cast<TensorImpl*>(value.first))); }) ||
                (symbols && is(Tag::Spec, [&] { return tensor(value.items()); })) ||
                (takes_numbers_as_tensors && make(value, *c10::NumberType::get(), made) &&
                 (made = at::native::wrapped_scalar_tensor(made.toScalar()), true));
@@ -162,14 +187,20 @@ struct Maker {
       case TypeKind::BoolType:
         return is(Tag::Bool, [&] { return value.first != 0; });
       case TypeKind::ComplexType:
-        return is(Tag::Complex, [&] { return c10::complex<double>(value.real(), std::bit_cast<double>(value.second)); });
+        return is(Tag::Complex, [&] {
+          return c10::complex<double>(value.real(), std::bit_cast<double>(value.second));
+        });
       case TypeKind::NumberType:
-        return make(value, *c10::IntType::get(), made) || make(value, *c10::FloatType::get(), made) ||
-               make(value, *c10::BoolType::get(), made) || make(value, *c10::ComplexType::get(), made);
+        return make(value, *c10::IntType::get(), made) ||
+               make(value, *c10::FloatType::get(), made) ||
+               make(value, *c10::BoolType::get(), made) ||
+               make(value, *c10::ComplexType::get(), made);
       case TypeKind::StringType:
         return is(Tag::Str, [&] { return value.text(); });
       case TypeKind::DeviceObjType:
-        return is(Tag::Device, [&] { return c10::Device(static_cast<c10::DeviceType>(value.first), value.second); });
+        return is(Tag::Device, [&] {
+          return c10::Device(static_cast<c10::DeviceType>(value.first), value.second);
+        });
       // torch indexes tables with these.
       case TypeKind::ScalarTypeType:
         return code(Tag::DType, c10::ScalarType::Undefined);
@@ -184,9 +215,11 @@ struct Maker {
 
   bool make_list(std::span<const Value> values, const c10::TypePtr& type, IValue& made) const {
     // torch's kernels expect whatever is stored as integers to come in a list of those.
-    const bool has_symbols = std::ranges::any_of(values, [](const Value& it) { return it.tag == Tag::Formula; });
+    const bool has_symbols =
+        std::ranges::any_of(values, [](const Value& it) { return it.tag == Tag::Formula; });
     const bool has_integers = (type->kind() == TypeKind::SymIntType && !has_symbols) ||
-                              type->kind() == TypeKind::ScalarTypeType || type->kind() == TypeKind::LayoutType ||
+                              type->kind() == TypeKind::ScalarTypeType ||
+                              type->kind() == TypeKind::LayoutType ||
                               type->kind() == TypeKind::MemoryFormatType;
     c10::impl::GenericList list(has_integers ? c10::IntType::get() : type);
     list.reserve(values.size());
@@ -218,7 +251,8 @@ struct Maker {
         stack.pop_back();
         stack.back() = apply(step.first, stack.back(), right);
       } else {
-        TORCH_CHECK(step.tag == Tag::Int || step.first < std::ssize(*symbols), "this symbol is from another call");
+        TORCH_CHECK(step.tag == Tag::Int || step.first < std::ssize(*symbols),
+                    "this symbol is from another call");
         stack.push_back(step.tag == Tag::Int ? c10::SymInt(step.first) : (*symbols)[step.first]);
       }
     }
@@ -235,7 +269,8 @@ struct Maker {
         return a * b;
       case 3:
       case 4:
-        TORCH_CHECK(b.maybe_as_int().value_or(1) > 0, "a symbolic size can only be divided by a positive number");
+        TORCH_CHECK(b.maybe_as_int().value_or(1) > 0,
+                    "a symbolic size can only be divided by a positive number");
         return operation == 3 ? a / b : a % b;
       case 5:
         return a.min(b);
@@ -270,7 +305,8 @@ IValue map_tensors(const IValue& value, F&& f) {
 
 inline bool is_mutated(const c10::Argument& argument) {
   const c10::AliasInfo* alias = argument.alias_info();
-  return alias && (alias->isWrite() || std::ranges::any_of(alias->containedTypes(), &c10::AliasInfo::isWrite));
+  return alias && (alias->isWrite() ||
+                   std::ranges::any_of(alias->containedTypes(), &c10::AliasInfo::isWrite));
 }
 
 // How any copy of this crate knows an operator of ours.

@@ -166,11 +166,31 @@ impl Error {
     pub(crate) fn cause(&self) -> u32 {
         use Error::*;
         match self {
-            TooManyDims { .. } | Overflow { .. } | StrideCount { .. } | DoesNotFit { .. } | Leftover { .. } | LengthMismatch { .. }
-            | WrongRank { .. } | Misaligned { .. } | LazyBit { .. } | NotContiguous { .. } | Overlaps { .. } | OutOfBounds { .. }
-            | UnknownOperator { .. } | TooLarge { .. } | Invalid(_) | Undefined | UnknownDevice { .. } => cause::INVALID,
-            NotFloat { .. } | Quantized { .. } | NotOnHost { .. } | NoBytes { .. } | NoSuchProperty { .. } | NoPythonDispatch { .. }
-            | BadStack { .. } | BadCall(_) => cause::WRONG_KIND,
+            TooManyDims { .. }
+            | Overflow { .. }
+            | StrideCount { .. }
+            | DoesNotFit { .. }
+            | Leftover { .. }
+            | LengthMismatch { .. }
+            | WrongRank { .. }
+            | Misaligned { .. }
+            | LazyBit { .. }
+            | NotContiguous { .. }
+            | Overlaps { .. }
+            | OutOfBounds { .. }
+            | UnknownOperator { .. }
+            | TooLarge { .. }
+            | Invalid(_)
+            | Undefined
+            | UnknownDevice { .. } => cause::INVALID,
+            NotFloat { .. }
+            | Quantized { .. }
+            | NotOnHost { .. }
+            | NoBytes { .. }
+            | NoSuchProperty { .. }
+            | NoPythonDispatch { .. }
+            | BadStack { .. }
+            | BadCall(_) => cause::WRONG_KIND,
             WrongDType { .. } => cause::WRONG_DTYPE,
             Borrowed => cause::BORROWED,
             OutOfMemory { .. } => cause::OUT_OF_MEMORY,
@@ -231,8 +251,12 @@ impl From<DataError> for Error {
                 Self::LengthMismatch { expected, found }
             }
             DataError::OutOfMemory { nbytes } => Self::OutOfMemory { nbytes },
-            DataError::WrongValue { .. } | DataError::ResultCount { .. } => Self::BadCall(error.to_string()),
-            DataError::OutOfRange { .. } | DataError::NoBackward { .. } => Self::Invalid(error.to_string()),
+            DataError::WrongValue { .. } | DataError::ResultCount { .. } => {
+                Self::BadCall(error.to_string())
+            }
+            DataError::OutOfRange { .. } | DataError::NoBackward { .. } => {
+                Self::Invalid(error.to_string())
+            }
             DataError::NoThreads { .. } => Self::Torch(error.to_string()),
         }
     }

@@ -110,7 +110,8 @@ pub use tensor::{Allocator, AllocatorRef, Buffer, Geometry, Pool};
 #[doc(hidden)]
 pub mod __ops {
     pub use rtorchptr_types::ops::{
-        Argument, Backward, Failure, Host as IsHost, Operator, Output, Registration, Reply, Signature, Source, Stack, register,
+        Argument, Backward, Failure, Host as IsHost, Operator, Output, Registration, Reply,
+        Signature, Source, Stack, register,
     };
 
     pub use crate::ops::host::Engine as Host;

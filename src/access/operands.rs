@@ -69,20 +69,27 @@ impl Operands {
 
     #[inline(never)]
     fn add_thoroughly(&mut self, tensor: &TensorImpl, access: Access) -> Result<()> {
-        let has_elements = |dense: &Dense| dense.geometry.numel() > 0 && !dense.geometry.dtype().is_quantized();
+        let has_elements =
+            |dense: &Dense| dense.geometry.numel() > 0 && !dense.geometry.dtype().is_quantized();
         let found = match Dense::stored(tensor).map(|dense| Some(dense).filter(has_elements)) {
-            Ok(Some(dense)) => self.locate(&dense, access).map(|first| Some((first, dense.geometry))),
+            Ok(Some(dense)) => {
+                self.locate(&dense, access).map(|first| Some((first, dense.geometry)))
+            }
             other => other.map(|_| None),
         };
         let elements = match found {
-            Err(Error::NoBytes { .. } | Error::NoSuchProperty { .. } | Error::NotOnHost { .. }) => None,
+            Err(Error::NoBytes { .. } | Error::NoSuchProperty { .. } | Error::NotOnHost { .. }) => {
+                None
+            }
             found => found?,
         };
         let mut table = borrow_table::lock();
         if elements.is_none() || access == Access::Write {
             self.insert(&mut table, ptr::from_ref(tensor).addr(), &GeometryRef::SCALAR, access)?;
         }
-        elements.map_or(Ok(()), |(first, geometry)| self.insert(&mut table, first, &geometry.0.by_ref(), access))
+        elements.map_or(Ok(()), |(first, geometry)| {
+            self.insert(&mut table, first, &geometry.0.by_ref(), access)
+        })
     }
 
     /// The address of the first element.
@@ -97,7 +104,13 @@ impl Operands {
     }
 
     #[inline]
-    fn insert(&mut self, table: &mut Locked, first: usize, geometry: &GeometryRef<'_>, access: Access) -> Result<()> {
+    fn insert(
+        &mut self,
+        table: &mut Locked,
+        first: usize,
+        geometry: &GeometryRef<'_>,
+        access: Access,
+    ) -> Result<()> {
         let Some(id) = table.insert(first, geometry, Kind { access, group: self.group }) else {
             return Err(Error::Borrowed);
         };

@@ -41,7 +41,11 @@ mod bridge {
             sink: *const Void,
         ) -> Result<u8>;
         /// What follows "the arguments do not fit".
-        unsafe fn op_explain(overloads: &Overloads, values: *const Void, len: usize) -> Result<String>;
+        unsafe fn op_explain(
+            overloads: &Overloads,
+            values: *const Void,
+            len: usize,
+        ) -> Result<String>;
 
         fn num_threads() -> Result<usize>;
     }

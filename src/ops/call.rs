@@ -23,20 +23,31 @@ pub struct Overloads {
 impl Overloads {
     /// See `Op::find`.
     pub fn find(whole: &str) -> Result<Self> {
-        let (name, overload) = whole.split_once('.').map_or((whole, None), |(name, it)| (name, Some(it)));
+        let (name, overload) =
+            whole.split_once('.').map_or((whole, None), |(name, it)| (name, Some(it)));
         let exactly = overload.filter(|&it| it != "default").unwrap_or("");
         let found = ffi::op_find(name, exactly, overload.is_none())?;
-        let Some(all) = found.as_ref() else { return Err(Error::UnknownOperator { name: whole.into() }) };
-        let reshapes = || ffi::op_reshapes_in_place(all).then_some("changes a tensor's shape or storage in place");
+        let Some(all) = found.as_ref() else {
+            return Err(Error::UnknownOperator { name: whole.into() });
+        };
+        let reshapes = || {
+            ffi::op_reshapes_in_place(all).then_some("changes a tensor's shape or storage in place")
+        };
         let reason = unchecked::reason(name).or_else(reshapes).filter(|_| !ffi::op_is_ours(all));
-        let refusal = reason.map(|reason| format!("{whole} {reason}, so it needs `unsafe` and call_unchecked"));
+        let refusal = reason
+            .map(|reason| format!("{whole} {reason}, so it needs `unsafe` and call_unchecked"));
         Ok(Self { found, refusal })
     }
 
     /// # Safety
     /// The rules of the table's `call_op`, and this thread does not hold the GIL.
     #[inline]
-    pub unsafe fn call(&self, arguments: &[Value], is_checked: bool, sink: Sink<Value>) -> Result<()> {
+    pub unsafe fn call(
+        &self,
+        arguments: &[Value],
+        is_checked: bool,
+        sink: Sink<Value>,
+    ) -> Result<()> {
         type State = (Operands, Result<()>);
         /// # Safety
         /// `state` is a `State`.

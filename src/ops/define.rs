@@ -32,14 +32,23 @@ pub unsafe fn define(definition: &Definition) -> Result<()> {
     let _alone = unpoisoned(DEFINING.lock());
     // SAFETY: the caller's promise. The kernels are freed only if the dispatcher has not got them.
     unsafe {
-        let (kernel, shape) = (&raw const (*both).0, (*both).1.as_ref().map_or(ptr::null(), ptr::from_ref));
+        let (kernel, shape) =
+            (&raw const (*both).0, (*both).1.as_ref().map_or(ptr::null(), ptr::from_ref));
         let run = |kernel: *const Void, values: *const Void, len, sink: *const Void| {
-            gil::detach(|| (*kernel.cast::<Kernel>()).run(values.cast(), len, sink.cast::<Sink<Value>>().read()));
+            gil::detach(|| {
+                (*kernel.cast::<Kernel>()).run(
+                    values.cast(),
+                    len,
+                    sink.cast::<Sink<Value>>().read(),
+                )
+            });
         };
-        op_define(ptr::from_ref(definition).cast(), kernel.cast(), shape.cast(), run).map_err(|exception| {
-            drop(Box::from_raw(both));
-            Error::Invalid(exception.what().into())
-        })
+        op_define(ptr::from_ref(definition).cast(), kernel.cast(), shape.cast(), run).map_err(
+            |exception| {
+                drop(Box::from_raw(both));
+                Error::Invalid(exception.what().into())
+            },
+        )
     }
 }
 
@@ -60,8 +69,11 @@ impl Kernel {
     #[inline]
     fn borrow(&self, arguments: &[Raw<'_>]) -> Result<Operands> {
         let mut operands = Operands::of_kernel();
-        for (_, argument) in arguments.iter().enumerate().filter(|(place, _)| self.borrowed >> place & 1 == 1) {
-            let items = if argument.tag() == tag::LIST { argument.items(tag::LIST)? } else { &[*argument] };
+        for (_, argument) in
+            arguments.iter().enumerate().filter(|(place, _)| self.borrowed >> place & 1 == 1)
+        {
+            let items =
+                if argument.tag() == tag::LIST { argument.items(tag::LIST)? } else { &[*argument] };
             for item in items.iter().filter(|item| item.tag() == tag::TENSOR) {
                 // SAFETY: by `Raw`'s invariant it is a tensor, beside a strong reference.
                 operands.add(unsafe { &*item.handle()?.cast() }, Access::Read)?;

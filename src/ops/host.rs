@@ -63,7 +63,12 @@ unsafe impl Host for Engine {
     }
 
     #[inline]
-    unsafe fn call_op(op: &Overloads, arguments: &[Value], is_checked: bool, sink: Sink<Value>) -> Result<()> {
+    unsafe fn call_op(
+        op: &Overloads,
+        arguments: &[Value],
+        is_checked: bool,
+        sink: Sink<Value>,
+    ) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe { op.call(arguments, is_checked, sink) }
     }

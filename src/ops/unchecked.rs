@@ -32,6 +32,7 @@ pub(super) fn reason(qualified: &str) -> Option<&'static str> {
     } else if has_one_of(UNINITIALISED) {
         Some("leaves memory uninitialised")
     } else {
-        (is_private || has_one_of(TRUSTING) || is_one_of(name, WHOLE_NAMES)).then_some("may skip bounds checks")
+        (is_private || has_one_of(TRUSTING) || is_one_of(name, WHOLE_NAMES))
+            .then_some("may skip bounds checks")
     }
 }

@@ -25,7 +25,9 @@ impl From<Error> for PyErr {
                 return std::io::Error::new(source.kind(), error.to_string()).into();
             }
             _ if error.cause() == cause::INVALID => PyValueError::new_err,
-            _ if matches!(error.cause(), cause::WRONG_KIND | cause::WRONG_DTYPE) => PyTypeError::new_err,
+            _ if matches!(error.cause(), cause::WRONG_KIND | cause::WRONG_DTYPE) => {
+                PyTypeError::new_err
+            }
             Borrowed | NotUnique { .. } | MaybeUninitialised => PyBufferError::new_err,
             TimedOut(_) => PyTimeoutError::new_err,
             Disconnected => PyBrokenPipeError::new_err,

@@ -83,8 +83,10 @@ impl From<DataError> for Error {
         match error {
             DataError::WrongDType { expected, found } => Self::WrongDType { expected, found },
             DataError::OutOfMemory { nbytes } => Self::OutOfMemory { nbytes },
-            DataError::NotFloat { .. } | DataError::WrongValue { .. } | DataError::ResultCount { .. } => Self::WrongKind(error.to_string()),
- DataError::NoThreads { .. } => Self::Torch(error.to_string()),
+            DataError::NotFloat { .. }
+            | DataError::WrongValue { .. }
+            | DataError::ResultCount { .. } => Self::WrongKind(error.to_string()),
+            DataError::NoThreads { .. } => Self::Torch(error.to_string()),
             _ => Self::Invalid(error.to_string()),
         }
     }

@@ -92,7 +92,8 @@ pub use weak::WeakTensorPtr;
 #[doc(hidden)]
 pub mod __ops {
     pub use rtorchptr_types::ops::{
-        Argument, Backward, Failure, Host as IsHost, Operator, Output, Registration, Reply, Signature, Source, Stack, register,
+        Argument, Backward, Failure, Host as IsHost, Operator, Output, Registration, Reply,
+        Signature, Source, Stack, register,
     };
 
     pub use crate::ops::host::Package as Host;

@@ -8,7 +8,11 @@ use syn::{Error, Ident, Index, ItemFn, Result, ReturnType};
 use crate::function::{Parameter, parameters};
 use crate::options::{Backward, Options, Source};
 
-pub(crate) fn operator(root: &TokenStream, options: &Options, function: &ItemFn) -> Result<TokenStream> {
+pub(crate) fn operator(
+    root: &TokenStream,
+    options: &Options,
+    function: &ItemFn,
+) -> Result<TokenStream> {
     let (ident, visibility) = (&function.sig.ident, &function.vis);
     let parameters = parameters(&function.sig)?;
     let (ops, host) = (quote!(#root::__ops), quote!(#root::__ops::Host));
@@ -22,8 +26,11 @@ pub(crate) fn operator(root: &TokenStream, options: &Options, function: &ItemFn)
     let places = Vec::from_iter(0..parameters.len());
     let idents = Vec::from_iter(parameters.iter().map(|it| &it.ident));
     // An argument may have the function's own name.
-    let locals = Vec::from_iter(places.iter().map(|place| format_ident!("_{place}", span = Span::mixed_site())));
-    let (names, lent) = (parameters.iter().map(|it| &it.name), parameters.iter().map(|it| &it.lent));
+    let locals = Vec::from_iter(
+        places.iter().map(|place| format_ident!("_{place}", span = Span::mixed_site())),
+    );
+    let (names, lent) =
+        (parameters.iter().map(|it| &it.name), parameters.iter().map(|it| &it.lent));
     let owned = Vec::from_iter(parameters.iter().map(|it| &it.owned));
     let arguments = Vec::from_iter(owned.iter().map(|it| quote!(<#it as #ops::Argument<#host>>)));
 
@@ -36,10 +43,12 @@ pub(crate) fn operator(root: &TokenStream, options: &Options, function: &ItemFn)
             #reply.send(&shape().map_err(<#host as #ops::IsHost>::failure)?);
         }
     });
-    let backward = options.backward.as_ref().map(|it| backward(&ops, ident, it, &parameters)).transpose()?;
+    let backward =
+        options.backward.as_ref().map(|it| backward(&ops, ident, it, &parameters)).transpose()?;
     let (backward, types_agree) = backward.unzip();
     let backward = optional(backward);
-    let check = quote_spanned!(ident.span()=> const _: () = <#ident as #ops::Operator>::SIGNATURE.check(););
+    let check =
+        quote_spanned!(ident.span()=> const _: () = <#ident as #ops::Operator>::SIGNATURE.check(););
     let outcome = quote!(::core::result::Result<(), #ops::Failure>);
 
     Ok(quote! {
@@ -81,7 +90,10 @@ pub(crate) fn operator(root: &TokenStream, options: &Options, function: &ItemFn)
 }
 
 fn optional(value: Option<TokenStream>) -> TokenStream {
-    value.map_or(quote!(::core::option::Option::None), |it| quote!(::core::option::Option::Some(#it)))
+    value.map_or(
+        quote!(::core::option::Option::None),
+        |it| quote!(::core::option::Option::Some(#it)),
+    )
 }
 
 /// A `Backward`, and an item that compiles only if that operator takes and gives the right types.
@@ -100,7 +112,9 @@ fn backward(
         let variant = match name.to_string().as_str() {
             "grad" => quote!(Gradient),
             "output" => quote!(Result),
-            _ if index.is_some() => return Err(Error::new_spanned(index, "only `grad` and `output` have parts")),
+            _ if index.is_some() => {
+                return Err(Error::new_spanned(index, "only `grad` and `output` have parts"));
+            }
             _ => {
                 let place = Index::from(argument?);
                 return Ok((quote!(#ops::Source::Argument(#place)), quote!(arguments.#place)));
@@ -113,13 +127,17 @@ fn backward(
         Ok((quote!(#ops::Source::#variant(#place)), quote!(results #(.#part)*)))
     };
     let (sources, taken): (Vec<_>, Vec<_>) = sources.iter().map(source).collect::<Result<_>>()?;
-    if let Some((_, twice)) = targets.iter().enumerate().find(|(at, it)| targets[..*at].contains(it)) {
+    if let Some((_, twice)) =
+        targets.iter().enumerate().find(|(at, it)| targets[..*at].contains(it))
+    {
         return Err(Error::new(twice.span(), "this has one gradient"));
     }
-    let targets = targets.iter().map(|name| place(name, "one of the function's arguments").map(Index::from));
+    let targets =
+        targets.iter().map(|name| place(name, "one of the function's arguments").map(Index::from));
     let targets = targets.collect::<Result<Vec<_>>>()?;
 
-    let (forward, backward) = (quote!(<#forward as #ops::Operator>), quote!(<#operator as #ops::Operator>));
+    let (forward, backward) =
+        (quote!(<#forward as #ops::Operator>), quote!(<#operator as #ops::Operator>));
     let (takes, gives) = (quote!((#(#taken.clone(),)*)), quote!((#(arguments.#targets.clone()),*)));
     let (arguments, results) = (quote!(arguments), quote!(results));
     let types_agree = quote_spanned! {operator.span()=>

@@ -35,16 +35,28 @@ fn parameter(input: &FnArg) -> Result<Parameter> {
         return Err(Error::new_spanned(input, "an operator is a free function, and has no `self`"));
     };
     let ident = match &*typed.pat {
-        Pat::Ident(pattern) if is_identifier(&pattern.ident.unraw().to_string()) => pattern.ident.clone(),
-        other => return Err(Error::new_spanned(other, "the schema needs an ASCII name for each argument")),
+        Pat::Ident(pattern) if is_identifier(&pattern.ident.unraw().to_string()) => {
+            pattern.ident.clone()
+        }
+        other => {
+            return Err(Error::new_spanned(
+                other,
+                "the schema needs an ASCII name for each argument",
+            ));
+        }
     };
     let (owned, lent) = match &*typed.ty {
         Type::Reference(reference) => {
             let mutability = &reference.mutability;
             (owner_of(&reference.elem), quote!(&#mutability))
         }
-        Type::Path(it) if it.path.segments.last().is_some_and(|last| needs_the_gil(&last.ident)) => {
-            return Err(Error::new_spanned(it, "a kernel runs without the GIL, so it cannot take this"));
+        Type::Path(it)
+            if it.path.segments.last().is_some_and(|last| needs_the_gil(&last.ident)) =>
+        {
+            return Err(Error::new_spanned(
+                it,
+                "a kernel runs without the GIL, so it cannot take this",
+            ));
         }
         other => (other.to_token_stream(), quote!()),
     };

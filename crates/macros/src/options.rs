@@ -38,7 +38,9 @@ impl Parse for Options {
                 "device" => options.device.replace(input.parse()?).is_some(),
                 "shape" => options.shape.replace(input.parse()?).is_some(),
                 "backward" => options.backward.replace(input.parse()?).is_some(),
-                _ => return Err(Error::new(key.span(), "expected `device`, `shape` or `backward`")),
+                _ => {
+                    return Err(Error::new(key.span(), "expected `device`, `shape` or `backward`"));
+                }
             };
             if is_repeated {
                 return Err(Error::new(key.span(), format!("`{key}` is given twice")));
@@ -56,12 +58,16 @@ pub(crate) fn is_identifier(word: &str) -> bool {
 
 fn check_name(literal: &LitStr) -> Result<()> {
     let whole = literal.value();
-    let refuse = |why: &str| Err(Error::new(literal.span(), format!("{whole:?} cannot name an operator: {why}")));
+    let refuse = |why: &str| {
+        Err(Error::new(literal.span(), format!("{whole:?} cannot name an operator: {why}")))
+    };
     let Some((namespace, rest)) = whole.split_once("::") else {
         return refuse("it needs a namespace of your own, as in \"mine::scale\"");
     };
     if !rest.splitn(2, '.').chain([namespace]).all(is_identifier) {
-        return refuse("write namespace::name or namespace::name.overload, in ASCII letters, digits and `_`");
+        return refuse(
+            "write namespace::name or namespace::name.overload, in ASCII letters, digits and `_`",
+        );
     }
     if ["aten", "prim", "prims"].contains(&namespace) {
         return refuse("that namespace is torch's");
@@ -76,7 +82,10 @@ impl Parse for Backward {
     fn parse(input: ParseStream<'_>) -> Result<Self> {
         let (operator, sources) = (Path::parse_mod_style(input)?, list(input)?);
         input.parse::<Token![->]>().map_err(|error| {
-            Error::new(error.span(), "say whose gradients it gives, as in `-> x` or `-> (x, weight)`")
+            Error::new(
+                error.span(),
+                "say whose gradients it gives, as in `-> x` or `-> (x, weight)`",
+            )
         })?;
         let targets = if input.peek(token::Paren) { list(input)? } else { vec![input.parse()?] };
         Ok(Self { operator, sources, targets })

@@ -75,7 +75,8 @@ impl From<Error> for PyErr {
 /// An exception that a kernel has returned. PyO3 may wrongly think that its thread has the GIL, so
 /// it is touched only in what `attach` is given, and is leaked if that is not called.
 pub fn failure(raised: PyErr, attach: impl FnOnce(&mut dyn FnMut(Python<'_>))) -> Failure {
-    let mut failure = Failure { cause: cause::NO_INTERPRETER, message: crate::NO_INTERPRETER.into() };
+    let mut failure =
+        Failure { cause: cause::NO_INTERPRETER, message: crate::NO_INTERPRETER.into() };
     let mut raised = std::mem::ManuallyDrop::new(Some(raised));
     attach(&mut |py| {
         let Some(raised) = raised.take() else { return };

@@ -1,5 +1,8 @@
 //! The shared part of the harness, as an extension that links no libtorch.
 
+// What `#[op]` calls it.
+extern crate rtorchptr as rtorchptr_ext;
+
 #[path = "../../harness/src/common/mod.rs"]
 mod common;
 

@@ -55,7 +55,8 @@ unsafe impl Host for Package {
 
     #[inline]
     unsafe fn lend(handle: *mut records::Tensor, wanted: Wanted) -> Result<Loan> {
-        let (subject, request) = (Subject { handle, object: null_mut() }, Request::new(wanted, true));
+        let (subject, request) =
+            (Subject { handle, object: null_mut() }, Request::new(wanted, true));
         // SAFETY: the caller's promise.
         unsafe { Loan::new(|out| (table::found().lend)(subject, request, out)) }
     }
@@ -76,14 +77,29 @@ unsafe impl Host for Package {
     fn find_op(name: &str) -> Result<Overloads> {
         let find = table::get()?.find_op;
         // SAFETY: the pointer and the length are those of a string, and a result is not null.
-        Ok(Overloads(unsafe { NonNull::new_unchecked(table::give(|out| find(name.as_ptr(), name.len(), out))?) }))
+        Ok(Overloads(unsafe {
+            NonNull::new_unchecked(table::give(|out| find(name.as_ptr(), name.len(), out))?)
+        }))
     }
 
     #[inline]
-    unsafe fn call_op(op: &Overloads, arguments: &[Value], is_checked: bool, sink: Sink<Value>) -> Result<()> {
+    unsafe fn call_op(
+        op: &Overloads,
+        arguments: &[Value],
+        is_checked: bool,
+        sink: Sink<Value>,
+    ) -> Result<()> {
         let call = table::found().call_op;
         // SAFETY: the caller's promise.
-        unsafe { table::outcome(call(op.0.as_ptr(), arguments.as_ptr(), arguments.len(), is_checked, sink)) }
+        unsafe {
+            table::outcome(call(
+                op.0.as_ptr(),
+                arguments.as_ptr(),
+                arguments.len(),
+                is_checked,
+                sink,
+            ))
+        }
     }
 
     fn num_threads() -> Result<usize> {
@@ -95,13 +111,17 @@ unsafe impl Host for Package {
     #[inline]
     fn detached<R: Send>(f: impl FnOnce() -> R + Send) -> R {
         // SAFETY: it may be asked at any time, and says that this thread is attached.
-        unsafe { if (table::found().holds_gil)() { Python::assume_attached().detach(f) } else { f() } }
+        unsafe {
+            if (table::found().holds_gil)() { Python::assume_attached().detach(f) } else { f() }
+        }
     }
 
     fn failure(error: Error) -> Failure {
         let cause = match error {
             Error::Python(raised) => {
-                return rtorchptr_types::python::failure(raised, |describe| _ = table::attach(describe));
+                return rtorchptr_types::python::failure(raised, |describe| {
+                    _ = table::attach(describe)
+                });
             }
             Error::Borrowed => cause::BORROWED,
             Error::WrongDType { .. } | Error::WrongKind(_) => cause::WRONG_KIND,

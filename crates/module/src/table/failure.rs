@@ -56,8 +56,7 @@ fn describe(error: Error) -> Status {
             let taken =
                 call_python(|| Python::try_attach(take).flatten().ok_or(Error::NoInterpreter));
             let text = "Python raised an exception".into();
-            return taken
-                .map_or_else(describe, |it| boxed(cause::PYTHON, [0; 2], text, it.cast()));
+            return taken.map_or_else(describe, |it| boxed(cause::PYTHON, [0; 2], text, it.cast()));
         }
         Error::WrongDType { expected, found } => [expected as usize, found as usize],
         Error::OutOfMemory { nbytes } => [nbytes, 0],

@@ -44,7 +44,10 @@ impl<H: Host> Op<H> {
     /// # Safety
     /// The arguments are as the operator assumes. No other thread uses a tensor whose shape or storage
     /// it changes. What it leaves uninitialised is written before it is read, and before a guard is taken.
-    pub unsafe fn call_unchecked<R: FromValue<H>>(&self, arguments: impl Arguments<H>) -> Result<R, H::Error> {
+    pub unsafe fn call_unchecked<R: FromValue<H>>(
+        &self,
+        arguments: impl Arguments<H>,
+    ) -> Result<R, H::Error> {
         // SAFETY: the caller's promise.
         unsafe { self.run(&arguments, false) }
     }
@@ -52,12 +55,21 @@ impl<H: Host> Op<H> {
     /// # Safety
     /// As for `call_unchecked`, unless `is_checked`.
     #[inline]
-    unsafe fn run<R: FromValue<H>>(&self, arguments: &impl Arguments<H>, is_checked: bool) -> Result<R, H::Error> {
+    unsafe fn run<R: FromValue<H>>(
+        &self,
+        arguments: &impl Arguments<H>,
+        is_checked: bool,
+    ) -> Result<R, H::Error> {
         /// # Safety
         /// The table's rules for a sink of one value, whose context is as below.
-        unsafe extern "C" fn accept<H: Host, R: FromValue<H>>(context: *mut c_void, value: *const Value, _: usize) {
+        unsafe extern "C" fn accept<H: Host, R: FromValue<H>>(
+            context: *mut c_void,
+            value: *const Value,
+            _: usize,
+        ) {
             // SAFETY: the caller's promise.
-            let (taken, value) = unsafe { (&mut *context.cast::<Taken<H, R>>(), Raw::slice(value, 1)[0]) };
+            let (taken, value) =
+                unsafe { (&mut *context.cast::<Taken<H, R>>(), Raw::slice(value, 1)[0]) };
             *taken = Some(catch_unwind(AssertUnwindSafe(|| R::from_value(value))));
         }
         type Taken<H, R> = Option<std::thread::Result<Result<R, <H as Host>::Error>>>;
@@ -66,10 +78,14 @@ impl<H: Host> Op<H> {
         let sink = Sink { accept: accept::<H, R>, context: (&raw mut taken).cast() };
         arguments.with(&Lists::default(), |values| {
             // SAFETY: the caller's promise, and `Raw`'s invariant.
-            let call = OnThisThread(|| unsafe { H::call_op(&self.0.1, Raw::records(values), is_checked, sink) });
+            let call = OnThisThread(|| unsafe {
+                H::call_op(&self.0.1, Raw::records(values), is_checked, sink)
+            });
             H::detached(|| OnThisThread(call.into_inner()())).into_inner()
         })?;
-        taken.expect("a call that succeeds gives its results").unwrap_or_else(|panic| resume_unwind(panic))
+        taken
+            .expect("a call that succeeds gives its results")
+            .unwrap_or_else(|panic| resume_unwind(panic))
     }
 }
 

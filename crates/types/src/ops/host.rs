@@ -25,7 +25,13 @@ impl Failure {
         let text = [self.message.as_ptr().expose_provenance(), self.message.len()];
         let items = [value(tag::INT, [self.cause as usize, 0]), value(tag::STR, text)];
         // SAFETY: the caller's promise, and the value borrows from this frame.
-        unsafe { (sink.accept)(sink.context, &value(tag::FAILURE, [items.as_ptr().expose_provenance(), 2]), 1) }
+        unsafe {
+            (sink.accept)(
+                sink.context,
+                &value(tag::FAILURE, [items.as_ptr().expose_provenance(), 2]),
+                1,
+            )
+        }
     }
 }
 

@@ -12,7 +12,9 @@ use crate::contain_panic;
 use crate::table::{Definition, Function, Sink, Value, cause};
 
 /// What `#[op]` makes of a function, under the same name.
-#[diagnostic::on_unimplemented(message = "`{Self}` is not an operator. Put #[op(..)] on its function")]
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not an operator. Put #[op(..)] on its function"
+)]
 pub trait Operator: 'static {
     /// The crate whose `#[op]` it is.
     type Host: Host;
@@ -42,7 +44,10 @@ impl Stack<'_> {
     pub fn get<O: Operator, T: FromValue<O::Host>>(&self, place: usize) -> Result<T, Failure> {
         T::from_value(self.0[place]).map_err(|error| {
             let Failure { cause, message } = O::Host::failure(error);
-            Failure { cause, message: format!("argument `{}`: {message}", O::SIGNATURE.arguments[place].0) }
+            Failure {
+                cause,
+                message: format!("argument `{}`: {message}", O::SIGNATURE.arguments[place].0),
+            }
         })
     }
 }
@@ -62,14 +67,16 @@ unsafe extern "C" fn function<O: Operator, const IS_SHAPE: bool>(
         Ok(Err(failure)) => failure,
         Err(payload) => {
             let text = payload.downcast_ref::<String>().map(String::as_str);
-            let text = text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("with no message");
+            let text =
+                text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("with no message");
             let message = format!("panicked: {text}");
             contain_panic(|| drop(payload));
             Failure { cause: cause::OTHER, message }
         }
     };
     if cause == cause::BORROWED && O::SIGNATURE.handles() != 0 {
-        message += ". A TensorPtr argument is borrowed for reading: to write to one, take a TensorMut";
+        message +=
+            ". A TensorPtr argument is borrowed for reading: to write to one, take a TensorMut";
     }
     // SAFETY: the caller's promise.
     unsafe { Failure { cause, message }.pour(&sink) }
@@ -115,8 +122,12 @@ impl<H: Host> Registration<H> {
 pub fn register<H: Host>(all: &[Registration<H>]) -> Result<(), H::Error> {
     all.iter().try_for_each(Registration::define)?;
     for Registration { signature, .. } in all {
-        if let Some(backward) = signature.backward.as_ref().filter(|it| H::find_op(it.name).is_err()) {
-            return Err(crate::Error::NoBackward { op: signature.name, backward: backward.name }.into());
+        if let Some(backward) =
+            signature.backward.as_ref().filter(|it| H::find_op(it.name).is_err())
+        {
+            return Err(
+                crate::Error::NoBackward { op: signature.name, backward: backward.name }.into()
+            );
         }
     }
     Ok(())

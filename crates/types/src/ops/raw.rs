@@ -19,7 +19,11 @@ pub struct Raw<'a>(Value, PhantomData<&'a ()>);
 pub struct Lists(RefCell<Vec<Vec<Value>>>);
 
 impl Lists {
-    pub(super) fn keep<'a>(&'a self, tag: u32, items: impl IntoIterator<Item = Raw<'a>>) -> Raw<'a> {
+    pub(super) fn keep<'a>(
+        &'a self,
+        tag: u32,
+        items: impl IntoIterator<Item = Raw<'a>>,
+    ) -> Raw<'a> {
         let items = Vec::from_iter(items.into_iter().map(|item| item.0));
         // A vector's items stay in place when it moves, and these are never changed.
         let list = Raw::new(tag, [items.as_ptr().expose_provenance(), items.len()]);
@@ -46,7 +50,7 @@ impl<'a> Raw<'a> {
     }
 
     #[inline]
-    pub(super) fn records<'b>(values: &'b [Self]) -> &'b [Value] {
+    pub(super) fn records(values: &[Self]) -> &[Value] {
         // SAFETY: we are transparent.
         unsafe { slice::from_raw_parts(values.as_ptr().cast(), values.len()) }
     }

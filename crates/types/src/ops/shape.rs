@@ -46,8 +46,10 @@ impl Spec {
     /// If there is no such dimension. In a shape function that becomes a Python exception.
     pub fn size(&self, dim: isize) -> SymInt {
         let rank = self.shape.len();
-        let size = self.shape.get(if dim < 0 { rank.wrapping_add_signed(dim) } else { dim as usize });
-        size.unwrap_or_else(|| panic!("a tensor of {rank} dimensions has no dimension {dim}")).clone()
+        let size =
+            self.shape.get(if dim < 0 { rank.wrapping_add_signed(dim) } else { dim as usize });
+        size.unwrap_or_else(|| panic!("a tensor of {rank} dimensions has no dimension {dim}"))
+            .clone()
     }
 
     /// The number of elements.
@@ -171,7 +173,10 @@ impl<H: Host> FromValue<H> for Spec {
     fn from_value(value: Raw<'_>) -> Result<Self, H::Error> {
         let (&dtype, sizes) = value.items(tag::SPEC)?.split_first().expect("a spec has a dtype");
         let shape = sizes.iter().map(|&size| FromValue::<H>::from_value(size));
-        Ok(Self { dtype: FromValue::<H>::from_value(dtype)?, shape: shape.collect::<Result<_, _>>()? })
+        Ok(Self {
+            dtype: FromValue::<H>::from_value(dtype)?,
+            shape: shape.collect::<Result<_, _>>()?,
+        })
     }
 }
 
@@ -181,7 +186,11 @@ mod tests {
 
     #[test]
     fn division_rounds_down() {
-        let both = |a: i64, b| [SymInt::from(a) / b, SymInt::from(a) % b].map(|it| it.as_int().unwrap());
-        assert_eq!([both(7, 2), both(-7, 2), both(7, -2), both(-8, -2)], [[3, 1], [-4, 1], [-4, -1], [4, 0]]);
+        let both =
+            |a: i64, b| [SymInt::from(a) / b, SymInt::from(a) % b].map(|it| it.as_int().unwrap());
+        assert_eq!(
+            [both(7, 2), both(-7, 2), both(7, -2), both(-8, -2)],
+            [[3, 1], [-4, 1], [-4, -1], [4, 0]]
+        );
     }
 }

@@ -119,7 +119,10 @@ impl Signature {
         }
         let mut rest = self.results;
         while let [result, more @ ..] = rest {
-            assert!(!result.is_mutated(), "an operator cannot return an argument. Return a new TensorPtr");
+            assert!(
+                !result.is_mutated(),
+                "an operator cannot return an argument. Return a new TensorPtr"
+            );
             rest = more;
         }
         let Some(Backward { targets: mut rest, .. }) = self.backward else { return };
@@ -132,7 +135,8 @@ impl Signature {
 
     /// The options at the end may be left out.
     pub(super) fn schema(&self) -> String {
-        let required = self.arguments.iter().rposition(|(_, it)| !it.is_optional).map_or(0, |at| at + 1);
+        let required =
+            self.arguments.iter().rposition(|(_, it)| !it.is_optional).map_or(0, |at| at + 1);
         let mut schema = format!("{}(", self.name);
         for (place, (name, argument)) in self.arguments.iter().enumerate() {
             let comma = if place == 0 { "" } else { ", " };

@@ -136,7 +136,8 @@ pub struct Table {
     pub release_op: unsafe extern "C" fn(*mut Overloads),
     /// Takes so many arguments, and must be called without the GIL. True refuses an operator that
     /// could break memory. The sink gets one value: `NONE`, the one result, or a `LIST` of several.
-    pub call_op: unsafe extern "C" fn(*mut Overloads, *const Value, usize, bool, Sink<Value>) -> Status,
+    pub call_op:
+        unsafe extern "C" fn(*mut Overloads, *const Value, usize, bool, Sink<Value>) -> Status,
     /// `torch.get_num_threads()`, on this thread.
     pub num_threads: unsafe extern "C" fn(*mut usize) -> Status,
     /// Whether this thread holds the GIL.

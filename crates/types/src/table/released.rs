@@ -129,7 +129,27 @@ fn the_codes_are_as_released() {
     ]);
     counts_up(&{
         use tag::{DTYPE, LAYOUT, OTHER, *};
-        [NONE, BOOL, INT, FLOAT, COMPLEX, STR, DTYPE, LAYOUT, MEMORY_FORMAT, DEVICE, TENSOR, LIST, NAMED, SPEC, FORMULA, SYMBOL, OPERATION, FAILURE, OTHER]
+        [
+            NONE,
+            BOOL,
+            INT,
+            FLOAT,
+            COMPLEX,
+            STR,
+            DTYPE,
+            LAYOUT,
+            MEMORY_FORMAT,
+            DEVICE,
+            TENSOR,
+            LIST,
+            NAMED,
+            SPEC,
+            FORMULA,
+            SYMBOL,
+            OPERATION,
+            FAILURE,
+            OTHER,
+        ]
     });
     counts_up(&[Contiguous, Preserve, ChannelsLast, ChannelsLast3d].map(|it| it as u32));
     counts_up(&[mode::NO_GRAD, mode::INFERENCE]);

@@ -1,7 +1,9 @@
 //! What both crates offer. `tests/ext-harness` compiles these same files against `rtorchptr-ext`.
 
+mod calls;
 mod guards;
 mod handles;
+mod kernels;
 mod owners;
 mod streams;
 mod threads;
@@ -19,9 +21,11 @@ pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     add!(guards: read write write_without_the_gil returns_without_the_gil panic_while_attached);
     add!(handles: sizes_around to_list to_bytes overwrite overwrite_complex describe);
     add!(handles: count_references zeros live_owners);
+    add!(kernels: operators register_wrongly has_arrived wake);
     add!(owners: owned shared panicking call owned_on_a_thread);
     add!(streams: from_device_ptr current_stream device_ptr record_stream wait);
     add!(threads: drop_while_holding_the_gil upgrade_on_thread read_during);
+    module.add_class::<calls::Operator>()?;
     module.add_class::<owners::Batches>()?;
     module.add_class::<threads::Churn>()?;
     module.add_class::<threads::Sink>()

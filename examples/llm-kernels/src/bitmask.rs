@@ -1,0 +1,42 @@
+//! Constrained decoding: a grammar says which tokens may come next, with a bit for each.
+
+use rayon::prelude::*;
+use rtorchptr_ext::{
+    Error, Float, ReadGuard, Result, Untyped, WriteGuard, op, parallel, with_float,
+};
+
+const BITS: usize = 32;
+
+/// Sets each logit whose bit is 0 to minus infinity. Token `t` has bit `t % 32` of word `t / 32`.
+#[op("llm::apply_token_bitmask_")]
+pub fn apply(logits: WriteGuard<Untyped, 2>, bitmask: ReadGuard<i32, 2>) -> Result<()> {
+    let [batch, vocabulary] = logits.dims();
+    let expected = [batch, vocabulary.div_ceil(BITS)];
+    if bitmask.dims() != expected {
+        let found = bitmask.dims();
+        return Err(Error::Invalid(format!("the bitmask has shape {found:?}, not {expected:?}")));
+    }
+    with_float!(logits.dtype(), T => mask_rows(logits.typed::<T>()?, bitmask))
+}
+
+fn mask_rows<T: Float>(mut logits: WriteGuard<T, 2>, bitmask: ReadGuard<i32, 2>) -> Result<()> {
+    let rows = logits.par_rows_mut()?.zip(bitmask.par_rows()?);
+    parallel(|| rows.for_each(|(logits, words)| mask_row(logits, words)))
+}
+
+fn mask_row<T: Float>(logits: &mut [T], words: &[i32]) {
+    let (whole, rest) = logits.as_chunks_mut::<BITS>();
+    if let Some(&word) = words.get(whole.len()) {
+        mask(rest, word);
+    }
+    whole.iter_mut().zip(words).for_each(|(logits, &word)| mask(logits, word));
+}
+
+/// It stores to every logit, so that the compiler can use vectors in place of branches.
+#[inline(always)]
+fn mask<T: Float>(logits: &mut [T], word: i32) {
+    let never = T::from_f32(f32::NEG_INFINITY);
+    for (bit, logit) in logits.iter_mut().enumerate() {
+        *logit = std::hint::select_unpredictable(word & 1 << bit != 0, *logit, never);
+    }
+}

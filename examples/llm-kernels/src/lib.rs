@@ -1,0 +1,15 @@
+//! Two kernels for a language model. Importing the module adds them to `torch.ops.llm`.
+
+#![forbid(unsafe_code)]
+
+mod bitmask;
+mod rms_norm;
+
+use pyo3::prelude::*;
+use rtorchptr_ext::register;
+
+#[pymodule]
+fn llm_kernels(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    let py = module.py();
+    Ok(register!(py, bitmask::apply, rms_norm::forward, rms_norm::backward)?)
+}
