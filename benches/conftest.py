@@ -26,12 +26,12 @@ def pytest_configure(config):
 
 @pytest.fixture
 def race(benchmark, request):
-    def race(statement, calls=CALLS, setup="pass", label=None, **names):
-        """`setup` runs before each round, and is not timed."""
+    def race(statement, calls=CALLS, setup="pass", label=None, case="", **names):
+        """`setup` runs before each round, and is not timed. Each `case` is compared apart."""
         timer, times = timeit.Timer(statement, setup, globals=names), []
         benchmark.pedantic(lambda: times.append(timer.timeit(calls)), rounds=5, warmup_rounds=1)
         comparison = request.node.originalname.removeprefix("test_").replace("_", " ")
-        TIMES[comparison][label or statement].append(statistics.median(times[1:]) / calls * 1e9)
+        TIMES[f"{comparison} {case}"][label or statement].append(statistics.median(times[1:]) / calls * 1e9)
 
     return race
 
@@ -45,10 +45,10 @@ def note():
 def pytest_terminal_summary(terminalreporter):
     write = terminalreporter.write_line
     for comparison, contenders in TIMES.items():
-        write(f"\n{comparison:<60}{'ns':>8}{'first / this':>14}")
+        write(f"\n{comparison:<60}{'ns':>10}{'first / this':>14}")
         ours = next(iter(contenders.values()))
         for statement, times in contenders.items():
             ratio = statistics.median(a / b for a, b in zip(ours, times, strict=True))
-            write(f"  {statement:<58}{statistics.median(times):>8.0f}{ratio:>14.3f}")
+            write(f"  {statement:<58}{statistics.median(times):>10.0f}{ratio:>14.3f}")
     for line in NOTES:
         write(f"\n{line}")

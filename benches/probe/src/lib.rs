@@ -1,5 +1,6 @@
-//! Functions of three tensors for `benches/test_speed.py` to call, and the C++ peer of
-//! `benches/pointers.rs`.
+//! Functions for the benchmarks in Python to call, and the C++ peer of `benches/pointers.rs`.
+
+mod operators;
 
 use rtorchptr::{TensorPtr, WeakTensorPtr};
 
@@ -17,6 +18,11 @@ mod probe {
     use pyo3::exceptions::PyTypeError;
     use pyo3::prelude::*;
     use rtorchptr::{ReadGuard, TensorPtr, TensorRef, WriteGuard};
+
+    #[pymodule_init]
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        super::operators::add_to(module)
+    }
 
     #[pyfunction]
     fn empty(_a: &Bound<'_, PyAny>, _b: &Bound<'_, PyAny>, _c: &Bound<'_, PyAny>) -> i64 {

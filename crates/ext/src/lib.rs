@@ -102,4 +102,5 @@ pub mod __ops {
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]
 #[doc = include_str!("../../../docs/extensions.md")]
+#[doc = include_str!("../../../docs/kernels.md")]
 mod manual {}

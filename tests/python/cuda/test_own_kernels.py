@@ -46,3 +46,12 @@ def test_foreign_memory_outlives_the_work_on_each_recorded_stream(ext):
     complete(stream(4))
     rp.flush()
     assert memory.frees == 1
+
+
+@isolated
+def test_an_operator_has_a_kernel_for_each_device(ext):
+    register()
+    ops, tensor = ext.operators(), Memory().tensor()
+    assert ops.place(torch.ones(1)) == "the host" and ops.place(tensor) == "the device"
+    with pytest.raises(NotImplementedError, match="harness::scale_ has no kernel for sim"):
+        ops.scale_(tensor, 2)

@@ -1,0 +1,61 @@
+//! Operators that do next to nothing, and loops of `aten::add`, for `benches/test_ops.py`.
+
+use std::hint::black_box;
+
+use pyo3::prelude::*;
+
+unsafe extern "C" {
+    /// Defines `torch.ops.cpp`. It aborts the second time.
+    safe fn peer_register();
+}
+
+macro_rules! on_crate {
+    ($module:ident, $root:ident, $nothing:literal, $zero:literal, $backward:literal) => {
+        mod $module {
+            use pyo3::prelude::*;
+            use $root::{DType, Device, Op, Result, TensorPtr, op, register};
+
+            #[op($nothing)]
+            fn nothing(_x: TensorPtr) {}
+
+            #[op($zero, backward = backward(grad) -> _x)]
+            fn zero(_x: TensorPtr) -> Result<TensorPtr> {
+                TensorPtr::zeros(DType::F32, &[1], Device::CPU)
+            }
+
+            #[op($backward)]
+            fn backward(grad: TensorPtr) -> Result<TensorPtr> {
+                zero(grad)
+            }
+
+            pub(super) fn define(py: Python<'_>) -> Result<()> {
+                register!(py, nothing, zero, backward)
+            }
+
+            #[pyfunction]
+            pub(super) fn add(py: Python<'_>, name: &str, x: TensorPtr, times: usize) -> Result<()> {
+                let add = Op::find(name)?;
+                py.detach(|| (0..times).try_for_each(|_| add.call::<TensorPtr>((&x, &x)).map(drop)))
+            }
+        }
+    };
+}
+on_crate!(linked, rtorchptr, "linked::nothing", "linked::zero", "linked::backward");
+on_crate!(ext, rtorchptr_ext, "ext::nothing", "ext::zero", "ext::backward");
+
+#[pyfunction]
+fn tch_add(py: Python<'_>, times: usize) {
+    py.detach(|| {
+        let x = tch::Tensor::from_slice(&[1f32]);
+        (0..times).for_each(|_| drop(black_box(&x + &x)));
+    });
+}
+
+pub(crate) fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    linked::define(module.py())?;
+    ext::define(module.py())?;
+    peer_register();
+    module.add("linked_add", wrap_pyfunction!(linked::add, module)?)?;
+    module.add("ext_add", wrap_pyfunction!(ext::add, module)?)?;
+    module.add_function(wrap_pyfunction!(tch_add, module)?)
+}
