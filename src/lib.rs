@@ -1,7 +1,7 @@
 //! The ownership layer for PyTorch memory.
 //!
 //! Bytes pass between Rust, Python and libtorch without a copy. They live exactly as long as someone
-//! uses them, and no safe call can make them dangle.
+//! uses them.
 //!
 //! ```
 //! use rtorchptr::TensorPtr;
@@ -18,20 +18,24 @@
 //! ```
 //!
 //! A reference to a tensor keeps the object alive. It does not keep the bytes in place, nor stop
-//! Python from writing to them. So access has four levels.
+//! Python from writing to them. So access has levels, and `docs/safety.md` says what each trusts.
 //!
 //! | Level | Through | Safe |
 //! |---|---|---|
 //! | Lifetime, identity, metadata | [`TensorPtr`], [`StoragePtr`], [`WeakPtr`] | yes |
 //! | Exclusive memory | [`Buffer`], [`TensorPtr::try_into_unique`] | yes |
 //! | Shared memory, copied | [`TensorImpl::to_vec`], [`TensorImpl::copy_to`], [`TensorImpl::copy_from`] | yes |
-//! | Shared memory, in place | [`TensorImpl::as_slice`], [`TensorImpl::as_mut_slice`] | no |
+//! | Shared memory, in place | [`ReadGuard`], [`WriteGuard`] | yes |
+//! | The same, with no guard | [`TensorImpl::as_slice`], [`TensorImpl::as_mut_slice`] | no |
+//!
+//! [`ops`] makes a Rust function a torch operator, and calls torch's own.
 //!
 //! # Features
 //!
 //! - `tch` (default): `From` and `TryFrom` between [`TensorPtr`] and `tch::Tensor`.
 //! - `ndarray` (default): tensors as ndarray views.
-//! - `python`: `TensorRef`, and PyO3 conversions for the pointers and for [`Error`].
+//! - `rayon`: a guard's rows as a parallel iterator, and `parallel` to run it.
+//! - `python`: `TensorRef`, and PyO3 conversions for the guards, the pointers and [`Error`].
 
 // Each of these uses only those before it.
 mod ffi;

@@ -1,9 +1,9 @@
 //! PyO3 conversions, for extensions and for programs that embed Python.
 //!
-//! [`TensorRef`], [`TensorPtr`](crate::TensorPtr), [`StoragePtr`](crate::StoragePtr),
-//! [`DType`](crate::DType) and [`Device`](crate::Device) can be arguments of a `#[pyfunction]`. All
-//! but the first can be returned from one, as torch's own objects, and [`Error`](crate::Error)
-//! converts to `PyErr`.
+//! [`TensorPtr`](crate::TensorPtr), [`StoragePtr`](crate::StoragePtr), [`DType`](crate::DType) and
+//! [`Device`](crate::Device) go in and out of a `#[pyfunction]`, as torch's own objects. [`TensorRef`],
+//! [`ReadGuard`](crate::ReadGuard) and [`WriteGuard`](crate::WriteGuard) go in, and
+//! [`Error`](crate::Error) converts to `PyErr`.
 //!
 //! ```no_run
 //! use pyo3::prelude::*;
