@@ -31,7 +31,9 @@ def race(benchmark, request):
         timer, times = timeit.Timer(statement, setup, globals=names), []
         benchmark.pedantic(lambda: times.append(timer.timeit(calls)), rounds=5, warmup_rounds=1)
         comparison = request.node.originalname.removeprefix("test_").replace("_", " ")
-        TIMES[f"{comparison} {case}"][label or statement].append(statistics.median(times[1:]) / calls * 1e9)
+        TIMES[f"{comparison} {case}"][label or statement].append(
+            statistics.median(times[1:]) / calls * 1e9
+        )
 
     return race
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ATen/core/LegacyTypeDispatch.h>
+#include <torch/csrc/autograd/VariableTypeUtils.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/saved_variable.h>
 
@@ -74,6 +75,8 @@ class Backward final : public Node {
     const auto backward = c10::Dispatcher::singleton().findSchema(formula_->name);
     TORCH_CHECK(backward, "the backward of ", op_.name, " is not registered");
     torch::jit::Stack stack = unpack(gradients);
+    TORCH_CHECK(stack.size() == backward->schema().arguments().size(), "the backward of ", op_.name,
+                " cannot be ", backward->schema(), ", which something else has registered");
     backward->callBoxed(stack);
 
     variable_list results(num_outputs());
@@ -201,6 +204,7 @@ class AutogradKernel final : public c10::OperatorKernel {
             TORCH_CHECK(!tensor.requires_grad() || !base_of(tensor).is_leaf(), op_.name, ": `",
                         declared.name(),
                         "` is a leaf that requires grad, or a view of one. Call it under no_grad");
+            torch::autograd::check_inplace(tensor, true);
             if (torch::autograd::isDifferentiableType(tensor.scalar_type())) {
               std::vector<IValue> inputs{tensor};
               inputs.insert(inputs.end(), arguments.begin(), arguments.end());

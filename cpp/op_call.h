@@ -78,6 +78,10 @@ inline bool op_reshapes_in_place(const Overloads& overloads) noexcept {
                              [](const auto& it) { return it->op.hasTag(at::Tag::inplace_view); });
 }
 
+// `src/ffi/op_call.rs` has the same.
+enum Use : uint8_t { kRead, kWrite, kResize };
+enum Outcome : uint8_t { kDone, kMisfit, kRefused, kBorrowed };
+
 // The stack for one overload.
 struct Binding {
   // Where there is a `why`, it gets the reason for a misfit.
@@ -150,14 +154,16 @@ struct Binding {
     return nullptr;
   }
 
-  // The normalisations update their statistics in training, and their schemas do not say so.
-  bool is_written(const c10::FunctionSchema& schema, const c10::Argument& argument) const {
-    if (is_mutated(argument) || !argument.name().starts_with("running_")) [[likely]] {
-      return is_mutated(argument);
+  Use use_of(const c10::FunctionSchema& schema, const c10::Argument& argument) const {
+    if (is_mutated(argument)) {
+      return argument.kwarg_only() ? kResize : kWrite;
+    } else if (!argument.name().starts_with("running_")) [[likely]] {
+      return kRead;
     }
+    // The normalisations update their statistics in training, and their schemas do not say so.
     auto flag = schema.argumentIndexWithName("training");
     flag = flag ? flag : schema.argumentIndexWithName("use_input_stats");
-    return flag && stack[*flag].isBool() && stack[*flag].toBool();
+    return flag && stack[*flag].isBool() && stack[*flag].toBool() ? kWrite : kRead;
   }
 
   torch::jit::Stack stack;
@@ -178,11 +184,9 @@ inline rust::String op_explain(const Overloads& overloads, const Void* values, s
   return rust::String::lossy(all.empty() ? " it, since it has been deleted" : ":" + all);
 }
 
-// `src/ffi/op_call.rs` has the same.
-enum Outcome : uint8_t { kDone, kMisfit, kRefused, kBorrowed };
-
 inline uint8_t op_call(const Overloads& overloads, const Void* values, size_t len, Void* operands,
-                       rust::Fn<bool(Void*, const TensorImpl&, bool)> borrow, const Void* sink) {
+                       rust::Fn<bool(Void*, const TensorImpl&, uint8_t)> borrow,
+                       rust::Fn<void(Void*)> give_back, const Void* sink) {
   Binding binding;
   const Overload* overload = binding.choose(overloads, values_at(values, len));
   if (!overload) {
@@ -194,7 +198,7 @@ inline uint8_t op_call(const Overloads& overloads, const Void* values, size_t le
     bool is_lent = true;
     each_tensor(binding.stack[place], [&](const at::Tensor& tensor) {
       is_lent = is_lent && borrow(operands, *tensor.unsafeGetTensorImpl(),
-                                  binding.is_written(schema, schema.arguments()[place]));
+                                  binding.use_of(schema, schema.arguments()[place]));
     });
     if (!is_lent) {
       return kRefused;
@@ -208,6 +212,7 @@ inline uint8_t op_call(const Overloads& overloads, const Void* values, size_t le
     }
     throw;
   }
+  give_back(operands);
 
   Viewer viewer;
   c10::SmallVector<Value, 4> results;

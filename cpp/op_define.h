@@ -25,15 +25,24 @@ inline Operator* add_operator(const c10::FunctionSchema& schema, RunFn run) {
   return op;
 }
 
-inline const Formula* formula_of(const Value& backward) {
-  const auto places = [](const Value& list) {
+inline std::unique_ptr<Formula> formula_of(const Value& backward,
+                                           const c10::FunctionSchema& schema) {
+  if (backward.tag == Tag::None) {
+    return nullptr;
+  }
+  const auto places = [&](const Value& list, size_t end) {
     std::vector<size_t> all;
-    std::ranges::transform(list.items(), std::back_inserter(all), &Value::first);
+    for (const Value& place : list.items()) {
+      TORCH_CHECK(all.emplace_back(place.first) < end, "the backward of ", schema.name(),
+                  " names a value that it does not have");
+    }
     return all;
   };
   const auto parts = backward.items();
-  return new Formula{torch::jit::parseName(std::string(parts[0].text())), places(parts[1]),
-                     places(parts[2])};
+  const size_t arguments = schema.arguments().size(), results = schema.returns().size();
+  return std::make_unique<Formula>(Formula{torch::jit::parseName(std::string(parts[0].text())),
+                                           places(parts[1], arguments + 2 * results),
+                                           places(parts[2], arguments)});
 }
 
 // Calls must not overlap. One that fails has changed nothing.
@@ -44,12 +53,14 @@ inline void op_define(const Void* definition, const Void* kernel, const Void* sh
   c10::FunctionSchema schema = torch::jit::parseSchema(std::string(text.text()));
   schema.setAliasAnalysis(c10::AliasAnalysisKind::FROM_SCHEMA);
   const c10::OperatorName& name = schema.operator_name();
+  TORCH_CHECK(schema.arguments().size() <= 64, name, " has more than 64 arguments");
+  auto formula = formula_of(backward, schema);
 
   const std::string kind(device.tag == Tag::None ? "any device" : device.text());
   c10::BackendComponent backend = InvalidBit;
   if (device.tag != Tag::None) {
     const c10::Device parsed(kind);
-    backend = c10::toBackendComponent(parsed.type());
+    backend = c10::toBackendComponent(c10::computeDispatchKey({}, {}, parsed));
     TORCH_CHECK(!parsed.has_index() && backend != InvalidBit && backend != MetaBit, name,
                 " cannot have a kernel for ", kind, ". Name a kind of device, such as cpu or cuda");
   }
@@ -63,9 +74,9 @@ inline void op_define(const Void* definition, const Void* kernel, const Void* sh
               schema);
   TORCH_CHECK(!op.slot(backend), name, " is registered already for ", kind);
   TORCH_CHECK(!shape || !op.slot(MetaBit), name, " has a shape function already");
-  TORCH_CHECK(backward.tag == Tag::None || !op.backward, name, " has a backward already");
-  if (backward.tag != Tag::None) {
-    op.backward = formula_of(backward);
+  TORCH_CHECK(!formula || !op.backward, name, " has a backward already");
+  if (formula) {
+    op.backward = formula.release();
   }
   if (shape) {
     op.slot(MetaBit) = shape;

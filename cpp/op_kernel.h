@@ -54,6 +54,9 @@ struct Reply {
       raise(value.items()[0].first, c10::str(op.name, ": ", value.items()[1].text()));
     }
     const std::vector<c10::Argument>& returns = op.schema.returns();
+    TORCH_CHECK(
+        returns.size() < 2 || (value.tag == Tag::List && value.items().size() == returns.size()),
+        op.name, " must return ", returns.size(), " results");
     for (size_t place = 0; const c10::Argument& result : returns) {
       const Value& given = returns.size() == 1 ? value : value.items()[place++];
       TORCH_CHECK_VALUE(maker.make(given, *result.real_type(), results.emplace_back()), op.name,
@@ -133,6 +136,7 @@ class Kernel final : public c10::OperatorKernel {
     if (reply.failure) {
       std::rethrow_exception(reply.failure);
     }
+    TORCH_CHECK(reply.results.size() == op_.schema.returns().size(), op_.name, " gave no results");
   }
 
   // Makes each result what the schema and the shape function say that it is.

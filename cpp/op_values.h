@@ -251,6 +251,7 @@ struct Maker {
         stack.pop_back();
         stack.back() = apply(step.first, stack.back(), right);
       } else {
+        TORCH_CHECK(step.tag == Tag::Int || step.tag == Tag::Symbol, "this formula is not known");
         TORCH_CHECK(step.tag == Tag::Int || step.first < std::ssize(*symbols),
                     "this symbol is from another call");
         stack.push_back(step.tag == Tag::Int ? c10::SymInt(step.first) : (*symbols)[step.first]);
@@ -274,8 +275,10 @@ struct Maker {
         return operation == 3 ? a / b : a % b;
       case 5:
         return a.min(b);
-      default:
+      case 6:
         return a.max(b);
+      default:
+        TORCH_CHECK(false, "this formula is not known");
     }
   }
 };

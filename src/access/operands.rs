@@ -10,12 +10,12 @@ use smallvec::SmallVec;
 use super::region::{Dense, Region};
 use crate::ffi::access::tensor_snapshot;
 use crate::runtime::borrow_table::{self, Locked};
-use crate::{Error, Result, TensorImpl};
+use crate::{Error, Geometry, Result, TensorImpl};
 
 /// They conflict with guards, copies and other threads' operators, until this is dropped.
 pub(crate) struct Operands {
     group: usize,
-    borrows: SmallVec<[BorrowId; 4]>,
+    borrows: SmallVec<[BorrowId; 8]>,
     /// An operator may resize what it writes, and the old addresses must not be used again meanwhile.
     kept: Vec<Region>,
 }
@@ -39,7 +39,7 @@ impl Operands {
         Self { group, borrows: SmallVec::new(), kept: Vec::new() }
     }
 
-    /// Borrows the elements of a dense tensor, on any device. The object stands in for what has none.
+    /// Borrows the tensor itself, and its elements if it is dense, on any device.
     ///
     /// # Errors
     /// On a conflict, or if the tensor does not fit its storage, which torch's kernels do not check.
@@ -49,6 +49,24 @@ impl Operands {
             return Ok(());
         }
         self.add_thoroughly(tensor, access)
+    }
+
+    /// As [`add`](Self::add), for an `out=`. A resize can overwrite or free any of its storage.
+    pub(crate) fn add_resizable(&mut self, tensor: &TensorImpl) -> Result<()> {
+        self.add(tensor, Access::Write)?;
+        let Ok(Dense { storage, .. }) = Dense::stored(tensor) else { return Ok(()) };
+        self.insert_object(&mut borrow_table::lock(), &*storage, Access::Write)?;
+        let geometry = Geometry::contiguous(DType::U8, &[storage.nbytes()?])?;
+        self.add_elements(Ok(Dense { geometry, storage }), Access::Write)
+    }
+
+    /// Ends the borrows early.
+    #[inline]
+    pub(crate) fn clear(&mut self) {
+        if !self.borrows.is_empty() {
+            let mut table = borrow_table::lock();
+            self.borrows.drain(..).rev().for_each(|id| table.remove(id));
+        }
     }
 
     #[inline]
@@ -64,32 +82,32 @@ impl Operands {
         let start = seen.offset.checked_mul(geometry.width())?;
         let fits = start.checked_add(geometry.extent())? <= seen.nbytes && !seen.data.is_null();
         (fits && geometry.numel() > 0).then_some(())?;
+        self.insert_object(&mut table, tensor, Access::Read).ok()?;
         self.insert(&mut table, seen.data.addr() + start, &geometry, Access::Read).ok()
     }
 
     #[inline(never)]
     fn add_thoroughly(&mut self, tensor: &TensorImpl, access: Access) -> Result<()> {
+        self.insert_object(&mut borrow_table::lock(), tensor, access)?;
+        self.add_elements(Dense::stored(tensor), access)
+    }
+
+    fn add_elements(&mut self, dense: Result<Dense>, access: Access) -> Result<()> {
         let has_elements =
             |dense: &Dense| dense.geometry.numel() > 0 && !dense.geometry.dtype().is_quantized();
-        let found = match Dense::stored(tensor).map(|dense| Some(dense).filter(has_elements)) {
-            Ok(Some(dense)) => {
-                self.locate(&dense, access).map(|first| Some((first, dense.geometry)))
+        let added = dense.and_then(|dense| {
+            if !has_elements(&dense) {
+                return Ok(());
             }
-            other => other.map(|_| None),
-        };
-        let elements = match found {
+            let first = self.locate(&dense, access)?;
+            self.insert(&mut borrow_table::lock(), first, &dense.geometry.0.by_ref(), access)
+        });
+        match added {
             Err(Error::NoBytes { .. } | Error::NoSuchProperty { .. } | Error::NotOnHost { .. }) => {
-                None
+                Ok(())
             }
-            found => found?,
-        };
-        let mut table = borrow_table::lock();
-        if elements.is_none() || access == Access::Write {
-            self.insert(&mut table, ptr::from_ref(tensor).addr(), &GeometryRef::SCALAR, access)?;
+            added => added,
         }
-        elements.map_or(Ok(()), |(first, geometry)| {
-            self.insert(&mut table, first, &geometry.0.by_ref(), access)
-        })
     }
 
     /// The address of the first element.
@@ -101,6 +119,11 @@ impl Operands {
         let first = region.keep_alive.address + dense.geometry.byte_range().start;
         self.kept.push(region);
         Ok(first)
+    }
+
+    #[inline]
+    fn insert_object<T>(&mut self, table: &mut Locked, object: &T, access: Access) -> Result<()> {
+        self.insert(table, ptr::from_ref(object).addr(), &GeometryRef::SCALAR, access)
     }
 
     #[inline]
@@ -122,9 +145,6 @@ impl Operands {
 impl Drop for Operands {
     #[inline]
     fn drop(&mut self) {
-        if !self.borrows.is_empty() {
-            let mut table = borrow_table::lock();
-            self.borrows.iter().rev().for_each(|&id| table.remove(id));
-        }
+        self.clear();
     }
 }

@@ -1,8 +1,12 @@
 //! Pointing one tensor at another's elements.
 
+use rtorchptr_types::GeometryRef;
+use rtorchptr_types::borrows::Kind;
+
 use crate::access::region::Dense;
 use crate::ffi::tensor::{tensor_bump_version, tensor_calls_python, tensor_is_ordinary};
 use crate::ffi::variable::tensor_share_data;
+use crate::runtime::borrow_table::Borrow;
 use crate::runtime::changes::Change;
 use crate::runtime::range_lock::{Access, RangeLock, Request};
 use crate::{Error, Result, StoragePtr, TensorImpl};
@@ -13,7 +17,7 @@ impl TensorImpl {
     ///
     /// # Errors
     /// Unless both are plain and contiguous, with the same dtype, device and number of elements,
-    /// and this one does not require grad.
+    /// and this one does not require grad and is not in an [`Op`](crate::Op)'s call.
     #[doc(alias = "ShareData")]
     pub fn share_data(&self, source: &Self) -> Result<()> {
         let (ours, theirs) = (Dense::of(self)?, Dense::of(source)?);
@@ -42,6 +46,9 @@ impl TensorImpl {
         b.check_contiguous()?;
         theirs.check_backed()?;
 
+        // A call borrows the object itself, where a guard borrows only elements.
+        let kind = Kind { access: Access::Write, group: Kind::COPIES };
+        let borrow = Borrow::new(std::ptr::from_ref(self).addr(), &GeometryRef::SCALAR, kind)?;
         let change = Change::of(self)?;
         let requests =
             [Request::object(self, Access::Write), Request::object(source, Access::Read)];
@@ -49,7 +56,7 @@ impl TensorImpl {
         // SAFETY: we hold the range lock, and the bridge hands over a reference to the old storage.
         let old = unsafe { tensor_share_data(self, source).map(|old| StoragePtr::from_raw(old)) };
         drop(lock);
-        drop(change);
+        drop((change, borrow));
         drop(old?);
         Ok(tensor_bump_version(self)?)
     }

@@ -2,6 +2,12 @@
 
 pub(crate) use bridge::*;
 
+/// What an operator does to a tensor, beside resizing it. `cpp/op_call.h` has the same.
+pub(crate) mod usage {
+    pub(crate) const READ: u8 = 0;
+    pub(crate) const WRITE: u8 = 1;
+}
+
 /// What `op_call` gives. `cpp/op_call.h` has the same.
 pub(crate) mod outcome {
     pub(crate) const DONE: u8 = 0;
@@ -31,13 +37,15 @@ mod bridge {
         fn op_is_ours(overloads: &Overloads) -> bool;
         fn op_reshapes_in_place(overloads: &Overloads) -> bool;
 
-        /// Before the operator runs, `borrow` gets `operands`, each tensor, and whether it is written.
+        /// Before the operator runs, `borrow` gets `operands`, each tensor and its `usage`. After
+        /// it, and before the sink, `give_back` gets `operands`.
         unsafe fn op_call(
             overloads: &Overloads,
             values: *const Void,
             len: usize,
             operands: *mut Void,
-            borrow: unsafe fn(*mut Void, &TensorImpl, bool) -> bool,
+            borrow: unsafe fn(*mut Void, &TensorImpl, u8) -> bool,
+            give_back: unsafe fn(*mut Void),
             sink: *const Void,
         ) -> Result<u8>;
         /// What follows "the arguments do not fit".

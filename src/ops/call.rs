@@ -6,10 +6,10 @@ use cxx::UniquePtr;
 use rtorchptr_types::Access;
 use rtorchptr_types::table::{Sink, Value};
 
-use super::unchecked;
+use super::{registry, unchecked};
 use crate::access::operands::Operands;
 use crate::ffi::Void;
-use crate::ffi::op_call::{self as ffi, outcome};
+use crate::ffi::op_call::{self as ffi, outcome, usage};
 use crate::runtime::shutdown;
 use crate::{Error, Result, TensorImpl};
 
@@ -26,14 +26,15 @@ impl Overloads {
         let (name, overload) =
             whole.split_once('.').map_or((whole, None), |(name, it)| (name, Some(it)));
         let exactly = overload.filter(|&it| it != "default").unwrap_or("");
-        let found = ffi::op_find(name, exactly, overload.is_none())?;
+        let found = registry::locked(|| ffi::op_find(name, exactly, overload.is_none()))?;
         let Some(all) = found.as_ref() else {
             return Err(Error::UnknownOperator { name: whole.into() });
         };
         let reshapes = || {
             ffi::op_reshapes_in_place(all).then_some("changes a tensor's shape or storage in place")
         };
-        let reason = unchecked::reason(name).or_else(reshapes).filter(|_| !ffi::op_is_ours(all));
+        let reason =
+            unchecked::reason(name, exactly).or_else(reshapes).filter(|_| !ffi::op_is_ours(all));
         let refusal = reason
             .map(|reason| format!("{whole} {reason}, so it needs `unsafe` and call_unchecked"));
         Ok(Self { found, refusal })
@@ -51,11 +52,15 @@ impl Overloads {
         type State = (Operands, Result<()>);
         /// # Safety
         /// `state` is a `State`.
-        unsafe fn borrow(state: *mut Void, tensor: &TensorImpl, is_written: bool) -> bool {
+        unsafe fn borrow(state: *mut Void, tensor: &TensorImpl, usage: u8) -> bool {
             // SAFETY: the caller's promise.
             let (operands, refused) = unsafe { &mut *state.cast::<State>() };
-            let access = if is_written { Access::Write } else { Access::Read };
-            operands.add(tensor, access).map_err(|error| *refused = Err(error)).is_ok()
+            let added = match usage {
+                usage::READ => operands.add(tensor, Access::Read),
+                usage::WRITE => operands.add(tensor, Access::Write),
+                _ => operands.add_resizable(tensor),
+            };
+            added.map_err(|error| *refused = Err(error)).is_ok()
         }
 
         if let Some(refusal) = self.refusal.as_ref().filter(|_| is_checked) {
@@ -66,8 +71,9 @@ impl Overloads {
         let (context, sink) = ((&raw mut state).cast(), (&raw const sink).cast());
         // SAFETY: the caller's promise, and the context is as `borrow` needs it.
         let call = || unsafe {
-            let borrow = |state, tensor: &_, is_written| borrow(state, tensor, is_written);
-            match ffi::op_call(&self.found, values, len, context, borrow, sink)? {
+            let borrow = |state, tensor: &_, usage| borrow(state, tensor, usage);
+            let give_back = |state: *mut Void| (*state.cast::<State>()).0.clear();
+            match ffi::op_call(&self.found, values, len, context, borrow, give_back, sink)? {
                 outcome::DONE | outcome::REFUSED => Ok(()),
                 outcome::MISFIT => Err(Error::BadCall(format!(
                     "the arguments do not fit{}",

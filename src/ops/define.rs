@@ -1,13 +1,13 @@
 //! Kernels, as the dispatcher is given them.
 
 use std::ptr;
-use std::sync::Mutex;
 
+use rtorchptr_types::Access;
 use rtorchptr_types::ops::Raw;
 use rtorchptr_types::table::{Definition, Function, Sink, Value, tag};
-use rtorchptr_types::{Access, unpoisoned};
 
 use super::failure::failure;
+use super::registry;
 use crate::access::operands::Operands;
 use crate::ffi::Void;
 use crate::ffi::op_define::op_define;
@@ -23,15 +23,13 @@ struct Kernel {
 /// # Safety
 /// The rules of the table's `define_op`.
 pub unsafe fn define(definition: &Definition) -> Result<()> {
-    static DEFINING: Mutex<()> = Mutex::new(());
     let Definition { kernel, shape, borrowed, .. } = *definition;
     let both = Box::into_raw(Box::new((
         Kernel { function: kernel, borrowed },
         shape.map(|function| Kernel { function, borrowed: 0 }),
     )));
-    let _alone = unpoisoned(DEFINING.lock());
     // SAFETY: the caller's promise. The kernels are freed only if the dispatcher has not got them.
-    unsafe {
+    registry::locked(|| unsafe {
         let (kernel, shape) =
             (&raw const (*both).0, (*both).1.as_ref().map_or(ptr::null(), ptr::from_ref));
         let run = |kernel: *const Void, values: *const Void, len, sink: *const Void| {
@@ -49,7 +47,7 @@ pub unsafe fn define(definition: &Definition) -> Result<()> {
                 Error::Invalid(exception.what().into())
             },
         )
-    }
+    })
 }
 
 impl Kernel {

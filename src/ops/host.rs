@@ -87,6 +87,10 @@ unsafe impl Host for Engine {
         gil::detach(f)
     }
 
+    fn resumed(f: &mut dyn FnMut()) {
+        if gil::is_python_thread() { _ = gil::attach(f) } else { f() }
+    }
+
     fn failure(error: Error) -> Failure {
         failure(error)
     }

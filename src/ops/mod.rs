@@ -23,6 +23,7 @@ pub(crate) mod call;
 pub(crate) mod define;
 mod failure;
 pub(crate) mod host;
+mod registry;
 mod unchecked;
 
 use crate::{Device, Result, TensorPtr};

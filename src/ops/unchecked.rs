@@ -16,11 +16,15 @@ const TRUSTING: &str = "\
     unsafe backward native_ cudnn miopen mkldnn fbgemm nnpack quantized slow_conv thnn batch_norm_ \
     sparse_bs sparse_cs sparse_coo_tensor sparse_compressed_tensor from_file fractional_max_pool \
     segment_reduce lu_solve ldl_solve lu_unpack";
-/// The last two reach beyond the elements that are borrowed.
-const WHOLE_NAMES: &str = "set set_ set_data as_strided_copy as_strided_scatter";
+/// These reach beyond the elements that are borrowed, or let a sparse tensor's indices be changed.
+const WHOLE_NAMES: &str = "\
+    set set_ set_data as_strided_copy as_strided_scatter \
+    indices crow_indices col_indices ccol_indices row_indices";
+/// All but their `input` overloads trust the batch sizes of a packed sequence.
+const RECURRENT: &str = "gru lstm rnn_relu rnn_tanh";
 
 /// Why an operator needs `unsafe`, if it does.
-pub(super) fn reason(qualified: &str) -> Option<&'static str> {
+pub(super) fn reason(qualified: &str, overload: &str) -> Option<&'static str> {
     let (namespace, name) = qualified.split_once("::")?;
     let has_one_of = |parts: &str| parts.split(' ').any(|part| name.contains(part));
     let is_one_of = |word, words: &str| words.split(' ').any(|it| it == word);
@@ -31,6 +35,8 @@ pub(super) fn reason(qualified: &str) -> Option<&'static str> {
         is_one_of(namespace, INTERNAL_NAMESPACES).then_some("is internal to torch")
     } else if has_one_of(UNINITIALISED) {
         Some("leaves memory uninitialised")
+    } else if is_one_of(name, RECURRENT) && overload != "input" {
+        Some("may skip bounds checks in any overload but `.input`")
     } else {
         (is_private || has_one_of(TRUSTING) || is_one_of(name, WHOLE_NAMES))
             .then_some("may skip bounds checks")

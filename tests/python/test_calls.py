@@ -8,7 +8,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 
 def test_defaults_keywords_and_overloads_are_as_in_python(ext):
-    x, add, total = torch.arange(4.0).reshape(2, 2), ext.Operator("aten::add"), ext.Operator("aten::sum")
+    x, add, total = (
+        torch.arange(4.0).reshape(2, 2),
+        ext.Operator("aten::add"),
+        ext.Operator("aten::sum"),
+    )
     assert torch.equal(add(x, x), x + x) and torch.equal(add(x, 1.5, alpha=2), x + 3)
     assert torch.equal(ext.Operator("aten::add.Tensor")(x, 1), x + 1)
     assert total(x).item() == 6 and total(x, 0, keepdim=True).tolist() == [[2, 4]]
@@ -39,8 +43,12 @@ def test_any_thread_can_call(ext):
 def test_a_call_respects_guards(ext):
     x, y, add = torch.ones(4), torch.ones(2), ext.Operator("aten::add")
     with ext.read(x[:2]):
-        assert add(x, x).sum() == 8 and add(y, y, out=x[2:]).sum() == 4
-        for write in (lambda: add(y, y, out=x[1:3]), lambda: ext.Operator("aten::_foreach_zero_")([y, x])):
+        assert add(x, x).sum() == 8 and ext.Operator("aten::add_")(x[2:], y).sum() == 4
+        for write in (
+            lambda: add(x, x, out=x[:0]),
+            lambda: add(x, x, out=x[3:]),
+            lambda: ext.Operator("aten::_foreach_zero_")([y, x]),
+        ):
             with pytest.raises(BufferError):
                 write()
     with ext.write(x), pytest.raises(BufferError):
@@ -62,6 +70,8 @@ def test_guards_are_refused_while_an_operator_runs(ext):
         def __torch_dispatch__(self, func, types, args=(), kwargs=None):
             with pytest.raises(BufferError):
                 ext.write(args[0])
+            with pytest.raises(BufferError):
+                rp.TensorPtr(args[0]).share_data(torch.ones(1))
             return func(*args) + 1
 
     x = torch.ones(1)
@@ -98,7 +108,9 @@ def test_torchs_own_error_comes_through(ext):
         ext.Operator("aten::mm")(torch.ones(2, 3), torch.ones(2, 3))
 
 
-@pytest.mark.parametrize("name", ["_reshape_alias", "empty", "resize_", "set_", "t_", "_unsafe_view"])
+@pytest.mark.parametrize(
+    "name", ["_reshape_alias", "empty", "resize_", "set_", "t_", "_unsafe_view", "indices", "gru"]
+)
 def test_an_operator_that_could_break_memory_safety_needs_unsafe(ext, name):
     with pytest.raises(ValueError, match=f"aten::{name} .* call_unchecked"):
         ext.Operator(f"aten::{name}")(torch.ones(1))
@@ -124,7 +136,9 @@ def test_no_kind_of_tensor_crashes_a_call(ext):
 
 def test_read_only_memory_is_copied_before_it_is_written(ext):
     data = bytes(4)
-    assert ext.Operator("aten::add_")(rp.wrap(data), 1).tolist() == [1] * 4 and data == bytes([0] * 4)
+    assert ext.Operator("aten::add_")(rp.wrap(data), 1).tolist() == [1] * 4 and data == bytes(
+        [0] * 4
+    )
 
 
 def test_an_operator_from_python_can_be_called_until_it_is_deleted(ext):

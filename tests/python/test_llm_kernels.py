@@ -26,7 +26,9 @@ def test_the_bitmask_forbids_the_tokens_whose_bits_are_clear(llm, dtype, vocabul
     padded = torch.randn(3, vocabulary + 7).to(dtype)
     bitmask = torch.randint(-(2**31), 2**31, (3, -(-vocabulary // 32)), dtype=torch.int32)
     token, expected = torch.arange(vocabulary), padded.clone()
-    expected[:, token] = expected[:, token].where(bitmask[:, token // 32] >> token % 32 & 1 == 1, -torch.inf)
+    expected[:, token] = expected[:, token].where(
+        bitmask[:, token // 32] >> token % 32 & 1 == 1, -torch.inf
+    )
     llm.apply_token_bitmask_(padded[:, :vocabulary], bitmask)
     assert torch.equal(padded, expected)
 

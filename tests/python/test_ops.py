@@ -128,14 +128,19 @@ def test_a_kernel_runs_without_the_gil_and_can_take_it(ext):
     builtins.refuse = lambda: int("seven")
     with pytest.raises(ValueError, match="harness::run_callback: .*invalid literal"):
         ops.run_callback("refuse")
+    with pytest.raises(RuntimeError, match="harness::wrap_error: ValueError: invalid literal"):
+        ext.under_pyo3(lambda: ops.wrap_error("refuse"))
 
 
 @isolated
 def test_a_registration_that_cannot_work_says_why(ext):
     with pytest.raises(ValueError, match="harness::sine.*harness::sine_backward"):
         ext.register_wrongly("no backward")
-    ext.register_wrongly("twice")
     library = torch.library.Library("harness", "FRAGMENT")
+    library.define("sine_backward(Tensor a, Tensor b, Tensor c) -> Tensor")
+    with pytest.raises(RuntimeError, match="something else has registered"):
+        torch.ops.harness.sine(doubles(1)).backward()
+    ext.register_wrongly("twice")
     library.define("taken() -> ()")
     for how, message in [
         ("twice", "harness::scale_ is registered already for cpu"),
@@ -162,7 +167,9 @@ def test_gradients_are_right(ext):
     ops, x, y = ext.operators(), doubles(2, 3), doubles(2, 3)
     assert gradcheck(ops.sine, x) and gradcheck(ops.exp, x)
     assert gradcheck(lambda x, y: ops.product(x, y, 3), (x, y))
-    assert gradcheck(lambda x, y: ops.sum_all([x, y.detach(), y, x]).sum() - y.detach().sum(), (x, y))
+    assert gradcheck(
+        lambda x, y: ops.sum_all([x, y.detach(), y, x]).sum() - y.detach().sum(), (x, y)
+    )
     ops.product(x, y.detach(), 3)[1].sum().backward()
     assert torch.equal(x.grad, torch.full_like(x, 3))
     with torch.no_grad():
@@ -200,6 +207,9 @@ def test_a_missing_derivative_is_an_error_that_names_the_operator(ext):
         ops.scale_((y := x.float())[part], 2)
         with pytest.raises(RuntimeError, match="harness::scale_ has no backward"):
             y.sum().backward()
+    with pytest.raises(RuntimeError, match="returns multiple views"):
+        ops.zero_((y := x * 1).chunk(2)[0])
+    assert torch.equal(y, x)
     with pytest.raises(RuntimeError, match="`x` is a leaf"):
         ops.zero_(x)
     with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="harness::sine"):

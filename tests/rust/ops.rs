@@ -1,7 +1,7 @@
 use std::thread;
 
 use rtorchptr::ops::named;
-use rtorchptr::{Error, Op, ReadGuard, Result, TensorPtr, op, register};
+use rtorchptr::{Error, Op, ReadGuard, Result, TensorPtr, WriteGuard, op, register};
 
 use crate::support::{Drops, assert_fails};
 
@@ -10,7 +10,11 @@ fn a_kernel_is_called_by_its_name_and_keeps_nothing() {
     #[op("no_python::total")]
     fn total(x: ReadGuard<f32>, limit: Option<f32>) -> Result<f32> {
         let sum = x.iter().sum();
-        if limit.is_some_and(|it| sum > it) { Err(Error::Invalid("too much".into())) } else { Ok(sum) }
+        if limit.is_some_and(|it| sum > it) {
+            Err(Error::Invalid("too much".into()))
+        } else {
+            Ok(sum)
+        }
     }
 
     register!([total]).unwrap();
@@ -40,6 +44,6 @@ fn a_call_respects_guards() {
     negate.call::<TensorPtr>((&x,)).unwrap();
     assert!(matches!(negate.call::<()>((&x, named("out", &x))), Err(Error::Borrowed)));
     drop(reader);
-    let _writer = x.write::<f32>().unwrap();
+    let _writer: WriteGuard<f32> = negate.call((&x, named("out", &x))).unwrap();
     assert!(matches!(negate.call::<()>((&x,)), Err(Error::Borrowed)));
 }

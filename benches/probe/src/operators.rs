@@ -33,7 +33,12 @@ macro_rules! on_crate {
             }
 
             #[pyfunction]
-            pub(super) fn add(py: Python<'_>, name: &str, x: TensorPtr, times: usize) -> Result<()> {
+            pub(super) fn add(
+                py: Python<'_>,
+                name: &str,
+                x: TensorPtr,
+                times: usize,
+            ) -> Result<()> {
                 let add = Op::find(name)?;
                 py.detach(|| (0..times).try_for_each(|_| add.call::<TensorPtr>((&x, &x)).map(drop)))
             }

@@ -116,6 +116,12 @@ unsafe impl Host for Package {
         }
     }
 
+    fn resumed(f: &mut dyn FnMut()) {
+        // SAFETY: it may be asked at any time.
+        let state = unsafe { pyo3::ffi::PyGILState_GetThisThreadState() };
+        if state.is_null() { f() } else { _ = table::attach(|_| f()) }
+    }
+
     fn failure(error: Error) -> Failure {
         let cause = match error {
             Error::Python(raised) => {

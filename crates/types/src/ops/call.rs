@@ -27,7 +27,7 @@ impl<H: Host> Op<H> {
     ///
     /// `arguments` is a tuple or a slice. Keyword arguments come last, from [`named`]. The result is
     /// taken as `()`, one value or a tuple. Meanwhile each tensor that the schema mutates is borrowed
-    /// for writing, and each other one for reading.
+    /// for writing, and each other one for reading. An `out=` may be resized, so all of its storage is.
     ///
     /// # Errors
     /// If the arguments do not fit the schema, a guard is in the way, a tensor does not fit its

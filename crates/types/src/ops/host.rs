@@ -66,6 +66,10 @@ pub unsafe trait Host: 'static {
     /// Runs `f` on this thread without the GIL, and tells the crate's PyO3.
     fn detached<R: Send>(f: impl FnOnce() -> R + Send) -> R;
 
+    /// Runs `f` with the GIL on a thread of Python's, where PyO3 may think that it has that already.
+    /// Elsewhere it just runs it. While Python exits it may not.
+    fn resumed(f: &mut dyn FnMut());
+
     fn failure(error: Self::Error) -> Failure;
     /// Takes the error out of an `Option`, if it is of a type that the crate knows.
     fn recognise(error: &mut dyn Any) -> Option<Self::Error>;

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 
 use super::arguments::Argument;
 use super::convert::{ToValue, for_tuples};
@@ -99,8 +100,11 @@ impl<H: Host, T: Output<H>, E: Display + 'static> Output<H> for Result<T, E> {
 
 #[cold]
 fn failure<H: Host, E: Display + 'static>(error: E) -> Failure {
-    let mut error = Some(error);
-    let other = |error: Option<E>| error.expect("it is taken only if it is recognised").to_string();
-    H::recognise(&mut error)
-        .map_or_else(|| Failure { cause: cause::OTHER, message: other(error) }, H::failure)
+    // It may have a Python exception inside, so it is leaked if the host cannot vouch for the GIL.
+    let mut error = ManuallyDrop::new(Some(error));
+    H::recognise(&mut *error).map(H::failure).unwrap_or_else(|| {
+        let mut message = crate::NO_INTERPRETER.into();
+        H::resumed(&mut || error.take().into_iter().for_each(|it| message = it.to_string()));
+        Failure { cause: cause::OTHER, message }
+    })
 }

@@ -22,6 +22,9 @@ macro_rules! own_operators {
         /// Use it around `par_rows` and any other parallel iterator. Rayon's global pool ignores that
         /// number, and hangs in a forked worker. Inside any pool of rayon's, this just calls `f`.
         ///
+        /// torch's modes and its current stream belong to a thread, and the pool's have the defaults.
+        /// So take guards and call operators outside `f`.
+        ///
         /// # Errors
         /// If the threads cannot be started.
         #[cfg(feature = "rayon")]

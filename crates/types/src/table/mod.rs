@@ -136,6 +136,7 @@ pub struct Table {
     pub release_op: unsafe extern "C" fn(*mut Overloads),
     /// Takes so many arguments, and must be called without the GIL. True refuses an operator that
     /// could break memory. The sink gets one value: `NONE`, the one result, or a `LIST` of several.
+    /// The arguments' borrows have ended by then.
     pub call_op:
         unsafe extern "C" fn(*mut Overloads, *const Value, usize, bool, Sink<Value>) -> Status,
     /// `torch.get_num_threads()`, on this thread.

@@ -17,7 +17,8 @@ pub struct Value {
     pub words: [usize; 2],
 }
 
-/// Codes for [`Value::tag`]. "Items" are the address of some values, and their number.
+/// Codes for [`Value::tag`]. "Items" are the address of some values, and their number. With none, the
+/// address may be null. Where the items have fixed meanings, any beyond those are ignored.
 pub mod tag {
     /// `None`, or an undefined tensor.
     pub const NONE: u32 = 0;
@@ -67,7 +68,7 @@ pub type Function = unsafe extern "C" fn(*const Value, usize, Sink<Value>);
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Definition {
-    /// A `STR`, with the operator's whole name.
+    /// A `STR`, with the operator's whole name and up to 64 arguments.
     pub schema: Value,
     /// A `STR` that names a kind of device, or `NONE` for any.
     pub device: Value,

@@ -14,7 +14,7 @@ use rtorchptr::{
 /// Gives `torch.ops.harness`.
 #[pyfunction]
 pub fn operators(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
-    register!(py, scale, fill_all, zero, echo, fail, meet, threads, run_callback)?;
+    register!(py, scale, fill_all, zero, echo, fail, meet, threads, run_callback, wrap_error)?;
     register!(py, sine, sine_backward, product, product_backward, sum_all, sum_all_backward)?;
     register!(
         py,
@@ -120,6 +120,17 @@ fn threads() -> Result<usize> {
 #[op("harness::run_callback")]
 fn run_callback(name: &str) -> PyResult<()> {
     rtorchptr::python::attach(|py| py.import("builtins")?.call_method0(name).map(drop))?
+}
+
+#[op("harness::wrap_error")]
+fn wrap_error(name: &str) -> std::result::Result<(), Box<dyn std::error::Error>> {
+    Ok(run_callback(name)?)
+}
+
+/// PyO3 thinks that this thread has the GIL throughout.
+#[pyfunction]
+pub fn under_pyo3(function: &Bound<'_, PyAny>) -> PyResult<()> {
+    function.call0().map(drop)
 }
 
 fn like(x: &ReadGuard<f64>, values: impl Iterator<Item = f64>) -> Result<TensorPtr> {

@@ -21,7 +21,7 @@ pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     add!(guards: read write write_without_the_gil returns_without_the_gil panic_while_attached);
     add!(handles: sizes_around to_list to_bytes overwrite overwrite_complex describe);
     add!(handles: count_references zeros live_owners);
-    add!(kernels: operators register_wrongly has_arrived wake);
+    add!(kernels: operators register_wrongly has_arrived wake under_pyo3);
     add!(owners: owned shared panicking call owned_on_a_thread);
     add!(streams: from_device_ptr current_stream device_ptr record_stream wait);
     add!(threads: drop_while_holding_the_gil upgrade_on_thread read_during);
