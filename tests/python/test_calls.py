@@ -117,7 +117,7 @@ def test_an_operator_that_could_break_memory_safety_needs_unsafe(ext, name):
 
 
 def test_a_tensor_that_does_not_fit_its_storage_never_reaches_a_kernel(ext):
-    with pytest.raises(ValueError, match="storage"):
+    with pytest.raises(ValueError, match="does not fit"):
         ext.Operator("aten::sum")(emptied())
 
 
@@ -131,7 +131,7 @@ def test_no_kind_of_tensor_crashes_a_call(ext):
                 done.add(kind)
             except (RuntimeError, ValueError):
                 pass
-    assert set(KINDS) - done == {"wrapper", "failed resize", "emptied"}
+    assert set(KINDS) - done == {"wrapper", "failed resize", "emptied", "batched"}
 
 
 def test_read_only_memory_is_copied_before_it_is_written(ext):

@@ -1,7 +1,6 @@
 """Every ATen overload that a float32 sample of torch's operator database reaches, called from Rust."""
 
 import contextlib
-import itertools
 import warnings
 
 import pytest
@@ -12,7 +11,6 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 # How many calls of each overload are compared.
 CALLS = 4
-SAMPLES = 12
 
 
 def copy(value):
@@ -79,14 +77,13 @@ def sweep(ext):
     torch.use_deterministic_algorithms(True, warn_only=True)
     compare = Compare(ext)
     for info in op_db:
-        if torch.float32 in info.supported_dtypes("cpu"):
-            samples = info.sample_inputs("cpu", torch.float32)
-            for sample in list(itertools.islice(samples, SAMPLES)):
+        if torch.float32 in info.supported_dtypes("cpu") and "jiterator" not in info.name:
+            for sample in info.sample_inputs("cpu", torch.float32):
                 # Some variants refuse some samples, in Python too.
                 with contextlib.suppress(RuntimeError, TypeError), compare:
                     run_variants(info, sample)
     assert not compare.wrong, compare.wrong
-    assert len(compare.calls) > 700
+    assert len(compare.calls) > 850
     print(f"{len(compare.calls)} overloads agree, {len(compare.unchecked)} through call_unchecked")
 
 
