@@ -29,7 +29,8 @@ struct Snapshot {
   const int64_t* strides;
   size_t dim;
   int64_t offset;
-  int8_t dtype;
+  // Wide, since reading more than was just written would stall.
+  int64_t dtype;
 };
 
 // It takes no lock and no reference. A view has the tangent of its base.
@@ -74,7 +75,7 @@ inline bool tensor_snapshot(const TensorImpl& tensor, bool is_tracked_write,
           tensor.strides_default().data(),
           sizes.size(),
           tensor.storage_offset_default(),
-          static_cast<int8_t>(tensor.dtype().toScalarType())};
+          static_cast<int64_t>(tensor.dtype().toScalarType())};
   return true;
 }
 

@@ -158,7 +158,7 @@ class AutogradKernel final : public c10::OperatorKernel {
       });
     }
     if (!is_recording && !has_tangent) {
-      return redispatch(handle, keys, stack);
+      return redispatch(handle, keys, stack, false);
     } else if (handle.hasKernelForDispatchKey(c10::DispatchKey::Autograd)) {
       return handle.callBoxedForDispatchKey(c10::DispatchKey::Autograd, *stack);
     }
@@ -168,7 +168,7 @@ class AutogradKernel final : public c10::OperatorKernel {
     const auto mutated = mutations(values);
     const Formula* formula = op_.backward;
     const NodePtr node = Backward::make(op_, formula, values);
-    redispatch(handle, keys, stack);
+    redispatch(handle, keys, stack, true);
     for (const auto& [tensor, own] : mutated) {
       torch::autograd::impl::rebase_history(tensor, {own, own->add_input_metadata(tensor)});
     }
@@ -189,9 +189,14 @@ class AutogradKernel final : public c10::OperatorKernel {
 
  private:
   static void redispatch(const c10::OperatorHandle& handle, c10::DispatchKeySet keys,
-                         torch::jit::Stack* stack) {
-    const at::AutoDispatchBelowAutograd below;
-    handle.redispatchBoxed(keys & c10::after_autograd_keyset, stack);
+                         torch::jit::Stack* stack, bool is_recording) {
+    keys = keys & c10::after_autograd_keyset;
+    // A kernel turns grad off, so only what lies between needs to be told.
+    std::optional<at::AutoDispatchBelowAutograd> below;
+    if (is_recording || keys != c10::DispatchKeySet(c10::DispatchKey::CPU)) {
+      below.emplace();
+    }
+    handle.redispatchBoxed(keys, stack);
   }
 
   // A node for each tensor that is to be mutated. A view needs one of its own, with itself first.

@@ -2,8 +2,9 @@
 #pragma once
 
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/core/AutogradState.h>
 #include <c10/core/DeviceGuard.h>
-#include <c10/core/GradMode.h>
+#include <c10/util/ScopeExit.h>
 
 #include "rtorchptr/cpp/op_values.h"
 
@@ -97,9 +98,15 @@ class Kernel final : public c10::OperatorKernel {
           " tensors");
       c10::OptionalDeviceGuard device;
       prepare(arguments, device);
-      const c10::NoGradGuard no_grad;
+      // A `NoGradGuard` would look the thread's state up three times.
+      c10::AutogradState& state = c10::AutogradState::get_tls_state();
+      const auto restore =
+          c10::make_scope_exit([&, was = state.get_grad_mode()] { state.set_grad_mode(was); });
+      state.set_grad_mode(false);
       call(kernel, arguments, Viewer(), reply);
-      finish(arguments, reply);
+      if (!reply.results.empty()) {
+        finish(arguments, reply);
+      }
     } else if (kernel) {
       call(kernel, arguments, Viewer(&symbols), reply);
     } else {
@@ -150,7 +157,7 @@ class Kernel final : public c10::OperatorKernel {
       storages.push_back(storage);
       return !is_known;
     };
-    for (const IValue& argument : reply.results.empty() ? c10::ArrayRef<IValue>() : arguments) {
+    for (const IValue& argument : arguments) {
       each_tensor(argument, is_new);
     }
     for (IValue& result : reply.results) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <c10/core/CPUAllocator.h>
 #include <c10/core/StorageImpl.h>
 
 #include "rtorchptr/cpp/data_ptr.h"
@@ -50,9 +51,12 @@ inline StorageImpl* storage_new(RawDataPtr bytes, size_t nbytes, bool needs_gil,
 }
 
 inline bool storage_frees_without_gil(const StorageImpl& storage) noexcept {
-  void* context = cell(storage)._mutable_data_ptr_no_checks().get_context();
-  return context && typeid(storage) == typeid(OwningStorageV1) &&
-         static_cast<const OwningStorageV1&>(storage).context_without_gil == context;
+  const c10::DataPtr& bytes = cell(storage)._mutable_data_ptr_no_checks();
+  if (typeid(storage) == typeid(StorageImpl)) {
+    return bytes.get_deleter() == c10::GetDefaultCPUAllocator()->raw_deleter();
+  }
+  return bytes.get_context() && typeid(storage) == typeid(OwningStorageV1) &&
+         static_cast<const OwningStorageV1&>(storage).context_without_gil == bytes.get_context();
 }
 
 inline void storage_delete(StorageImpl* storage) noexcept {

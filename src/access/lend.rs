@@ -142,9 +142,9 @@ fn lend(
     let dtype = match wanted.dtype {
         // These hold other dtypes too.
         None | Some(DType::U8 | DType::U16) => {
-            DType::from_code(seen.dtype).filter(|it| !it.is_quantized())
+            DType::from_code(seen.dtype as i8).filter(|it| !it.is_quantized())
         }
-        only => only.filter(|&dtype| dtype as i8 == seen.dtype),
+        only => only.filter(|&dtype| dtype as i64 == seen.dtype),
     }?;
     // SAFETY: the snapshot is good while `table` is held.
     let [shape, strides] =

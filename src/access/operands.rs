@@ -65,7 +65,8 @@ impl Operands {
     pub(crate) fn clear(&mut self) {
         if !self.borrows.is_empty() {
             let mut table = borrow_table::lock();
-            self.borrows.drain(..).rev().for_each(|id| table.remove(id));
+            self.borrows.iter().rev().for_each(|&id| table.remove(id));
+            self.borrows.clear();
         }
     }
 
@@ -78,11 +79,14 @@ impl Operands {
             let seen = seen.assume_init_ref();
             (seen, [seen.sizes, seen.strides].map(|it| slice::from_raw_parts(it, seen.dim)))
         };
-        let geometry = GeometryRef::new(DType::from_code(seen.dtype)?, shape, strides)?;
+        let geometry = GeometryRef::new(DType::from_code(seen.dtype as i8)?, shape, strides)?;
         let start = seen.offset.checked_mul(geometry.width())?;
         let fits = start.checked_add(geometry.extent())? <= seen.nbytes && !seen.data.is_null();
         (fits && geometry.numel() > 0).then_some(())?;
-        self.insert_object(&mut table, tensor, Access::Read).ok()?;
+        // A kernel reaches its handles only through calls of ours, which look after themselves.
+        if self.group != Kind::ALONE {
+            self.insert_object(&mut table, tensor, Access::Read).ok()?;
+        }
         self.insert(&mut table, seen.data.addr() + start, &geometry, Access::Read).ok()
     }
 
@@ -126,7 +130,7 @@ impl Operands {
         self.insert(table, ptr::from_ref(object).addr(), &GeometryRef::SCALAR, access)
     }
 
-    #[inline]
+    #[inline(always)]
     fn insert(
         &mut self,
         table: &mut Locked,

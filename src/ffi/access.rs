@@ -24,7 +24,7 @@ pub struct Snapshot {
     pub(crate) strides: *const usize,
     pub(crate) dim: usize,
     pub(crate) offset: usize,
-    pub(crate) dtype: i8,
+    pub(crate) dtype: i64,
 }
 
 // SAFETY: `cpp/access.h` declares the same fields in the same order.

@@ -55,18 +55,18 @@ impl Kernel {
     /// The table's rules for a [`Function`].
     #[inline]
     unsafe fn run(&self, values: *const Value, len: usize, sink: Sink<Value>) {
+        let mut operands = Operands::of_kernel();
         // SAFETY: the caller's promise.
         unsafe {
-            match self.borrow(Raw::slice(values, len)) {
-                Ok(_operands) => (self.function)(values, len, sink),
+            match self.borrow(Raw::slice(values, len), &mut operands) {
+                Ok(()) => (self.function)(values, len, sink),
                 Err(error) => failure(error).pour(&sink),
             }
         }
     }
 
     #[inline]
-    fn borrow(&self, arguments: &[Raw<'_>]) -> Result<Operands> {
-        let mut operands = Operands::of_kernel();
+    fn borrow(&self, arguments: &[Raw<'_>], operands: &mut Operands) -> Result<()> {
         for (_, argument) in
             arguments.iter().enumerate().filter(|(place, _)| self.borrowed >> place & 1 == 1)
         {
@@ -77,6 +77,6 @@ impl Kernel {
                 operands.add(unsafe { &*item.handle()?.cast() }, Access::Read)?;
             }
         }
-        Ok(operands)
+        Ok(())
     }
 }

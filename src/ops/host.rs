@@ -33,9 +33,9 @@ unsafe impl Host for Engine {
     }
 
     #[inline]
-    unsafe fn retain(handle: *mut table::Tensor) -> TensorPtr {
-        // SAFETY: the caller's promise.
-        TensorPtr::retain(unsafe { &*handle.cast() })
+    unsafe fn take_over(handle: *mut table::Tensor) -> TensorPtr {
+        // SAFETY: the caller's promise, and a handle is neither null nor undefined.
+        unsafe { TensorPtr::from_raw(handle.cast()).unwrap_unchecked() }
     }
 
     #[inline]

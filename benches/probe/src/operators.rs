@@ -16,15 +16,15 @@ macro_rules! on_crate {
             use $root::{DType, Device, Op, Result, TensorPtr, op, register};
 
             #[op($nothing)]
-            fn nothing(_x: TensorPtr) {}
+            fn nothing(_x: &TensorPtr) {}
 
             #[op($zero, backward = backward(grad) -> _x)]
-            fn zero(_x: TensorPtr) -> Result<TensorPtr> {
+            fn zero(_x: &TensorPtr) -> Result<TensorPtr> {
                 TensorPtr::zeros(DType::F32, &[1], Device::CPU)
             }
 
             #[op($backward)]
-            fn backward(grad: TensorPtr) -> Result<TensorPtr> {
+            fn backward(grad: &TensorPtr) -> Result<TensorPtr> {
                 zero(grad)
             }
 

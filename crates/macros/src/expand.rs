@@ -1,11 +1,13 @@
 //! The `Operator` that `#[op]` adds beside a function. It has no `unsafe`.
 
+use std::iter::zip;
+
 use proc_macro2::{Span, TokenStream};
 use quote::{format_ident, quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{Error, Ident, Index, ItemFn, Result, ReturnType};
 
-use crate::function::{Parameter, parameters};
+use crate::function::{Parameter, Passed, parameters};
 use crate::options::{Backward, Options, Source};
 
 pub(crate) fn operator(
@@ -29,8 +31,16 @@ pub(crate) fn operator(
     let locals = Vec::from_iter(
         places.iter().map(|place| format_ident!("_{place}", span = Span::mixed_site())),
     );
-    let (names, lent) =
-        (parameters.iter().map(|it| &it.name), parameters.iter().map(|it| &it.lent));
+    let names = parameters.iter().map(|it| &it.name);
+    let (takers, passed): (Vec<_>, Vec<_>) = zip(&parameters, &locals)
+        .map(|(Parameter { owned, passed, .. }, local)| match passed {
+            Passed::ByValue => (quote!(get), quote!(#local)),
+            Passed::Shared => {
+                (quote!(lend), quote!(::core::borrow::Borrow::<#owned>::borrow(&#local)))
+            }
+            Passed::Mutable => (quote!(get), quote!(&mut #local)),
+        })
+        .collect();
     let owned = Vec::from_iter(parameters.iter().map(|it| &it.owned));
     let arguments = Vec::from_iter(owned.iter().map(|it| quote!(<#it as #ops::Argument<#host>>)));
 
@@ -72,8 +82,8 @@ pub(crate) fn operator(
 
             #[inline]
             fn kernel(#stack: #ops::Stack<'_>, #reply: #ops::Reply<'_, #host>) -> #outcome {
-                #(let mut #locals = #stack.get::<Self, #owned>(#places)?;)*
-                #reply.send(&#output::into_results(#ident(#(#lent #locals),*))?);
+                #(let mut #locals = #stack.#takers::<Self, #owned>(#places)?;)*
+                #reply.send(&#output::into_results(#ident(#(#passed),*))?);
                 ::core::result::Result::Ok(())
             }
 

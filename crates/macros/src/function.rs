@@ -14,8 +14,14 @@ pub(crate) struct Parameter {
     pub(crate) name: String,
     /// What is taken from torch. For a reference, that is what it refers to.
     pub(crate) owned: TokenStream,
-    /// `&`, `&mut` or nothing.
-    pub(crate) lent: TokenStream,
+    pub(crate) passed: Passed,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Passed {
+    ByValue,
+    Shared,
+    Mutable,
 }
 
 pub(crate) fn parameters(signature: &Signature) -> Result<Vec<Parameter>> {
@@ -45,11 +51,11 @@ fn parameter(input: &FnArg) -> Result<Parameter> {
             ));
         }
     };
-    let (owned, lent) = match &*typed.ty {
-        Type::Reference(reference) => {
-            let mutability = &reference.mutability;
-            (owner_of(&reference.elem), quote!(&#mutability))
-        }
+    let (owned, passed) = match &*typed.ty {
+        Type::Reference(reference) => (
+            owner_of(&reference.elem),
+            reference.mutability.map_or(Passed::Shared, |_| Passed::Mutable),
+        ),
         Type::Path(it)
             if it.path.segments.last().is_some_and(|last| needs_the_gil(&last.ident)) =>
         {
@@ -58,9 +64,9 @@ fn parameter(input: &FnArg) -> Result<Parameter> {
                 "a kernel runs without the GIL, so it cannot take this",
             ));
         }
-        other => (other.to_token_stream(), quote!()),
+        other => (other.to_token_stream(), Passed::ByValue),
     };
-    Ok(Parameter { name: ident.unraw().to_string(), ident, owned, lent })
+    Ok(Parameter { name: ident.unraw().to_string(), ident, owned, passed })
 }
 
 fn needs_the_gil(name: &Ident) -> bool {

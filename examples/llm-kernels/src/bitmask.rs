@@ -1,5 +1,8 @@
 //! Constrained decoding: a grammar says which tokens may come next, with a bit for each.
 
+use std::hint::{black_box, select_unpredictable};
+
+use multiversion::multiversion;
 use rayon::prelude::*;
 use rtorchptr_ext::{
     Error, Float, ReadGuard, Result, Untyped, WriteGuard, op, parallel, with_float,
@@ -21,15 +24,26 @@ pub fn apply(logits: WriteGuard<Untyped, 2>, bitmask: ReadGuard<i32, 2>) -> Resu
 
 fn mask_rows<T: Float>(mut logits: WriteGuard<T, 2>, bitmask: ReadGuard<i32, 2>) -> Result<()> {
     let rows = logits.par_rows_mut()?.zip(bitmask.par_rows()?);
+    // For wider logits the compiler would use AVX2's masked stores, which are slow on AMD.
+    let mask_row = if size_of::<T>() == 2 { mask_row_with_avx2 } else { mask_row };
     parallel(|| rows.for_each(|(logits, words)| mask_row(logits, words)))
 }
 
+#[multiversion(targets("x86_64+avx2"))]
+fn mask_row_with_avx2<T: Float>(logits: &mut [T], words: &[i32]) {
+    mask_row(logits, words);
+}
+
+#[inline(always)]
 fn mask_row<T: Float>(logits: &mut [T], words: &[i32]) {
     let (whole, rest) = logits.as_chunks_mut::<BITS>();
     if let Some(&word) = words.get(whole.len()) {
         mask(rest, word);
     }
-    whole.iter_mut().zip(words).for_each(|(logits, &word)| mask(logits, word));
+    for (logits, &word) in whole.iter_mut().zip(words) {
+        // Otherwise the compiler takes one logit from each of many words, which is slow.
+        mask(logits, black_box(word));
+    }
 }
 
 /// It stores to every logit, so that the compiler can use vectors in place of branches.
@@ -37,6 +51,6 @@ fn mask_row<T: Float>(logits: &mut [T], words: &[i32]) {
 fn mask<T: Float>(logits: &mut [T], word: i32) {
     let never = T::from_f32(f32::NEG_INFINITY);
     for (bit, logit) in logits.iter_mut().enumerate() {
-        *logit = std::hint::select_unpredictable(word & 1 << bit != 0, *logit, never);
+        *logit = select_unpredictable(word & 1 << bit != 0, *logit, never);
     }
 }

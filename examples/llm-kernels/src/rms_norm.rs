@@ -2,6 +2,7 @@
 
 use std::iter::zip;
 
+use multiversion::multiversion;
 use rayon::prelude::*;
 use rtorchptr_ext::{Buffer, Error, Float, ReadGuard, Result, TensorPtr, op, parallel, with_float};
 
@@ -32,15 +33,16 @@ fn normalise<T: Float>(x: ReadGuard<T>, weight: ReadGuard<T>, eps: f32) -> Resul
     let weight = widened(&weight, x.shape())?;
     let mut y = Buffer::<T>::zeroed(x.numel())?;
     let rows = y.par_chunks_mut(weight.len()).zip(x.par_rows()?);
-    parallel(|| {
-        rows.for_each(|(y, x)| {
-            let scale = scale(x, eps);
-            for (y, (x, weight)) in zip(y, zip(x, &weight)) {
-                *y = T::from_f32(x.to_f32() * scale * weight);
-            }
-        });
-    })?;
+    parallel(|| rows.for_each(|(y, x)| normalise_row(y, x, &weight, eps)))?;
     y.into_tensor(x.shape())
+}
+
+#[multiversion(targets = "simd")]
+fn normalise_row<T: Float>(y: &mut [T], x: &[T], weight: &[f32], eps: f32) {
+    let scale = scale(x, eps);
+    for (y, (x, weight)) in zip(y, zip(x, weight)) {
+        *y = T::from_f32(x.to_f32() * scale * weight);
+    }
 }
 
 fn gradients<T: Float>(
@@ -66,6 +68,7 @@ fn gradients<T: Float>(
 }
 
 /// Sets `dx`, and adds to `dw`.
+#[multiversion(targets = "simd")]
 fn row_gradients<T: Float>(
     dx: &mut [T],
     dw: &mut [f32],
@@ -95,19 +98,22 @@ fn widened<T: Float>(weight: &ReadGuard<T>, x: &[usize]) -> Result<Vec<f32>> {
     }
 }
 
+#[inline(always)]
 fn scale<T: Float>(x: &[T], eps: f32) -> f32 {
     (mean(x, x, x, |x, _, _| x.to_f32().powi(2)) + eps).sqrt().recip()
 }
 
 /// The mean of `term` over three rows of one length.
+#[inline(always)]
 fn mean<T: Copy, U: Copy>(a: &[T], b: &[T], c: &[U], term: impl Fn(T, T, U) -> f32) -> f32 {
     let mut sums = [0.; LANES];
-    let mut add = |a: &[T], b: &[T], c: &[U]| {
-        zip(&mut sums, zip(a, zip(b, c))).for_each(|(sum, (&a, (&b, &c)))| *sum += term(a, b, c));
-    };
     let len = a.len() as f32;
     let (a, b, c) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>(), c.as_chunks::<LANES>());
-    zip(a.0, zip(b.0, c.0)).for_each(|(a, (b, c))| add(a, b, c));
-    add(a.1, b.1, c.1);
-    sums.iter().sum::<f32>() / len
+    for (a, (b, c)) in zip(a.0, zip(b.0, c.0)) {
+        for lane in 0..LANES {
+            sums[lane] += term(a[lane], b[lane], c[lane]);
+        }
+    }
+    let rest = zip(a.1, zip(b.1, c.1)).map(|(&a, (&b, &c))| term(a, b, c));
+    sums.into_iter().chain(rest).sum::<f32>() / len
 }

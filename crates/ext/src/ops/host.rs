@@ -9,7 +9,6 @@ use rtorchptr_types::ops::{Failure, Host};
 use rtorchptr_types::table::{self as records, Definition, Request, Sink, Subject, Value, cause};
 
 use crate::guards::Loan;
-use crate::queries::Tensor;
 use crate::{Device, Error, Result, TensorPtr, table};
 
 /// See [`Host`].
@@ -47,10 +46,9 @@ unsafe impl Host for Package {
     }
 
     #[inline]
-    unsafe fn retain(handle: *mut records::Tensor) -> TensorPtr {
+    unsafe fn take_over(handle: *mut records::Tensor) -> TensorPtr {
         // SAFETY: the caller's promise.
-        let tensor = unsafe { Tensor::new(Subject { handle, object: null_mut() }) };
-        TensorPtr::retain(tensor).expect("a handle can always be retained")
+        TensorPtr(unsafe { NonNull::new_unchecked(handle) })
     }
 
     #[inline]

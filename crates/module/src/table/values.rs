@@ -34,6 +34,7 @@ pub(super) use with_tensor;
 ///
 /// # Safety
 /// The table's rules for a subject.
+#[inline]
 pub(super) unsafe fn held(subject: Subject) -> TensorPtr {
     // SAFETY: the caller's promise.
     unsafe {

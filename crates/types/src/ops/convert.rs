@@ -1,5 +1,7 @@
 //! Rust's types as an operator's values, and back.
 
+use std::borrow::Borrow;
+
 use num_complex::Complex64;
 
 use super::host::Host;
@@ -20,6 +22,13 @@ pub trait ToValue<H: Host> {
 pub trait FromValue<H: Host>: Sized {
     #[doc(hidden)]
     fn from_value(value: Raw<'_>) -> Result<Self, H::Error>;
+
+    /// For a kernel that takes a `&Self`.
+    #[doc(hidden)]
+    #[inline]
+    fn lend(value: Raw<'_>) -> Result<impl Borrow<Self>, H::Error> {
+        Self::from_value(value)
+    }
 }
 
 macro_rules! plain {

@@ -41,14 +41,15 @@ impl Failure {
 /// Each function does as the table's entry of that name.
 #[expect(missing_docs, clippy::missing_safety_doc, reason = "see those entries")]
 pub unsafe trait Host: 'static {
-    type Tensor: Clone + std::fmt::Debug;
+    type Tensor: Clone + std::fmt::Debug + 'static;
     type Device: Copy + std::fmt::Debug;
     type Loan: Loan;
     type Error: From<Error>;
     type Overloads: Send + Sync;
 
     fn handle(tensor: &Self::Tensor) -> *mut table::Tensor;
-    unsafe fn retain(handle: *mut table::Tensor) -> Self::Tensor;
+    /// Takes a strong reference.
+    unsafe fn take_over(handle: *mut table::Tensor) -> Self::Tensor;
     unsafe fn lend(handle: *mut table::Tensor, wanted: Wanted) -> Result<Self::Loan, Self::Error>;
     fn device_record(device: Self::Device) -> table::Device;
     unsafe fn device_of(record: table::Device) -> Self::Device;

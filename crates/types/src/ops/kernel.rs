@@ -1,5 +1,6 @@
 //! A Rust function as torch calls it, and its registration.
 
+use std::borrow::Borrow;
 use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -42,14 +43,23 @@ impl Stack<'_> {
     /// The one at `place`.
     #[inline]
     pub fn get<O: Operator, T: FromValue<O::Host>>(&self, place: usize) -> Result<T, Failure> {
-        T::from_value(self.0[place]).map_err(|error| {
-            let Failure { cause, message } = O::Host::failure(error);
-            Failure {
-                cause,
-                message: format!("argument `{}`: {message}", O::SIGNATURE.arguments[place].0),
-            }
-        })
+        T::from_value(self.0[place]).map_err(|error| misfit::<O>(place, error))
     }
+
+    /// The same, only to be referred to.
+    #[inline]
+    pub fn lend<O: Operator, T: FromValue<O::Host>>(
+        &self,
+        place: usize,
+    ) -> Result<impl Borrow<T>, Failure> {
+        T::lend(self.0[place]).map_err(|error| misfit::<O>(place, error))
+    }
+}
+
+#[cold]
+fn misfit<O: Operator>(place: usize, error: <O::Host as Host>::Error) -> Failure {
+    let Failure { cause, message } = O::Host::failure(error);
+    Failure { cause, message: format!("argument `{}`: {message}", O::SIGNATURE.arguments[place].0) }
 }
 
 /// # Safety

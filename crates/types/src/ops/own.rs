@@ -32,10 +32,10 @@ macro_rules! own_operators {
             $crate::ops::parallel::<$host, R>(f)
         }
 
-        $crate::own_operators!($host, TensorPtr: HANDLE, Spec, to_tensor, |it| tensor(it));
-        $crate::own_operators!($host, Device: plain("Device"), Self, to_device, |it| device(*it));
+        $crate::own_operators!($host, TensorPtr: HANDLE, Spec, to_tensor, lend_tensor, |it| tensor(it));
+        $crate::own_operators!($host, Device: plain("Device"), Self, to_device, to_device, |it| device(*it));
     };
-    ($host:ty, $type:ty: $kind:ident $(($name:literal))?, $shape:ty, $from:ident, |$it:ident| $to:ident($given:expr)) => {
+    ($host:ty, $type:ty: $kind:ident $(($name:literal))?, $shape:ty, $from:ident, $lend:ident, |$it:ident| $to:ident($given:expr)) => {
         impl $crate::ops::ToValue<$host> for $type {
             #[inline]
             fn to_value<'a>(&'a self, _: &'a $crate::ops::Lists) -> $crate::ops::Raw<'a> {
@@ -48,6 +48,11 @@ macro_rules! own_operators {
             #[inline]
             fn from_value(value: $crate::ops::Raw<'_>) -> Result<Self> {
                 Ok(value.$from::<$host>()?)
+            }
+
+            #[inline]
+            fn lend(value: $crate::ops::Raw<'_>) -> Result<impl std::borrow::Borrow<Self>> {
+                Ok(value.$lend::<$host>()?)
             }
         }
 

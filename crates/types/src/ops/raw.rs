@@ -1,7 +1,9 @@
 //! The table's values, with the lifetime of what they borrow.
 
+use std::borrow::Borrow;
 use std::cell::RefCell;
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::{ptr, slice};
 
 use super::host::Host;
@@ -123,11 +125,23 @@ impl<'a> Raw<'a> {
         Ok(ptr::with_exposed_provenance_mut(self.words(tag::TENSOR)?[0]))
     }
 
+    /// It counts no reference.
+    #[inline]
+    pub fn lend_tensor<H: Host>(self) -> Result<impl Borrow<H::Tensor> + 'a, Error> {
+        struct Lent<T>(ManuallyDrop<T>);
+        impl<T> Borrow<T> for Lent<T> {
+            fn borrow(&self) -> &T {
+                &self.0
+            }
+        }
+        // SAFETY: by the invariant there is a strong reference for `'a`, and this one is not dropped.
+        self.handle().map(|handle| Lent(ManuallyDrop::new(unsafe { H::take_over(handle) })))
+    }
+
     /// A new reference.
     #[inline]
     pub fn to_tensor<H: Host>(self) -> Result<H::Tensor, Error> {
-        // SAFETY: the invariant.
-        self.handle().map(|handle| unsafe { H::retain(handle) })
+        Ok(self.lend_tensor::<H>()?.borrow().clone())
     }
 
     /// As the host has it.

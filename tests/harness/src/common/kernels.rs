@@ -153,7 +153,7 @@ fn exp(x: ReadGuard<f64>) -> Result<TensorPtr> {
 }
 
 #[op("harness::times", shape = a)]
-fn times(a: TensorPtr, b: TensorPtr) -> Result<TensorPtr> {
+fn times(a: &TensorPtr, b: &TensorPtr) -> Result<TensorPtr> {
     Op::find("aten::mul")?.call((a, b))
 }
 
@@ -164,7 +164,7 @@ fn times(a: TensorPtr, b: TensorPtr) -> Result<TensorPtr> {
     backward = product_backward(grad.0, grad.1, a, b, k) -> (a, b),
 )]
 fn product(a: TensorPtr, b: TensorPtr, k: f64) -> Result<(TensorPtr, TensorPtr)> {
-    Ok((times(a.clone(), b)?, Op::find("aten::mul")?.call((a, k))?))
+    Ok((times(&a, &b)?, Op::find("aten::mul")?.call((a, k))?))
 }
 
 #[op("harness::product_backward", shape = (a, b))]
@@ -176,7 +176,7 @@ fn product_backward(
     k: f64,
 ) -> Result<(TensorPtr, TensorPtr)> {
     let alpha = rtorchptr::ops::named("alpha", k);
-    Ok((Op::find("aten::add")?.call((times(first.clone(), b)?, second, alpha))?, times(first, a)?))
+    Ok((Op::find("aten::add")?.call((times(&first, &b)?, second, alpha))?, times(&first, &a)?))
 }
 
 #[op("harness::sum_all", shape = all[0].clone(), backward = sum_all_backward(grad, all) -> all)]
