@@ -1,17 +1,20 @@
 //! Borrows, to be found by overlap. It is a treap in the order of their starts, where
-//! each node knows the last end below it.
+//! each subtree knows its last end.
 
 use std::cmp::Ordering;
 
 use super::entry::{BorrowId, Entry};
 
 #[derive(Debug, Default)]
-pub(super) struct Tree(Option<Box<Node>>);
+pub(super) struct Tree {
+    root: Option<Box<Node>>,
+    /// It is not in the node, so that a search touches none that it passes by.
+    last_end: usize,
+}
 
 #[derive(Debug)]
 struct Node {
     entry: Entry,
-    last_end: usize,
     left: Tree,
     right: Tree,
 }
@@ -24,42 +27,41 @@ impl Node {
         mix(mix(bits, 30, 0xbf58_476d_1ce4_e5b9), 27, 0x94d0_49bb_1331_11eb)
     }
 
-    fn refresh(&mut self) {
-        self.last_end = self.entry.pattern.end.max(self.left.last_end()).max(self.right.last_end());
+    fn last_end(&self) -> usize {
+        self.entry.pattern.end.max(self.left.last_end).max(self.right.last_end)
     }
 
-    fn into_tree(mut self: Box<Self>) -> Tree {
-        self.refresh();
-        Tree(Some(self))
+    fn into_tree(self: Box<Self>) -> Tree {
+        Tree { last_end: self.last_end(), root: Some(self) }
     }
 }
 
 impl Tree {
-    pub(super) const EMPTY: Self = Self(None);
+    pub(super) const EMPTY: Self = Self { root: None, last_end: 0 };
 
     #[inline]
     pub(super) fn last_end(&self) -> usize {
-        self.0.as_ref().map_or(0, |node| node.last_end)
+        self.last_end
     }
 
     fn take(&mut self) -> Self {
-        Self(self.0.take())
+        std::mem::take(self)
     }
 
     pub(super) fn insert(&mut self, entry: Entry) {
         let (before, after) = self.take().split(entry.id());
-        let node = Node { entry, last_end: 0, left: Self::EMPTY, right: Self::EMPTY };
+        let node = Node { entry, left: Self::EMPTY, right: Self::EMPTY };
         *self = before.join(Box::new(node).into_tree()).join(after);
     }
 
     pub(super) fn remove(&mut self, id: BorrowId) {
-        let Some(node) = &mut self.0 else { return };
+        let Some(node) = &mut self.root else { return };
         match id.cmp(&node.entry.id()) {
             Ordering::Less => node.left.remove(id),
             Ordering::Greater => node.right.remove(id),
             Ordering::Equal => return *self = node.left.take().join(node.right.take()),
         }
-        node.refresh();
+        self.last_end = node.last_end();
     }
 
     /// Whether `test` holds for any that reaches into `start..end`.
@@ -70,7 +72,7 @@ impl Tree {
 
     fn search(&self, start: usize, end: usize, test: &impl Fn(&Entry) -> bool) -> bool {
         let mut tree = self;
-        while let Some(node) = tree.0.as_ref().filter(|node| node.last_end > start) {
+        while let Some(node) = tree.root.as_ref().filter(|_| tree.last_end > start) {
             if node.entry.pattern.start >= end {
                 tree = &node.left;
             } else if node.entry.pattern.end > start && test(&node.entry)
@@ -86,7 +88,7 @@ impl Tree {
 
     /// Those before `key`, and the rest.
     fn split(self, key: BorrowId) -> (Self, Self) {
-        let Some(mut node) = self.0 else { return (Self::EMPTY, Self::EMPTY) };
+        let Some(mut node) = self.root else { return (Self::EMPTY, Self::EMPTY) };
         let other;
         if node.entry.id() < key {
             (node.right, other) = node.right.take().split(key);
@@ -99,16 +101,16 @@ impl Tree {
 
     /// All of `self` come before all of `later`.
     fn join(self, later: Self) -> Self {
-        match (self.0, later.0) {
+        match (self.root, later.root) {
             (Some(mut first), Some(second)) if first.priority() > second.priority() => {
-                first.right = first.right.take().join(Self(Some(second)));
+                first.right = first.right.take().join(second.into_tree());
                 first.into_tree()
             }
-            (first, Some(mut second)) if first.is_some() => {
-                second.left = Self(first).join(second.left.take());
+            (Some(first), Some(mut second)) => {
+                second.left = first.into_tree().join(second.left.take());
                 second.into_tree()
             }
-            (first, second) => Self(first.or(second)),
+            (first, second) => first.or(second).map_or(Self::EMPTY, Node::into_tree),
         }
     }
 }
