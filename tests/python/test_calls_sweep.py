@@ -1,4 +1,4 @@
-"""Every ATen overload that a float32 sample of torch's operator database reaches, called from Rust."""
+"""Each ATen overload that a float32 sample in torch's own database reaches, called from Rust."""
 
 import contextlib
 import warnings

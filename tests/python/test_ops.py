@@ -1,4 +1,4 @@
-"""Rust functions as operators. Each test has a process of its own, since a name is taken for good."""
+"""Rust functions as operators. Each test has its own process, since a name is taken for good."""
 
 import builtins
 import gc

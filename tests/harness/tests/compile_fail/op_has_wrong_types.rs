@@ -1,3 +1,5 @@
+#![allow(unused)]
+
 use rtorchptr::{TensorPtr, op};
 
 #[op("mine::a", backward = backward(grad, by) -> x)]

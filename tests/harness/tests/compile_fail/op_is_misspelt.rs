@@ -1,3 +1,5 @@
+#![allow(unused)]
+
 use rtorchptr::op;
 
 #[op("scale")]
