@@ -22,10 +22,10 @@ def test_the_schema_comes_from_the_signature(ext):
     ops = ext.operators()
     schemas = [op.default._schema for op in (ops.scale_, ops.fill_all_, ops.zero_, ops.product)]
     assert list(map(str, schemas)) == [
-        "harness::scale_(Tensor(a0!) x, float by) -> ()",
-        "harness::fill_all_(Tensor(a0!)[] tensors, Tensor(a1!)? last=None) -> ()",
-        "harness::zero_(Tensor(a0!) x) -> ()",
-        "harness::product(Tensor a, Tensor b, float k) -> (Tensor, Tensor)",
+        "tested::scale_(Tensor(a0!) x, float by) -> ()",
+        "tested::fill_all_(Tensor(a0!)[] tensors, Tensor(a1!)? last=None) -> ()",
+        "tested::zero_(Tensor(a0!) x) -> ()",
+        "tested::product(Tensor a, Tensor b, float k) -> (Tensor, Tensor)",
     ]
 
 
@@ -36,7 +36,7 @@ def test_each_kind_of_value_goes_in_and_out(ext):
     # torch gives any operator's dtype to Python as its number.
     echoed = *values[:4], torch.ops.prim.dtype(torch.ones(1, dtype=values[4])), *values[5:]
     assert ops.echo(*values) == (*echoed, None) and ops.echo(*values, h=2) == (*echoed, 2.0)
-    with pytest.raises(ValueError, match="harness::echo: argument `a`: 256 .* u8"):
+    with pytest.raises(ValueError, match="tested::echo: argument `a`: 256 .* u8"):
         ops.echo(256, *values[1:])
 
 
@@ -63,9 +63,9 @@ def test_guards_conflict_with_each_other_and_with_those_outside(ext):
     ops, x = ext.operators(), torch.ones(2)
     with pytest.raises(BufferError, match="argument `last`: .*already borrowed"):
         ops.fill_all_([x], x)
-    with ext.read(x), pytest.raises(BufferError, match="harness::zero_"):
+    with ext.read(x), pytest.raises(BufferError, match="tested::zero_"):
         ops.zero_(x)
-    with ext.write(x), pytest.raises(BufferError, match="harness::times"):
+    with ext.write(x), pytest.raises(BufferError, match="tested::times"):
         ops.times(x, x)
     assert ops.times(x, x).tolist() == [1, 1]
 
@@ -76,7 +76,7 @@ def test_what_the_schema_does_not_declare_is_refused(ext):
     for either in (False, True):
         with pytest.raises(BufferError, match="take a TensorMut"):
             ops.overwrite(x, either)
-        with pytest.raises(RuntimeError, match="harness::same returned a tensor that shares"):
+        with pytest.raises(RuntimeError, match="tested::same returned a tensor that shares"):
             ops.same(x, either)
     assert x.sum() == 4
 
@@ -85,8 +85,8 @@ def test_what_the_schema_does_not_declare_is_refused(ext):
 def test_an_error_or_a_panic_is_an_exception_and_leaks_nothing(ext):
     ops, before = ext.operators(), rp.counters()
     for how, kind, message in [
-        ("no {good}", ValueError, "harness::fail: no {good}"),
-        ("panic", RuntimeError, "harness::fail: panicked: the kernel is upset"),
+        ("no {good}", ValueError, "tested::fail: no {good}"),
+        ("panic", RuntimeError, "tested::fail: panicked: the kernel is upset"),
         ("panic with a number", RuntimeError, "panicked: with no message"),
     ]:
         gone = weakref.ref(x := torch.ones(2))
@@ -129,40 +129,33 @@ def test_a_kernel_runs_without_the_gil_and_can_take_it(ext):
     threading.Thread(target=wake).start()
     assert ops.meet(torch.ones(1))
     builtins.refuse = lambda: int("seven")
-    with pytest.raises(ValueError, match="harness::run_callback: .*invalid literal"):
+    with pytest.raises(ValueError, match="tested::run_callback: .*invalid literal"):
         ops.run_callback("refuse")
-    with pytest.raises(RuntimeError, match="harness::wrap_error: ValueError: invalid literal"):
+    with pytest.raises(RuntimeError, match="tested::wrap_error: ValueError: invalid literal"):
         ext.under_pyo3(lambda: ops.wrap_error("refuse"))
 
 
 @isolated
 def test_a_registration_that_cannot_work_says_why(ext):
-    with pytest.raises(ValueError, match="sine_backward is the backward of harness::sine,"):
+    with pytest.raises(ValueError, match="sine_backward is the backward of tested::sine,"):
         ext.register_wrongly("no backward")
-    library = torch.library.Library("harness", "FRAGMENT")
+    library = torch.library.Library("tested", "FRAGMENT")
     library.define("sine_backward(Tensor a, Tensor b, Tensor c) -> Tensor")
     with pytest.raises(RuntimeError, match="something else has registered"):
-        torch.ops.harness.sine(doubles(1)).backward()
+        torch.ops.tested.sine(doubles(1)).backward()
     ext.register_wrongly("twice")
     library.define("taken() -> ()")
     for how, message in [
-        ("twice", "harness::scale_ is registered already for cpu"),
-        ("another schema", r"harness::scale_ is registered already as .*float by"),
-        ("taken", "harness::taken is defined already"),
+        ("twice", "tested::scale_ is registered already for cpu"),
+        ("another schema", r"tested::scale_ is registered already as .*float by"),
+        ("taken", "tested::taken is defined already"),
         ("nowhere", "abacus"),
         ("keyword", "def"),
     ]:
         with pytest.raises(ValueError, match=message):
             ext.register_wrongly(how)
-    torch.ops.harness.scale_(x := torch.ones(1), 2)
+    torch.ops.tested.scale_(x := torch.ones(1), 2)
     assert x.item() == 2
-
-
-@isolated
-def test_two_extensions_cannot_take_one_name():
-    __import__("harness").operators()
-    with pytest.raises(ValueError, match="harness::scale_ is defined already"):
-        __import__("ext_harness").operators()
 
 
 @isolated
@@ -187,7 +180,7 @@ def test_what_is_saved_is_checked_and_freed_as_torchs_own(ext):
     with pytest.raises(RuntimeError, match="a second time"):
         y.sum().backward()
     y = ops.sine(changed := x * 1)
-    assert gone() is None and y.grad_fn.name() == "harness::sineBackward"
+    assert gone() is None and y.grad_fn.name() == "tested::sineBackward"
     changed.add_(1)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         y.sum().backward()
@@ -201,21 +194,21 @@ def test_what_is_saved_is_checked_and_freed_as_torchs_own(ext):
 @isolated
 def test_a_missing_derivative_is_an_error_that_names_the_operator(ext):
     ops, x = ext.operators(), doubles(3)
-    with pytest.raises(RuntimeError, match="harness::square has no backward"):
+    with pytest.raises(RuntimeError, match="tested::square has no backward"):
         ops.square(x).sum().backward()
     [first] = torch.autograd.grad(ops.sine(x).sum(), x, create_graph=True)
-    with pytest.raises(RuntimeError, match="harness::sine_backward has no backward"):
+    with pytest.raises(RuntimeError, match="tested::sine_backward has no backward"):
         first.sum().backward()
     for part in (slice(None), slice(1)):
         ops.scale_((y := x.float())[part], 2)
-        with pytest.raises(RuntimeError, match="harness::scale_ has no backward"):
+        with pytest.raises(RuntimeError, match="tested::scale_ has no backward"):
             y.sum().backward()
     with pytest.raises(RuntimeError, match="returns multiple views"):
         ops.zero_((y := x * 1).chunk(2)[0])
     assert torch.equal(y, x)
     with pytest.raises(RuntimeError, match="`x` is a leaf"):
         ops.zero_(x)
-    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="harness::sine"):
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="tested::sine"):
         ops.sine(forward_ad.make_dual(x.detach(), x.detach()))
 
 
@@ -230,9 +223,9 @@ def test_a_shape_function_serves_the_meta_device(ext):
     ops, x = ext.operators(), torch.empty(3, 5, dtype=torch.float64, device="meta")
     assert ops.pack(x, 4).shape == ops.pack(doubles(3, 5), 4).shape == (4,)
     assert ops.pack(x, 4).is_meta and ops.scale_(x, 1) is None
-    with pytest.raises(RuntimeError, match="harness::pack: panicked: .*divided by zero"):
+    with pytest.raises(RuntimeError, match="tested::pack: panicked: .*divided by zero"):
         ops.pack(x, 0)
-    with pytest.raises(RuntimeError, match="harness::square has no shape function"):
+    with pytest.raises(RuntimeError, match="tested::square has no shape function"):
         ops.square(x)
 
 
@@ -242,7 +235,7 @@ def test_the_profiler_shows_both_directions(ext):
     with torch.profiler.profile() as profile:
         ops.exp(doubles(3)).sum().backward()
     names = {event.name for event in profile.events()}
-    assert {"harness::exp", "harness::expBackward", "harness::times", "aten::mul"} <= names
+    assert {"tested::exp", "tested::expBackward", "tested::times", "aten::mul"} <= names
 
 
 @isolated

@@ -79,9 +79,9 @@ def test_a_tracer_records_the_call_and_not_its_result(ops):
 
 
 def test_python_can_give_the_shape_function_and_the_backward(ops):
-    torch.library.register_fake("harness::square")(lambda x: x.new_empty(x.shape))
+    torch.library.register_fake("tested::square")(lambda x: x.new_empty(x.shape))
     torch.library.register_autograd(
-        "harness::square",
+        "tested::square",
         lambda context, grad: 2 * grad * context.saved_tensors[0],
         setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs),
     )

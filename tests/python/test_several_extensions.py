@@ -123,3 +123,12 @@ def test_the_linked_crate_lends_a_slice_on_the_callers_word():
 def test_a_tensor_that_python_has_is_never_unique():
     with pytest.raises(BufferError, match="has a Python object"):
         harness.take_unique(harness.owned([1]))
+
+
+def test_two_extensions_cannot_take_one_operators_name():
+    run_python("""
+        import ext_harness, harness, pytest
+        harness.operators()
+        with pytest.raises(ValueError, match="tested::scale_ is defined already"):
+            ext_harness.operators()
+    """)

@@ -53,5 +53,5 @@ def test_an_operator_has_a_kernel_for_each_device(ext):
     register()
     ops, tensor = ext.operators(), Memory().tensor()
     assert ops.place(torch.ones(1)) == "the host" and ops.place(tensor) == "the device"
-    with pytest.raises(NotImplementedError, match="harness::scale_ has no kernel for sim"):
+    with pytest.raises(NotImplementedError, match="tested::scale_ has no kernel for sim"):
         ops.scale_(tensor, 2)

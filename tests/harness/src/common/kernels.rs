@@ -11,7 +11,7 @@ use rtorchptr::{
     register,
 };
 
-/// Gives `torch.ops.harness`.
+/// Gives `torch.ops.tested`.
 #[pyfunction]
 pub fn operators(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
     register!(py, scale, fill_all, zero, echo, fail, meet, threads, run_callback, wrap_error)?;
@@ -28,18 +28,18 @@ pub fn operators(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
         place,
         place_on_test_device
     )?;
-    py.import("torch")?.getattr("ops")?.getattr("harness")
+    py.import("torch")?.getattr("ops")?.getattr("tested")
 }
 
 #[pyfunction]
 pub fn register_wrongly(py: Python<'_>, how: &str) -> Result<()> {
-    #[op("harness::scale_")]
+    #[op("tested::scale_")]
     fn another_schema(_x: TensorPtr) {}
-    #[op("harness::taken")]
+    #[op("tested::taken")]
     fn taken() {}
-    #[op("harness::nowhere", device = "abacus")]
+    #[op("tested::nowhere", device = "abacus")]
     fn nowhere() {}
-    #[op("harness::keyword")]
+    #[op("tested::keyword")]
     fn keyword(def: i64) -> i64 {
         def
     }
@@ -54,32 +54,32 @@ pub fn register_wrongly(py: Python<'_>, how: &str) -> Result<()> {
     }
 }
 
-#[op("harness::scale_")]
+#[op("tested::scale_")]
 fn scale(mut x: WriteGuard<f32>, by: f32) {
     x.iter_mut().for_each(|value| *value *= by);
 }
 
-#[op("harness::fill_all_")]
+#[op("tested::fill_all_")]
 fn fill_all(tensors: Vec<WriteGuard<f32>>, last: Option<WriteGuard<f32>>) {
     for (number, mut tensor) in tensors.into_iter().chain(last).enumerate() {
         tensor.iter_mut().for_each(|value| *value = number as f32);
     }
 }
 
-#[op("harness::zero_")]
+#[op("tested::zero_")]
 fn zero(x: TensorMut) -> Result<()> {
     Op::find("aten::zero_")?.call((x,))
 }
 
 type Plain = (u8, f64, bool, String, DType, Vec<i64>, Device, Option<f64>);
 
-#[op("harness::echo")]
+#[op("tested::echo")]
 #[expect(clippy::too_many_arguments, reason = "one of each kind")]
 fn echo(a: u8, b: f64, c: bool, d: &str, e: DType, f: &[i64], g: Device, h: Option<f64>) -> Plain {
     (a, b, c, d.into(), e, f.into(), g, h)
 }
 
-#[op("harness::fail")]
+#[op("tested::fail")]
 fn fail(x: WriteGuard<f32>, how: &str) -> Result<TensorPtr> {
     let _made = TensorPtr::from_owner(x.to_vec()?, x.shape())?;
     match how {
@@ -93,7 +93,7 @@ static ARRIVED: AtomicBool = AtomicBool::new(false);
 static WAITING: Mutex<Option<mpsc::Sender<()>>> = Mutex::new(None);
 
 /// Whether Python got to call `wake` meanwhile.
-#[op("harness::meet")]
+#[op("tested::meet")]
 fn meet(_x: TensorPtr) -> bool {
     let (sender, receiver) = mpsc::channel();
     *WAITING.lock().unwrap() = Some(sender);
@@ -112,17 +112,17 @@ pub fn wake() {
 }
 
 /// How many threads took part.
-#[op("harness::threads")]
+#[op("tested::threads")]
 fn threads() -> Result<usize> {
     parallel(|| rayon::broadcast(|_| ()).len())
 }
 
-#[op("harness::run_callback")]
+#[op("tested::run_callback")]
 fn run_callback(name: &str) -> PyResult<()> {
     rtorchptr::python::attach(|py| py.import("builtins")?.call_method0(name).map(drop))?
 }
 
-#[op("harness::wrap_error")]
+#[op("tested::wrap_error")]
 fn wrap_error(name: &str) -> std::result::Result<(), Box<dyn std::error::Error>> {
     Ok(run_callback(name)?)
 }
@@ -137,29 +137,29 @@ fn like(x: &ReadGuard<f64>, values: impl Iterator<Item = f64>) -> Result<TensorP
     TensorPtr::from_owner(Vec::from_iter(values), x.shape())
 }
 
-#[op("harness::sine", shape = x, backward = sine_backward(grad, x) -> x)]
+#[op("tested::sine", shape = x, backward = sine_backward(grad, x) -> x)]
 fn sine(x: ReadGuard<f64>) -> Result<TensorPtr> {
     like(&x, x.iter().map(|x| x.sin()))
 }
 
-#[op("harness::sine_backward", shape = x)]
+#[op("tested::sine_backward", shape = x)]
 fn sine_backward(grad: ReadGuard<f64>, x: ReadGuard<f64>) -> Result<TensorPtr> {
     like(&x, x.iter().zip(grad.iter()).map(|(x, grad)| grad * x.cos()))
 }
 
-#[op("harness::exp", shape = x, backward = times(grad, output) -> x)]
+#[op("tested::exp", shape = x, backward = times(grad, output) -> x)]
 fn exp(x: ReadGuard<f64>) -> Result<TensorPtr> {
     like(&x, x.iter().map(|x| x.exp()))
 }
 
-#[op("harness::times", shape = a)]
+#[op("tested::times", shape = a)]
 fn times(a: &TensorPtr, b: &TensorPtr) -> Result<TensorPtr> {
     Op::find("aten::mul")?.call((a, b))
 }
 
 /// `a * b` and `a * k`.
 #[op(
-    "harness::product",
+    "tested::product",
     shape = (a.clone(), a),
     backward = product_backward(grad.0, grad.1, a, b, k) -> (a, b),
 )]
@@ -167,7 +167,7 @@ fn product(a: TensorPtr, b: TensorPtr, k: f64) -> Result<(TensorPtr, TensorPtr)>
     Ok((times(&a, &b)?, Op::find("aten::mul")?.call((a, k))?))
 }
 
-#[op("harness::product_backward", shape = (a, b))]
+#[op("tested::product_backward", shape = (a, b))]
 fn product_backward(
     first: TensorPtr,
     second: TensorPtr,
@@ -179,24 +179,24 @@ fn product_backward(
     Ok((Op::find("aten::add")?.call((times(&first, &b)?, second, alpha))?, times(&first, &a)?))
 }
 
-#[op("harness::sum_all", shape = all[0].clone(), backward = sum_all_backward(grad, all) -> all)]
+#[op("tested::sum_all", shape = all[0].clone(), backward = sum_all_backward(grad, all) -> all)]
 fn sum_all(all: &[TensorPtr]) -> Result<TensorPtr> {
     Op::find("aten::sum")?.call((Op::find("aten::stack")?.call::<TensorPtr>((all,))?, [0]))
 }
 
-#[op("harness::sum_all_backward", shape = all)]
+#[op("tested::sum_all_backward", shape = all)]
 fn sum_all_backward(grad: TensorPtr, all: &[TensorPtr]) -> Result<Vec<TensorPtr>> {
     all.iter().map(|_| Op::find("aten::clone")?.call((&grad,))).collect()
 }
 
 /// It has neither a shape function nor a backward.
-#[op("harness::square")]
+#[op("tested::square")]
 fn square(x: ReadGuard<f64>) -> Result<TensorPtr> {
     like(&x, x.iter().map(|x| x * x))
 }
 
 /// The sum of each run of `width` elements.
-#[op("harness::pack", shape = Spec::new(x.dtype(), [runs(x.numel(), width)]))]
+#[op("tested::pack", shape = Spec::new(x.dtype(), [runs(x.numel(), width)]))]
 fn pack(x: ReadGuard<f64>, width: usize) -> Result<TensorPtr> {
     let sums = Vec::from_iter(x.to_vec()?.chunks(width).map(|run| run.iter().sum::<f64>()));
     TensorPtr::from_owner(sums, &[x.numel().div_ceil(width)])
@@ -206,31 +206,31 @@ fn runs(len: SymInt, width: SymInt) -> SymInt {
     (len + &width - 1) / width
 }
 
-#[op("harness::same")]
+#[op("tested::same")]
 fn same(x: TensorPtr, as_view: bool) -> Result<TensorPtr> {
     if as_view { Op::find("aten::t")?.call((x,)) } else { Ok(x) }
 }
 
 /// Its schema does not say that it does.
-#[op("harness::overwrite")]
+#[op("tested::overwrite")]
 fn overwrite(x: TensorPtr, by_operator: bool) -> Result<()> {
     if by_operator { Op::find("aten::zero_")?.call((x,)) } else { x.write::<f32>().map(drop) }
 }
 
 /// The same tensor each time.
-#[op("harness::constant")]
+#[op("tested::constant")]
 fn constant(_x: TensorPtr) -> TensorPtr {
     static KEPT: Mutex<Option<TensorPtr>> = Mutex::new(None);
     let make = || TensorPtr::zeros(DType::F32, &[2], Device::CPU).expect("it is small");
     KEPT.lock().unwrap().get_or_insert_with(make).clone()
 }
 
-#[op("harness::place", device = "cpu")]
+#[op("tested::place", device = "cpu")]
 fn place(_x: TensorPtr) -> String {
     "the host".into()
 }
 
-#[op("harness::place", device = "privateuseone")]
+#[op("tested::place", device = "privateuseone")]
 fn place_on_test_device(_x: TensorPtr) -> String {
     "the device".into()
 }
