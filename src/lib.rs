@@ -110,6 +110,22 @@ pub use runtime::shared::counters;
 pub use size::Size;
 pub use tensor::{Allocator, AllocatorRef, Buffer, Geometry, Pool};
 
+/// Registers functions that have [`op`], in order and for the life of the process.
+///
+/// `register!(py, a, b)` imports torch first. With no Python, write `register!([a, b])`.
+///
+/// # Errors
+/// If one of the names is taken, or an operator's backward is not registered by the end.
+#[macro_export]
+macro_rules! register {
+    ([$($op:ty),* $(,)?]) => {
+        $crate::__ops::register::<$crate::__ops::Host>(&[$($crate::__ops::Registration::of::<$op>()),*])
+    };
+    ($py:expr, $($op:ty),+ $(,)?) => {
+        $crate::python::init($py).map_err($crate::Error::from).and_then(|()| $crate::register!([$($op),*]))
+    };
+}
+
 /// What `#[op]` and `register!` expand to. It is not stable.
 #[doc(hidden)]
 pub mod __ops {

@@ -29,19 +29,3 @@ mod unchecked;
 use crate::{Device, Result, TensorPtr};
 
 rtorchptr_types::own_operators!(host::Engine);
-
-/// Registers functions that have [`op`](crate::op), in order and for the life of the process.
-///
-/// `register!(py, a, b)` imports torch first. With no Python, write `register!([a, b])`.
-///
-/// # Errors
-/// If one of the names is taken, or an operator's backward is not registered by the end.
-#[macro_export]
-macro_rules! register {
-    ([$($op:ty),* $(,)?]) => {
-        $crate::__ops::register::<$crate::__ops::Host>(&[$($crate::__ops::Registration::of::<$op>()),*])
-    };
-    ($py:expr, $($op:ty),+ $(,)?) => {
-        $crate::python::init($py).map_err($crate::Error::from).and_then(|()| $crate::register!([$($op),*]))
-    };
-}

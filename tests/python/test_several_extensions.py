@@ -70,7 +70,7 @@ def test_both_crates_and_two_versions_of_pyo3_share_tensors_and_borrows(order):
                 second.write(t[0])
         assert index.search(linked.owned([1.0, 2.0]), 1) == [(0, 3.0)]
         del index
-        linked.write(t), old.write(t)
+        linked.write(t).close(), old.write(t).close()
     """)
 
 
