@@ -69,9 +69,10 @@ def test_a_contiguous_copy_is_seen_by_whatever_watches_torchs():
         copy = contiguous(forward_ad.make_dual(values, -values).T)
         assert torch.equal(forward_ad.unpack_dual(copy).tangent, -values.T)
 
-    with warnings.catch_warnings(action="ignore"):
-        traced = torch.jit.trace(lambda x: contiguous(x.T), values, check_trace=False)
-    assert torch.equal(traced(values + 1), values.T + 1)
+    if hasattr(torch.jit, "trace"):  # Until torch 2.15.
+        with warnings.catch_warnings(action="ignore"):
+            traced = torch.jit.trace(lambda x: contiguous(x.T), values, check_trace=False)
+        assert torch.equal(traced(values + 1), values.T + 1)
 
     class Record(TorchDispatchMode):
         def __torch_dispatch__(self, func, types, args=(), kwargs=None):

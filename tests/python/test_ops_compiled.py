@@ -74,8 +74,9 @@ def test_an_exported_program_has_symbolic_shapes_and_can_be_saved(ops):
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_a_tracer_records_the_call_and_not_its_result(ops):
     x, y = doubles(3).detach(), doubles(3).detach()
-    for traced in (make_fx(lambda x: ops.sine(x))(x), torch.jit.trace(lambda x: ops.sine(x), x)):
-        torch.testing.assert_close(traced(y), y.sin())
+    torch.testing.assert_close(make_fx(lambda x: ops.sine(x))(x)(y), y.sin())
+    if hasattr(torch.jit, "trace"):  # Until torch 2.15.
+        torch.testing.assert_close(torch.jit.trace(lambda x: ops.sine(x), x)(y), y.sin())
 
 
 def test_python_can_give_the_shape_function_and_the_backward(ops):
