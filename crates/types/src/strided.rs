@@ -1,4 +1,6 @@
 //! Copies between strided elements and a flat run of them.
+//!
+//! The entries are `#[inline]` so that only an extension that copies has to compile them.
 
 use std::mem::MaybeUninit;
 use std::ptr;
@@ -22,6 +24,7 @@ struct Axis {
 ///
 /// # Safety
 /// Both are valid for that, and do not overlap unless the elements are contiguous.
+#[inline]
 pub unsafe fn gather(geometry: &GeometryRef<'_>, first: *const u8, flat: *mut u8) {
     // SAFETY: the caller's promise.
     unsafe { copy(geometry, flat, first, |size, to, from| Axis { size, to, from }) }
@@ -31,6 +34,7 @@ pub unsafe fn gather(geometry: &GeometryRef<'_>, first: *const u8, flat: *mut u8
 ///
 /// # Safety
 /// As for [`gather`].
+#[inline]
 pub unsafe fn scatter(geometry: &GeometryRef<'_>, first: *mut u8, flat: *const u8) {
     // SAFETY: the caller's promise.
     unsafe { copy(geometry, first, flat, |size, from, to| Axis { size, to, from }) }
@@ -44,7 +48,7 @@ unsafe fn copy(
     geometry: &GeometryRef<'_>,
     to: *mut u8,
     from: *const u8,
-    axis: fn(usize, usize, usize) -> Axis,
+    axis: impl Fn(usize, usize, usize) -> Axis,
 ) {
     if geometry.numel() == 0 {
         return;
@@ -63,6 +67,7 @@ unsafe fn copy(
         }
         flat *= size;
     }
+    axes.sort_unstable_by_key(|axis| axis.to);
     let copy_items = match geometry.width() {
         1 => copy_items::<1>,
         2 => copy_items::<2>,
@@ -74,12 +79,13 @@ unsafe fn copy(
     unsafe { copy_items(&mut axes, to, from) }
 }
 
+/// `axes` are in order of their stride in `to`.
+///
 /// # Safety
 /// As for [`copy`], with elements of `WIDTH` bytes.
 unsafe fn copy_items<const WIDTH: usize>(axes: &mut [Axis], to: *mut u8, from: *const u8) {
     let (to, from) = (to.cast::<MaybeUninit<[u8; WIDTH]>>(), from.cast());
     // Each side is fastest along its smallest stride. Where those differ, go by tiles.
-    axes.sort_by_key(|axis| axis.to);
     let tightest = (0..axes.len()).filter(|&at| axes[at].from > 0).min_by_key(|&at| axes[at].from);
     let is_tiled = tightest.is_some_and(|at| at > 0 && axes[0].from > 0);
     if let Some(at) = tightest.filter(|_| is_tiled) {
