@@ -14,9 +14,10 @@ CORRECTED = "not backward_reaches_a_gradient_edge"
 
 
 def test_python() -> None:
-    """The release's tests, with its own extension beside today's package."""
+    """The release's tests, with its own extensions beside today's package."""
     install = "uv", "pip", "install", "--quiet", "--no-build-isolation", "--no-deps"
-    run(*install, "--target", "site", "tests/harness", cwd=OLD, CARGO_TARGET_DIR=ROOT / "target")
+    for extension in "tests/harness", "examples/semantic-search":
+        run(*install, "--target", "site", extension, cwd=OLD, CARGO_TARGET_DIR=ROOT / "target")
     options = "--quiet", "-n", "logical", "--ignore", "tests/python/test_demo.py"
     run("pytest", *options, "-k", f"{ITS_OWN} and {CORRECTED}", cwd=OLD, PYTHONPATH=OLD / "site")
 

@@ -1,7 +1,7 @@
 //! Tensors as ndarray views.
 
-use ndarray::{ArrayViewD, ArrayViewMutD, IxDyn};
 use rtorchptr_types::guard::array_shape;
+use rtorchptr_types::ndarray::{ArrayViewD, ArrayViewMutD, IxDyn};
 
 use crate::runtime::range_lock::Access;
 use crate::{Element, Result, TensorImpl, UniqueTensor};

@@ -39,6 +39,8 @@ pub use float::Float;
 pub use geometry::Geometry;
 pub use geometry_ref::GeometryRef;
 pub use layout::{Layout, MemoryFormat};
+#[cfg(feature = "ndarray")]
+pub use ndarray;
 pub use panic::contain_panic;
 pub use size::Size;
 pub use spin::{SpinGuard, SpinLock, back_off};
