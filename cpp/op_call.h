@@ -28,13 +28,13 @@ struct Overloads {
 class Index final : public c10::OpRegistrationListener {
  public:
   static Overloads find(const std::string& name) {
-    static const Index* const index = [] {
+    static const auto* const listening = [] {
       auto owned = std::make_unique<Index>();
-      const Index* kept = owned.get();
-      new auto(c10::Dispatcher::singleton().addRegistrationListener(std::move(owned)));
-      return kept;
+      const Index* index = owned.get();
+      return new std::pair(index,
+                           c10::Dispatcher::singleton().addRegistrationListener(std::move(owned)));
     }();
-    return index->names_.read([&](const Names& names) {
+    return listening->first->names_.read([&](const Names& names) {
       const auto found = names.find(name);
       return found == names.end() ? Overloads{} : found->second;
     });

@@ -11,17 +11,19 @@ inline Operator* add_operator(const c10::FunctionSchema& schema, RunFn run) {
   auto* const op = new Operator{schema, c10::toString(schema.operator_name()), run};
   c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
   const auto add = [&](c10::DispatchKey key, auto kernel) {
-    new auto(dispatcher.registerImpl(schema.operator_name(), key,
-                                     c10::KernelFunction::makeFromBoxedKernel(
-                                         c10::BoxedKernel::makeFromFunctor(std::move(kernel))),
-                                     std::nullopt, nullptr, kRegisteredByUs));
+    op->registrations.push_back(
+        dispatcher.registerImpl(schema.operator_name(), key,
+                                c10::KernelFunction::makeFromBoxedKernel(
+                                    c10::BoxedKernel::makeFromFunctor(std::move(kernel))),
+                                std::nullopt, nullptr, kRegisteredByUs));
   };
   // First, so that no thread finds the operator without them.
   add(c10::DispatchKey::CompositeExplicitAutograd, std::make_unique<Kernel>(*op));
   for (const c10::DispatchKey key : c10::getRuntimeDispatchKeySet(c10::DispatchKey::Autograd)) {
     add(key, std::make_unique<AutogradKernel>(*op));
   }
-  new auto(dispatcher.registerDef(schema, kRegisteredByUs, {at::Tag::pt2_compliant_tag}));
+  op->registrations.push_back(
+      dispatcher.registerDef(schema, kRegisteredByUs, {at::Tag::pt2_compliant_tag}));
   return op;
 }
 

@@ -28,6 +28,8 @@ struct Operator {
   // By backend. That of none takes any device, and that of Meta is the shape function.
   std::array<std::atomic<const Void*>, c10::num_backends + 1> kernels{};
   std::atomic<const Formula*> backward = nullptr;
+  // Destroying one would take its part out of the dispatcher.
+  std::vector<c10::RegistrationHandleRAII> registrations{};
 
   std::atomic<const Void*>& slot(c10::BackendComponent backend) {
     return kernels[static_cast<size_t>(backend)];
