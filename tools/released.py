@@ -17,7 +17,8 @@ def test_python() -> None:
     """The release's tests, with its own extensions beside today's package."""
     install = "uv", "pip", "install", "--quiet", "--no-build-isolation", "--no-deps"
     for extension in "tests/harness", "examples/semantic-search":
-        run(*install, "--target", "site", extension, cwd=OLD, CARGO_TARGET_DIR=ROOT / "target")
+        # In our own target folder they would overwrite today's, unknown to cargo.
+        run(*install, "--target", "site", extension, cwd=OLD, CARGO_TARGET_DIR=OLD / "target")
     options = "--quiet", "-n", "logical", "--ignore", "tests/python/test_demo.py"
     run("pytest", *options, "-k", f"{ITS_OWN} and {CORRECTED}", cwd=OLD, PYTHONPATH=OLD / "site")
 

@@ -11,6 +11,7 @@ from xml.etree import ElementTree
 
 OURS = re.compile(r"rtorchptr/_native|/harness\.|/deps/rust-")
 READS_AHEAD = re.compile(r"ld-linux|__wmemcmp_avx2")
+ALLOCATOR = re.compile(r"<?alloc::")
 IMPORT = re.compile(r"_dl_|PyImport_|pyo3::pyclass::create_type_object")
 
 
@@ -23,7 +24,7 @@ def counts(error):
     for library, function in frames:
         if IMPORT.match(function):
             return False
-        if OURS.search(library):
+        if OURS.search(library) and not ALLOCATOR.match(function):
             return True
     return False
 
