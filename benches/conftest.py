@@ -5,6 +5,7 @@ import timeit
 from collections import defaultdict
 
 import pytest
+import torch
 
 TURNS = 15
 CALLS = 20_000
@@ -54,3 +55,12 @@ def pytest_terminal_summary(terminalreporter):
             write(f"  {statement:<58}{statistics.median(times):>10.0f}{ratio:>14.3f}")
     for line in NOTES:
         write(f"\n{line}")
+
+
+@pytest.fixture
+def one_thread():
+    """So that each process has a core, and no contender is slowed by OpenMP's spinning."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)

@@ -1,29 +1,25 @@
 """Tensors between two processes. Contenders take turns, and the receiver touches every page."""
 
 import contextlib
+import ctypes
 import mmap
+import os
 import socket
-import statistics
 import time
 
+import iceoryx2 as iox2
 import numpy as np
 import pytest
 import rtorchptr as rp
 import torch
+from turns import race, timed, touch
 
-TURNS = 9
 KiB, MiB = 1 << 10, 1 << 20
 FORK = torch.multiprocessing.get_context("fork")
 STOCK = "torch.multiprocessing"
+TRIPS = 2000
 
-
-@pytest.fixture(autouse=True)
-def one_thread():
-    """So that each process has a core, and no contender is slowed by OpenMP's spinning."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(before)
+pytestmark = pytest.mark.usefixtures("one_thread")
 
 
 @pytest.fixture
@@ -37,10 +33,6 @@ def processes():
             stack.callback(process.kill)
 
         yield start
-
-
-def touch(array):
-    return int(array.reshape(-1).view(np.uint8)[:: mmap.PAGESIZE].sum())
 
 
 def by_queues(start, kind, nbytes, echo=False, in_arena=False):
@@ -93,15 +85,6 @@ def by_socket(start, nbytes, echo=False):
     return exchange
 
 
-def timed(work):
-    def run():
-        begun = time.perf_counter()
-        work()
-        return time.perf_counter() - begun
-
-    return run
-
-
 def by_copying(nbytes):
     source, target = np.ones(nbytes, np.uint8), np.zeros(nbytes, np.uint8)
     return timed(lambda: (np.copyto(target, source), touch(target)))
@@ -118,21 +101,84 @@ def into_new_pages(nbytes):
     return exchange
 
 
-def race(title, contenders, repeats, warm_ups=1, stock=STOCK):
-    """Each contender gives the seconds that it took once. A turn is the mean of `repeats`."""
-    turns = {name: [] for name in contenders}
-    for _ in range(TURNS):
-        for name, once in contenders.items():
-            # Pages that were idle during the others' turns may have gone back to the system.
-            for _ in range(warm_ups):
-                once()
-            turns[name].append(statistics.mean(once() for _ in range(repeats)))
-    lines = [f"{title:<50}{'us':>10}{'a second':>10}{'stock / this':>14}"]
-    for name, times in turns.items():
-        ratio = statistics.median(a / b for a, b in zip(turns[stock], times, strict=True))
-        seconds = statistics.median(times)
-        lines.append(f"  {name:<48}{seconds * 1e6:>10.1f}{1 / seconds:>10.0f}{ratio:>14.1f}")
-    return "\n".join(lines)
+def echo_by_queues(start, item):
+    out, back = rp.shm.Queue(), rp.shm.Queue()
+
+    def serve():
+        while True:
+            back.put(out.get())
+
+    def trips():
+        for _ in range(TRIPS):
+            out.put(item)
+            back.get()
+
+    start(serve)
+    return lambda: timed(trips)() / TRIPS
+
+
+def iceoryx2_ports(sending, receiving):
+    """Sends and receives tensors by the shortest path that its binding has, polling with no pause."""
+    node, payload = iox2.NodeBuilder.new().create(iox2.ServiceType.Ipc), ctypes.c_uint8 * (4 * KiB)
+    out, back = (
+        node.service_builder(iox2.ServiceName.new(name)).publish_subscribe(payload).open_or_create()
+        for name in (sending, receiving)
+    )
+    loan, poll = (
+        out.publisher_builder().create().loan_uninit,
+        back.subscriber_builder().create().receive,
+    )
+
+    def send(tensor):
+        sample = loan()
+        ctypes.memmove(sample.payload_ptr, tensor.data_ptr(), 4 * KiB)
+        sample.assume_init().send()
+
+    def receive():
+        while (sample := poll()) is None:
+            pass
+        return torch.frombuffer(payload.from_address(sample.payload_ptr), dtype=torch.uint8), sample
+
+    return send, receive
+
+
+def echo_by_iceoryx2(start, item):
+    iox2.set_log_level(iox2.LogLevel.Error)
+    names, turn = [f"rtorchptr/{os.getpid()}/{way}" for way in ("out", "back")], FORK.Barrier(2)
+
+    def serve():
+        send, receive = iceoryx2_ports(*reversed(names))
+        while True:
+            # Between its turns it would otherwise keep a core from the others.
+            turn.wait()
+            for _ in range(TRIPS):
+                tensor, _sample = receive()
+                send(tensor)
+
+    def trips():
+        for _ in range(TRIPS):
+            send(item)
+            tensor, _sample = receive()
+        assert torch.equal(tensor, item)
+
+    def once():
+        turn.wait()
+        return timed(trips)() / TRIPS
+
+    start(serve)
+    send, receive = iceoryx2_ports(*names)
+    return once
+
+
+def test_4_kib_beside_iceoryx2(processes, note):
+    tensor = torch.ones(4 * KiB, dtype=torch.uint8)
+    record = {"input": tensor[: 2 * KiB].clone(), "mask": tensor[2 * KiB :].clone(), "step": 7}
+    contenders = {
+        "rp.shm": echo_by_queues(processes, tensor),
+        "rp.shm, a dict of two tensors and a number": echo_by_queues(processes, record),
+        "iceoryx2": echo_by_iceoryx2(processes, tensor),
+    }
+    note(race("4 KiB there and back, untouched", contenders, repeats=5, peer="iceoryx2"))
 
 
 def test_4_kib_there_and_back(processes, note):
@@ -155,28 +201,3 @@ def test_64_mib(processes, note):
         "one copy": by_copying(64 * MiB),
     }
     note(race("64 MiB, and a checksum back", contenders, repeats=4))
-
-
-def test_data_loader(note):
-    """Whole epochs, so the time includes starting the worker and filling the first pages."""
-    batches, samples = 50, [torch.ones(3, 224, 224) for _ in range(64)]
-    out = torch.stack(samples)
-
-    def epoch(kind):
-        def run():
-            for batch in kind(samples * batches, batch_size=64, num_workers=1):
-                touch(batch.numpy())
-
-        return lambda: timed(run)() / batches
-
-    def stack():
-        for _ in range(batches):
-            touch(torch.stack(samples, out=out).numpy())
-
-    contenders = {
-        "rp.shm": epoch(rp.shm.DataLoader),
-        "torch.utils.data": epoch(torch.utils.data.DataLoader),
-        "one copy": lambda: timed(stack)() / batches,
-    }
-    title = "DataLoader, a batch of 64x3x224x224"
-    note(race(title, contenders, repeats=1, warm_ups=0, stock="torch.utils.data"))

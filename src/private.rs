@@ -25,12 +25,15 @@ pub use crate::python::attach::attach_for_other;
 pub use crate::python::guards::lend_object;
 pub use crate::python::integers::{Int, Ints};
 pub use crate::python::source::{Source, wrap_usual_array};
-pub use crate::python::torch::{is_storage, is_tensor, warn_of_copy_on_write};
+pub use crate::python::torch::{is_exactly_a_tensor, is_storage, is_tensor, warn_of_copy_on_write};
 pub use crate::runtime::flush::Flush;
 pub use crate::runtime::gil::{call_python, is_held as holds_gil};
 use crate::runtime::range_lock::Access;
 pub use crate::runtime::shutdown::has_begun as is_shutting_down;
-pub use crate::shm::export::{export, import};
+pub use crate::shm::for_python::{
+    bytes_in_arena, growing_queue, is_in_torchs_shared_memory, storage_over, up_to,
+    warn_of_lost_gradient,
+};
 use crate::{
     Counted, DataPtr, Geometry, IValue, IntrusivePtr, Result, StorageImpl, StoragePtr, TensorImpl,
     TensorRef,
@@ -44,6 +47,11 @@ pub fn cause_of(error: &crate::Error) -> u32 {
 /// The storage and the geometry of a dense tensor whose bytes are its values.
 pub fn dense_parts(tensor: &TensorImpl) -> Result<(StoragePtr, Geometry)> {
     Dense::of(tensor).map(|dense| (dense.storage, dense.geometry))
+}
+
+/// Whether it is a dense tensor on the CPU, and no more. Some that are say no.
+pub fn is_plain(tensor: &TensorImpl) -> bool {
+    crate::ffi::tensor::is_plain(tensor) && tensor.dtype().is_ok()
 }
 
 /// The elements that `tensor` has now, kept alive.

@@ -146,6 +146,12 @@ pub fn is_tensor(object: Borrowed<'_, '_, PyAny>) -> PyResult<bool> {
     Ok(get(object.py())?.tensor.is_instance(object))
 }
 
+/// Whether `object` is of the class `torch.Tensor` itself. It says no until torch has been loaded.
+#[inline]
+pub fn is_exactly_a_tensor(object: Borrowed<'_, '_, PyAny>) -> bool {
+    loaded(object.py()).is_some_and(|torch| torch.tensor.is_usual(object))
+}
+
 /// Whether `object` is a `torch.UntypedStorage`, and not a mock of one.
 pub fn is_storage(object: Borrowed<'_, '_, PyAny>) -> PyResult<bool> {
     Ok(get(object.py())?.storage.is_instance(object))

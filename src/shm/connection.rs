@@ -10,7 +10,7 @@ use super::message::{Message, outbound};
 use super::{storage, wait};
 use crate::{DType, Result, Size, TensorPtr};
 
-/// One end of a two-way channel for tensors and bytes. Both directions share one arena.
+/// One end of a two-way channel for tensors and bytes. Each direction has the full capacity.
 ///
 /// Its descriptor is readable when [`recv`](Self::recv) has something to report, so it can go in
 /// tokio's `AsyncFd` or any other poller. Call `recv` with a zero timeout until that times out.
@@ -31,7 +31,7 @@ use crate::{DType, Result, Size, TensorPtr};
 #[derive(Debug)]
 pub struct Connection(arena::Connection);
 
-/// Connects to the [`Listener`] at `path`, with a new arena of `capacity` bytes.
+/// Connects to the [`Listener`] at `path`, with a new arena of `capacity` bytes each way.
 ///
 /// It does not wait to be accepted. If the listener has another version of the layout, its `accept`
 /// says so, and so do our calls from then on.
@@ -108,7 +108,8 @@ pub fn listen(path: impl AsRef<Path>) -> Result<Listener> {
 }
 
 impl Listener {
-    /// The next connection. Those of other users, and those that say nothing, are closed unseen.
+    /// The next connection. Those of other users are closed unseen, and one that has yet to say
+    /// anything holds no other up.
     ///
     /// # Errors
     /// [`TimedOut`](crate::Error::TimedOut) if there is none by `timeout`. [`BadPeer`](crate::Error::BadPeer) for

@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use rtorchptr_arena::{self as arena, SharedBytes, Storage};
-use rtorchptr_types::{DType, Geometry};
+use rtorchptr_arena::{self as arena, SharedBytes, Storage, Transfer};
 
 use super::storage::{data_ptr, shared_bytes};
+use super::wait;
 use crate::access::keep_alive::KeepAlive;
 use crate::access::region::Dense;
 use crate::access::turn::Turn;
-use crate::ffi::variable::tensor_set_requires_grad;
+use crate::ffi::variable::{tensor_is_leaf, tensor_set_requires_grad};
 use crate::runtime::range_lock::Access;
-use crate::{Error, Result, StoragePtr, TensorPtr};
+use crate::{Error, Result, StoragePtr, TensorImpl, TensorPtr};
 
 /// What a [`Queue`](super::Queue) or a [`Connection`](super::Connection) delivers.
 #[derive(Debug)]
@@ -53,11 +53,23 @@ pub(super) fn outbound(tensors: &[TensorPtr]) -> Result<Vec<arena::Tensor<Outbou
         let Dense { geometry, storage } = Dense::of(tensor)?;
         let bytes = KeepAlive::new(&storage, Access::Read)?;
         storage.part(geometry.byte_range())?;
+        warn_of_lost_gradient(tensor)?;
         let mut described = arena::Tensor::new(Outbound { storage, bytes }, geometry.into());
         described.requires_grad = tensor.requires_grad();
         Ok(described)
     };
     tensors.iter().map(describe).collect()
+}
+
+/// Warns if `tensor`, which is about to be sent, is in the middle of an autograd graph.
+pub fn warn_of_lost_gradient(tensor: &TensorImpl) -> Result<()> {
+    if !tensor.requires_grad() || tensor_is_leaf(tensor)? {
+        return Ok(());
+    }
+    wait::warn(
+        "a tensor from the middle of an autograd graph arrives as a new leaf, so its gradient will \
+         not come back to the sender. Call detach() on it if that is what you mean",
+    )
 }
 
 impl Storage for Outbound {
@@ -74,13 +86,10 @@ impl Storage for Outbound {
         shared_bytes(address, nbytes, read_only)
     }
 
-    fn copy_to(&self, offset: usize, target: &SharedBytes) -> arena::Result<()> {
-        assert!(offset + target.len() <= self.bytes.nbytes);
-        let part = Geometry::contiguous(DType::U8, &[target.len()])?;
-        let turn = Turn::new([(&part, self.bytes.address + offset, Access::Read)]);
+    fn copy(&self, transfer: Transfer<'_>) -> arena::Result<()> {
+        let turn = Turn::new([(transfer.source(), self.bytes.address, Access::Read)]);
         let _turn = turn.map_err(|error| arena::Error::Interrupted(Box::new(error)))?;
-        // SAFETY: the keep-alive has those bytes, as just asserted.
-        unsafe { target.copy_from_raw(self.bytes.data.add(offset)) };
-        Ok(())
+        // SAFETY: the keep-alive has those bytes.
+        unsafe { transfer.run_raw(self.bytes.data, self.bytes.nbytes) }
     }
 }

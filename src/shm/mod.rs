@@ -13,7 +13,7 @@
 
 mod connection;
 #[cfg(feature = "python")]
-pub(crate) mod export;
+pub(crate) mod for_python;
 mod message;
 mod queue;
 mod storage;
@@ -31,7 +31,7 @@ use crate::{DType, Result, TensorPtr};
 /// A forked child shares it, and so does whoever receives it from any queue or connection.
 ///
 /// # Errors
-/// If such tensors would come to twice the machine's memory, or the system refuses.
+/// If it is more than twice the machine's memory, or the system refuses.
 pub fn empty(shape: &[usize], dtype: DType) -> Result<TensorPtr> {
     storage::empty_tensor(shape, dtype, |nbytes| SharedBytes::new(nbytes, wait::up_to(None)))
 }

@@ -28,7 +28,7 @@ use crate::{DType, Result, Size, TensorPtr};
 /// # Ok::<(), rtorchptr::Error>(())
 /// ```
 #[derive(Debug)]
-pub struct Queue(arena::Queue);
+pub struct Queue(pub(super) arena::Queue);
 
 impl Queue {
     /// A queue of at most `maxsize` items, or any number if that is 0. `capacity` bounds the bytes
@@ -56,7 +56,8 @@ impl Queue {
     /// Adds an item. Once this has returned, the item no longer depends on this process.
     ///
     /// Tensors in this queue's arena or from [`empty`](super::empty) are shared, and others are
-    /// copied. Views of one storage arrive as views of one storage.
+    /// copied: only the bytes that they use. Views of one storage arrive as views of one storage.
+    /// They keep their strides, unless the item would then not fit.
     ///
     /// # Errors
     /// Unless each tensor is dense and in host memory. [`TooLarge`](crate::Error::TooLarge) if the

@@ -1,5 +1,6 @@
 //! Waiting for an arena without the GIL, and with an ear for Ctrl-C.
 
+use std::io::{self, Write};
 use std::time::Duration;
 
 use rtorchptr_arena::{Host, Interruption, Wait};
@@ -22,8 +23,29 @@ impl Host for Interpreter {
         }
         Ok(())
     }
+
+    fn warn(&self, warning: &str) -> Result<(), Interruption> {
+        Ok(warn(warning)?)
+    }
 }
 
-pub(super) fn up_to(timeout: Option<Duration>) -> Wait {
+/// A `RuntimeWarning` if Python has called us, and otherwise a line on the standard error.
+#[cold]
+pub(super) fn warn(warning: &str) -> crate::Result<()> {
+    #[cfg(feature = "python")]
+    if gil::is_held() {
+        let raised = pyo3::Python::try_attach(|py| {
+            let class = py.get_type::<pyo3::exceptions::PyRuntimeWarning>();
+            // The first level is the package's own method.
+            pyo3::PyErr::warn(py, &class, &std::ffi::CString::new(warning)?, 2)
+        });
+        return raised.unwrap_or(Ok(())).map_err(crate::Error::Python);
+    }
+    writeln!(io::stderr(), "rtorchptr: {warning}").ok();
+    Ok(())
+}
+
+/// A wait that lets go of the GIL, and answers Ctrl-C.
+pub fn up_to(timeout: Option<Duration>) -> Wait {
     Wait::from(timeout).hosted_by(&Interpreter)
 }

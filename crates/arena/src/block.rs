@@ -2,63 +2,115 @@
 
 use std::hint::black_box;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
-use crate::Result;
+use smallvec::SmallVec;
+
 use crate::arena::Arena;
 use crate::error::damaged;
+use crate::layout::CHUNK;
 use crate::ledger::Span;
+use crate::{Result, window};
+
+/// A hold of ours, its block, and where that is mapped. It keeps nothing alive.
+///
+/// # Invariants
+/// `data` is valid for `span.nbytes` bytes while their arena lives. Other processes may write to
+/// them at any time.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Grip {
+    pub(crate) hold: usize,
+    pub(crate) span: Span,
+    pub(crate) data: *mut u8,
+}
+
+// SAFETY: the bytes are shared with any thread of any process.
+unsafe impl Send for Grip {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Grip {}
+
+pub(crate) type Grips = SmallVec<[Grip; 3]>;
+
+impl Grip {
+    pub(crate) fn part(&self, offset: usize, nbytes: usize) -> Result<*mut u8> {
+        match offset.checked_add(nbytes).is_some_and(|end| end <= self.span.nbytes) {
+            true => Ok(self.data.wrapping_add(offset)),
+            false => Err(damaged("an item refers to bytes outside its blocks")),
+        }
+    }
+}
+
+impl Arena {
+    /// Gets the pages ready for some bytes of a block of ours, which are all about to be written.
+    pub(crate) fn populate(&self, grip: &Grip, offset: usize, nbytes: usize) {
+        let (start, end) = (grip.span.start + offset, grip.span.start + offset + nbytes);
+        assert!(offset + nbytes <= grip.span.nbytes);
+        for chunk in start.div_ceil(CHUNK)..end / CHUNK {
+            if self.mapping.chunks()[chunk].is_populated.swap(1, Relaxed) == 0 {
+                // SAFETY: the chunk is within the block.
+                unsafe { window::populate(grip.data.add(chunk * CHUNK - grip.span.start)) };
+            }
+        }
+    }
+}
 
 /// # Invariants
-/// `span` is in the heap of `arena`, and this value is one of the users that it counts for it.
+/// `grip` is of `arena`, and this value is one of the users that it counts for it.
 pub(crate) struct Block {
     pub(crate) arena: Arc<Arena>,
-    pub(crate) span: Span,
+    pub(crate) grip: Grip,
 }
 
 impl Block {
     /// Takes over a user that has just been counted.
-    pub(crate) fn new(arena: &Arc<Arena>, span: Span) -> Self {
-        Self { arena: arena.clone(), span }
-    }
-
-    pub(crate) fn all(arena: &Arc<Arena>, spans: Vec<Span>) -> Vec<Self> {
-        spans.into_iter().map(|span| Self::new(arena, span)).collect()
-    }
-
-    /// Valid for `nbytes` bytes while this lives. Other processes may write to them at any time.
-    pub(crate) fn part(&self, offset: usize, nbytes: usize) -> Result<*mut u8> {
-        match offset.checked_add(nbytes).is_some_and(|end| end <= self.span.nbytes) {
-            true => Ok(self.arena.mapping.heap().wrapping_add(self.span.start + offset)),
-            false => Err(damaged("an item refers to bytes outside its blocks")),
-        }
-    }
-
-    pub(crate) fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
-        // SAFETY: `part` checks the range.
-        unsafe { copy(self.part(offset, bytes.len())?, bytes.as_ptr(), bytes.len()) };
-        Ok(())
-    }
-
-    pub(crate) fn read(&self, offset: usize, nbytes: usize) -> Result<Vec<u8>> {
-        // SAFETY: `part` checks the range.
-        unsafe { copy_out(self.part(offset, nbytes)?, nbytes) }
-    }
-
-    pub(crate) fn mark_lent(&self) {
-        self.arena.local().held.entry(self.span.start).and_modify(|held| held.is_lent = true);
+    pub(crate) fn new(arena: Arc<Arena>, grip: Grip) -> Self {
+        Self { arena, grip }
     }
 }
 
 impl Clone for Block {
     fn clone(&self) -> Self {
-        self.arena.local().borrow(self.span.start, 0);
-        Self::new(&self.arena, self.span)
+        self.arena.local().borrow(self.grip.span.start, 0);
+        Self::new(self.arena.clone(), self.grip)
     }
 }
 
 impl Drop for Block {
     fn drop(&mut self) {
-        self.arena.let_go(self.span.start);
+        self.arena.let_go(self.grip.span.start);
+    }
+}
+
+/// Blocks that a call is sending or receiving. They have no users, and no child inherits them.
+pub(crate) struct Cargo<'a> {
+    arena: &'a Arena,
+    /// The member that holds them.
+    carrier: u32,
+    pub(crate) grips: Grips,
+}
+
+impl<'a> Cargo<'a> {
+    /// Takes over holds that have just been made for a carrier. It is not dropped under the lock.
+    pub(crate) fn new(arena: &'a Arena, grips: Grips) -> Self {
+        Self { arena, carrier: arena.id.load(Relaxed), grips }
+    }
+
+    /// False in a child that a signal handler forked in the middle of the call.
+    pub(crate) fn is_ours(&self) -> bool {
+        self.carrier == self.arena.id.load(Relaxed)
+    }
+}
+
+impl Drop for Cargo<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.grips.is_empty() && self.is_ours() {
+            let mut local = self.arena.local();
+            let (is_behind, nothing) = (!local.overdue.is_empty(), local.remainder(local.forks));
+            local.overdue.extend(self.grips.iter().map(|grip| (grip.hold, nothing)));
+            drop(local);
+            self.arena.catch_up(is_behind);
+        }
     }
 }
 

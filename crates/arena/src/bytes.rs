@@ -2,16 +2,10 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
-use std::time::Duration;
 
-use rtorchptr_types as types;
-
-use crate::arena::Arena;
 use crate::block::{Block, copy, copy_out};
-use crate::ticket::{self, Ticket};
-use crate::{Error, Result, Wait, registry};
+use crate::{Error, Result, Wait, own, registry};
 
 /// Bytes in an arena. They stay for as long as any process has a clone, or a queued item has them.
 ///
@@ -33,42 +27,20 @@ impl SharedBytes {
     /// and so does whoever receives them from any queue or connection.
     ///
     /// # Errors
-    /// If such bytes would come to twice the machine's memory, or the system refuses.
+    /// If they are more than twice the machine's memory, or the system refuses.
     pub fn new(nbytes: usize, wait: impl Into<Wait>) -> Result<Self> {
-        let wait = wait.into().restarted(Some(Duration::ZERO));
-        Self::allocate(&registry::own()?, nbytes, wait, || Ok(())).map_err(|error| match error {
-            Error::TooLarge { .. } => types::Error::OutOfMemory { nbytes }.into(),
-            other => other,
-        })
+        Self::allocated(nbytes, || own::allocate(nbytes, wait.into()))
     }
 
-    /// `check` can end the wait for room, by failing.
-    pub(crate) fn allocate(
-        arena: &Arc<Arena>,
+    pub(crate) fn allocated(
         nbytes: usize,
-        wait: Wait,
-        check: impl Fn() -> Result<()>,
+        allocate: impl FnOnce() -> Result<Block>,
     ) -> Result<Self> {
-        if nbytes == 0 {
-            return Ok(Self::default());
-        }
-        arena.check_size([nbytes].into_iter())?;
-        let spans = arena.with_room(wait, |locked| match locked.allocate(&[nbytes])? {
-            Err(lack) => check().map(|()| Err(lack)),
-            done => Ok(done),
-        })?;
-        Self::lend(Block::new(arena, spans[0]), 0, nbytes)
+        if nbytes == 0 { Ok(Self::default()) } else { Self::within(allocate()?, 0, nbytes) }
     }
 
-    /// A part of `block`, for a user to keep. A forked child inherits it.
-    pub(crate) fn lend(block: Block, offset: usize, nbytes: usize) -> Result<Self> {
-        block.mark_lent();
-        Self::within(block, offset, nbytes)
-    }
-
-    /// A part of `block`, for the length of a call.
     pub(crate) fn within(block: Block, offset: usize, nbytes: usize) -> Result<Self> {
-        block.part(offset, nbytes)?;
+        block.grip.part(offset, nbytes)?;
         Ok(Self(Arc::new(Part { block: Some(block), range: offset..offset + nbytes })))
     }
 
@@ -102,12 +74,11 @@ impl SharedBytes {
 
     /// The first byte, or null if they are in no arena. It is valid while this lives.
     pub fn as_ptr(&self) -> *mut u8 {
-        let first = |(block, offset): (&Block, _)| block.part(offset, 0).ok();
-        self.place().and_then(first).unwrap_or_default()
+        self.place().map(|(block, offset)| block.grip.data.wrapping_add(offset)).unwrap_or_default()
     }
 
     /// The first byte of `range`, if all of that is here.
-    pub(crate) fn at(&self, Range { start, end }: Range<usize>) -> Result<*mut u8> {
+    fn at(&self, Range { start, end }: Range<usize>) -> Result<*mut u8> {
         match start <= end && end <= self.len() {
             true => Ok(self.as_ptr().wrapping_add(start)),
             false => Err(Error::Invalid(format!(
@@ -137,35 +108,12 @@ impl SharedBytes {
         Ok(())
     }
 
-    /// Overwrites all the bytes with those at `from`.
-    ///
-    /// # Safety
-    /// `from` is valid for reading that many.
-    pub unsafe fn copy_from_raw(&self, from: *const u8) {
-        // SAFETY: the caller's promise, and the invariant.
-        unsafe { copy(self.as_ptr(), from, self.len()) }
-    }
-
-    /// A descriptor that holds the bytes, and what [`import`](Self::import) needs with it. This is
-    /// how they reach another process by some other way than a queue or a connection.
-    ///
-    /// # Errors
-    /// If there are no bytes, or the process has no descriptors left.
-    pub fn export(&self, wait: impl Into<Wait>) -> Result<(OwnedFd, [usize; 4])> {
-        let none = || Error::Invalid("there are no shared bytes to export".into());
-        let (block, offset) = self.place().ok_or_else(none)?;
-        let ticket = Ticket::new(&block.arena)?;
-        let [member, hold] = ticket.add(block, wait.into())?;
-        Ok((ticket.into(), [member, hold, offset, self.len()]))
-    }
-
-    /// The bytes that were exported. This works once for each export.
-    ///
-    /// # Errors
-    /// [`BadPeer`](Error::BadPeer) if the two do not belong together, or have been used already.
-    pub fn import(file: BorrowedFd<'_>, place: [usize; 4], wait: impl Into<Wait>) -> Result<Self> {
-        let [member, hold, offset, nbytes] = place;
-        Self::lend(ticket::redeem(file, [member, hold], wait.into())?, offset, nbytes)
+    /// Takes the memory for all the bytes now. For megabytes that are about to be written, that is
+    /// several times faster than a page at a time.
+    pub fn populate(&self) {
+        if let Some((block, offset)) = self.place() {
+            block.arena.populate(&block.grip, offset, self.len());
+        }
     }
 }
 

@@ -3,6 +3,8 @@
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
 use rustix::io::Errno;
@@ -10,14 +12,14 @@ use rustix::net::{self, SocketAddrUnix};
 
 use crate::arena::Arena;
 use crate::error::{damaged, os};
-use crate::layout::{MAGIC, VERSION, check_version};
-use crate::route::Route;
+use crate::layout::{Kind, MAGIC, VERSION, check_version};
+use crate::route::{Bell, Route};
 use crate::socket::{self, Packet};
 use crate::wait::Wait;
 use crate::{Error, Result, SharedBytes, Storage, Tensor};
 use crate::{Message, registry};
 
-/// One end of a two-way channel for tensors and bytes. Both directions share one arena.
+/// One end of a two-way channel for tensors and bytes. Each direction has the full capacity.
 ///
 /// Its descriptor is readable when [`recv`](Self::recv) has something to report, so it can go in
 /// tokio's `AsyncFd` or any other poller. Call `recv` with a zero timeout until that times out.
@@ -26,11 +28,13 @@ pub struct Connection {
     arena: Arc<Arena>,
     socket: OwnedFd,
     post: OwnedFd,
-    /// The fifo that we send on. We receive on the other.
-    fifo: usize,
+    /// The side that we send on. We receive on the other.
+    side: usize,
+    /// Whether the user has the socket's descriptor.
+    is_polled: AtomicBool,
 }
 
-/// Connects to the [`Listener`](crate::Listener) at `path`, with a new arena of `capacity` bytes.
+/// Connects to the [`Listener`](crate::Listener) at `path`, with a new arena of `capacity` bytes each way.
 ///
 /// It waits only while the listener's backlog is full, and not to be accepted.
 /// If the listener has another version of the layout, its `accept`
@@ -43,7 +47,7 @@ pub fn connect(
     capacity: usize,
     wait: impl Into<Wait>,
 ) -> Result<Connection> {
-    let (arena, (post, theirs)) = (registry::create(capacity)?, socket::pair()?);
+    let (arena, (post, theirs)) = (registry::create(capacity, Kind::Bounded)?, socket::pair()?);
     let (socket, address) = (socket::new()?, address(path.as_ref())?);
     let wait = wait.into();
     loop {
@@ -63,7 +67,7 @@ pub fn connect(
     if !greet(socket.as_fd(), &[arena.mapping.as_fd(), theirs.as_fd()])? {
         return Err(os("pass the arena")(Errno::TOOMANYREFS));
     }
-    Ok(Connection { arena, socket, post, fifo: 0 })
+    Ok(Connection { arena, socket, post, side: 0, is_polled: AtomicBool::new(false) })
 }
 
 pub(crate) fn address(path: &Path) -> Result<SocketAddrUnix> {
@@ -84,17 +88,23 @@ fn greet(socket: BorrowedFd<'_>, files: &[BorrowedFd<'_>]) -> Result<bool> {
 }
 
 impl Connection {
-    /// The listener's end, given the other's first packet.
-    pub(crate) fn answer(socket: OwnedFd, greeting: Packet) -> Result<Self> {
+    /// What the other end's first packet gives the listener's. The packet is left in the socket.
+    pub(crate) fn open(socket: BorrowedFd<'_>, greeting: Packet) -> Result<(Arc<Arena>, OwnedFd)> {
         check_version(greeting.words[0], u64::from_le_bytes(greeting.words[1]))
-            .inspect_err(|_| _ = greet(socket.as_fd(), &[]))?;
+            .inspect_err(|_| _ = greet(socket, &[]))?;
         let [arena, post] = <[_; 2]>::try_from(greeting.into_files()?)
             .map_err(|_| damaged("the greeting does not have two descriptors"))?;
-        Ok(Self { arena: registry::open(arena.as_fd())?, socket, post, fifo: 1 })
+        Ok((registry::open(arena.as_fd())?, post))
     }
 
-    fn route(&self, fifo: usize) -> Route<'_> {
-        Route { arena: &self.arena, fifo, post: self.post.as_fd(), bell: Some(self.as_fd()) }
+    /// The listener's end.
+    pub(crate) fn answer(socket: OwnedFd, (arena, post): (Arc<Arena>, OwnedFd)) -> Self {
+        Self { arena, socket, post, side: 1, is_polled: AtomicBool::new(false) }
+    }
+
+    fn route(&self, side: usize) -> Route<'_> {
+        let bell = Bell { socket: self.socket.as_fd(), is_polled: &self.is_polled };
+        Route { arena: &self.arena, side, post: self.post.as_fd(), bell: Some(bell) }
     }
 
     /// Sends a message, as [`Queue::put`](crate::Queue::put) does.
@@ -107,7 +117,7 @@ impl Connection {
         data: &[u8],
         wait: impl Into<Wait>,
     ) -> Result<()> {
-        self.route(self.fifo).send(tensors, data, wait.into())
+        self.route(self.side).send(tensors, data, wait.into())
     }
 
     /// Receives the oldest message.
@@ -117,7 +127,7 @@ impl Connection {
     /// [`Disconnected`](Error::Disconnected) after the last from an end that has gone.
     /// [`BadPeer`](Error::BadPeer) if what was sent does not pass the checks.
     pub fn recv(&self, wait: impl Into<Wait>) -> Result<Message> {
-        self.route(1 - self.fifo).receive(wait.into())
+        self.route(1 - self.side).receive(wait.into())
     }
 
     /// Bytes in this connection's arena, which [`send`](Self::send) does not copy. They hold
@@ -126,19 +136,21 @@ impl Connection {
     /// # Errors
     /// As for [`Queue::put`](crate::Queue::put).
     pub fn allocate(&self, nbytes: usize, wait: impl Into<Wait>) -> Result<SharedBytes> {
-        let check = || self.route(self.fifo).check_peer();
-        SharedBytes::allocate(&self.arena, nbytes, wait.into(), check)
+        self.route(self.side).allocate(nbytes, wait.into())
     }
 }
 
 impl AsFd for Connection {
     fn as_fd(&self) -> BorrowedFd<'_> {
+        if !self.is_polled.swap(true, Relaxed) {
+            self.route(1 - self.side).hush();
+        }
         self.socket.as_fd()
     }
 }
 
 impl AsRawFd for Connection {
     fn as_raw_fd(&self) -> RawFd {
-        self.socket.as_raw_fd()
+        self.as_fd().as_raw_fd()
     }
 }

@@ -1,77 +1,91 @@
 //! Items in line. An item is some holds, the first of which is on its envelope.
 
+use smallvec::SmallVec;
+
 use crate::Result;
 use crate::error::damaged;
-use crate::layout::Fifo;
+use crate::layout::Side;
 use crate::ledger::{HeldBy, Ledger, ROOM};
 
-impl Fifo {
+/// Those of one item.
+pub(crate) type Holds = SmallVec<[usize; 4]>;
+
+/// Where an item gets one of its holds.
+pub(crate) enum Contribution {
+    /// It takes this over.
+    Given(usize),
+    /// It makes another on the same block.
+    Shared(usize),
+}
+
+impl Side {
     pub(crate) fn len(&self) -> usize {
         self.tail.get().saturating_sub(self.head.get())
     }
 }
 
 impl Ledger<'_> {
-    pub(crate) fn fifo(&self, fifo: usize) -> &Fifo {
-        &self.header().fifos[fifo]
-    }
-
-    /// Adds an item that holds the same blocks as `holds`.
     pub(crate) fn push(
         &self,
-        fifo: usize,
-        holds: impl Iterator<Item = usize>,
+        side: usize,
+        holds: impl Iterator<Item = Contribution>,
         stamp: usize,
     ) -> Result<()> {
-        let line = self.fifo(fifo);
-        let held_by = HeldBy::Item { fifo, number: line.tail.get() };
-        for (rank, sibling) in holds.enumerate() {
-            let index = self.share(sibling, held_by)?;
+        let fifo = self.side(side);
+        let item = HeldBy::Item { side, number: fifo.tail.get() };
+        for (rank, contribution) in holds.enumerate() {
+            let index = match contribution {
+                Contribution::Given(index) => self.pass(self.hold(index)?, item).map(|_| index)?,
+                Contribution::Shared(sibling) => self.share(sibling, item)?,
+            };
             let hold = self.hold(index)?;
             hold.rank.set(rank);
             hold.stamp.set(stamp);
-            self.append(line, index)?;
+            self.append(fifo, index)?;
         }
         // Until this store the item is not in the fifo, and a repair would end its holds.
-        line.tail.add(1);
-        self.fire(fifo);
+        fifo.tail.add(1);
+        self.fire(side);
         Ok(())
     }
 
-    pub(crate) fn append(&self, line: &Fifo, index: usize) -> Result<()> {
+    pub(crate) fn append(&self, fifo: &Side, index: usize) -> Result<()> {
         self.hold(index)?.link.set(0);
-        match line.first.get() {
-            0 => line.first.set(index),
-            _ => self.hold(line.last.get())?.link.set(index),
+        match fifo.first.get() {
+            0 => fifo.first.set(index),
+            _ => self.hold(fifo.last.get())?.link.set(index),
         }
-        line.last.set(index);
+        fifo.last.set(index);
         Ok(())
     }
 
     /// The stamp of the first item, if there is an item.
-    pub(crate) fn peek(&self, fifo: usize) -> Result<Option<usize>> {
-        let line = self.fifo(fifo);
-        (line.len() > 0).then(|| Ok(self.hold(line.first.get())?.stamp.get())).transpose()
+    pub(crate) fn first_stamp(&self, side: usize) -> Result<Option<usize>> {
+        let fifo = self.side(side);
+        (fifo.len() > 0).then(|| Ok(self.hold(fifo.first.get())?.stamp.get())).transpose()
     }
 
-    /// Removes the first item, and passes its holds to `taker`.
-    pub(crate) fn pop(&self, fifo: usize, taker: HeldBy) -> Result<Vec<usize>> {
-        let line = self.fifo(fifo);
-        let item = HeldBy::Item { fifo, number: line.head.get() };
-        // From this store on the item is not in the fifo, and a repair would end its holds.
-        line.head.add(1);
-        self.fire(ROOM);
-        let mut holds = Vec::new();
-        for _ in 0..self.holds().len() {
-            let index = line.first.get();
-            let next = (index != 0).then(|| self.hold(index)).transpose()?;
-            let Some(hold) = next.filter(|hold| HeldBy::of(hold) == item) else {
-                return Ok(holds);
-            };
-            line.first.set(hold.link.get());
-            taker.take(hold);
+    /// The holds of the first item, and the hold that follows them.
+    pub(crate) fn first_item(&self, side: usize) -> Result<(Holds, usize)> {
+        let fifo = self.side(side);
+        let item = HeldBy::Item { side, number: fifo.head.get() };
+        let (mut holds, mut index) = (Holds::new(), fifo.first.get());
+        while index != 0 && HeldBy::of(self.hold(index)?) == item {
+            // The ranks rise, so a chain that goes round ends here.
+            if self.hold(index)?.rank.get() != holds.len() || holds.len() > self.holds().len() {
+                return Err(damaged("an item's holds are out of order"));
+            }
             holds.push(index);
+            index = self.hold(index)?.link.get();
         }
-        Err(damaged("an item has no end"))
+        Ok((holds, index))
+    }
+
+    /// Removes the [first item](Self::first_item). The caller then passes each of its holds on.
+    pub(crate) fn pop(&self, side: usize, next: usize) {
+        // From this store on the item is not in the fifo, and a repair would end its holds.
+        self.side(side).head.add(1);
+        self.side(side).first.set(next);
+        self.fire(ROOM);
     }
 }

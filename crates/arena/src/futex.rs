@@ -30,7 +30,22 @@ impl Lock {
     const SPINS: u32 = 200;
 
     /// Gives `None` if a living member keeps it for all of `patience`.
+    #[inline]
     pub(crate) fn take(
+        &self,
+        id: u32,
+        patience: Duration,
+        is_alive: impl Fn(u32) -> bool,
+    ) -> Option<Taken> {
+        // To look first would fetch the cache line twice.
+        match self.0.compare_exchange(0, id, Acquire, Relaxed) {
+            Ok(_) => Some(Taken::Free),
+            Err(_) => self.contend(id, patience, is_alive),
+        }
+    }
+
+    #[cold]
+    fn contend(
         &self,
         id: u32,
         patience: Duration,

@@ -1,7 +1,8 @@
 //! The free parts of the heap, in order of address.
 //!
 //! A block goes in the first that fits. That keeps to the pages that every process has mapped
-//! already, and a page fault costs more than copying the page.
+//! already, and a page fault costs more than copying the page. Small blocks have a zone of their
+//! own, since one that is kept would split a stretch that large ones could use.
 
 use std::ops::Range;
 
@@ -9,6 +10,8 @@ use crate::Result;
 use crate::error::damaged;
 use crate::layout::Gap;
 use crate::ledger::{Ledger, Span, footprint};
+
+const SMALL: usize = 32 << 10;
 
 impl Gap {
     pub(crate) fn get(&self) -> Range<usize> {
@@ -30,30 +33,23 @@ impl Ledger<'_> {
         self.gaps().get(..count).ok_or_else(|| damaged("it has more gaps than their table"))
     }
 
-    /// Takes a block of each size, or none at all, so that two senders cannot each have half.
-    pub(crate) fn carve_all(&self, sizes: &[usize]) -> Result<Option<Vec<Span>>> {
-        let mut spans = Vec::<Span>::with_capacity(sizes.len());
-        for &nbytes in sizes {
-            let Some(span) = self.carve(nbytes)? else {
-                spans.iter().rev().try_for_each(|span| self.give_back(span.extent()))?;
-                return Ok(None);
-            };
-            spans.push(span);
+    pub(crate) fn carve(&self, nbytes: usize, side: usize) -> Result<Option<Span>> {
+        let (mut gaps, needed, small) = (self.free()?, footprint(nbytes), self.plan.small);
+        if needed > SMALL {
+            gaps = &gaps[gaps.partition_point(|gap| gap.start.get() < small)..];
         }
-        let reach = &self.header().reach;
-        reach.set(spans.iter().map(|span| span.extent().end).fold(reach.get(), usize::max));
-        Ok(Some(spans))
-    }
-
-    fn carve(&self, nbytes: usize) -> Result<Option<Span>> {
-        let (gaps, needed) = (self.free()?, footprint(nbytes));
         let Some(at) = gaps.iter().position(|gap| gap.get().len() >= needed) else {
             return Ok(None);
         };
-        let span = self.checked(gaps[at].start.get(), nbytes)?;
+        let span = self.checked(gaps[at].start.get(), nbytes, side)?;
         gaps[at].start.set(span.extent().end);
         if gaps[at].get().is_empty() {
             self.remove(&gaps[at..]);
+        }
+        let zone = usize::from(span.start >= small);
+        let (reach, end) = (&self.header().reach[zone], span.extent().end - zone * small);
+        if reach.get() < end {
+            reach.set(end);
         }
         Ok(Some(span))
     }

@@ -1,107 +1,168 @@
-//! What an arena's file contains, and how it is made, checked and mapped.
+//! What an arena's file contains, and where.
 //!
 //! Other processes write to all of it, so every field is an atomic, and no value read from it is
 //! used as an index or an offset before it has been checked.
 
 use std::ops::Range;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::slice;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
-use memmap2::{Advice, MmapOptions, MmapRaw};
-use rtorchptr_types::Size;
-use rustix::fs::{self, FallocateFlags, MemfdFlags, Mode, OFlags, SealFlags};
-
-use crate::error::{damaged, os};
 use crate::futex::{Event, Lock};
 use crate::{Error, Result};
 
 pub(crate) const MAGIC: [u8; 8] = *b"rtorchpt";
 /// Of this layout, of envelopes and of what sockets carry. Any change to them needs a new one.
-pub(crate) const VERSION: u64 = 1;
+pub(crate) const VERSION: u64 = 2;
 
 /// Every block starts at a multiple of this, as torch's own allocations do.
 pub(crate) const ALIGN: usize = 64;
-/// Free memory ages, and goes back to the system, in pieces of this size.
-pub(crate) const CHUNK: usize = 1 << 20;
+/// Memory ages, and goes back to the system, in pieces of this size. It is that of a huge page.
+pub(crate) const CHUNK: usize = 2 << 20;
 pub(crate) const MAX_CAPACITY: usize = 1 << 43;
+pub(crate) const MAX_SEGMENTS: usize = 32;
 
-/// A number in shared memory. Stores take effect in program order, so a process that is killed has
-/// made some first part of them.
-#[repr(transparent)]
-pub(crate) struct Word(AtomicU64);
+macro_rules! numbers {
+    ($($name:ident($atomic:ident),)*) => {$(
+        /// A number in shared memory. Stores take effect in program order, so a process that is
+        /// killed has made some first part of them.
+        #[repr(transparent)]
+        pub(crate) struct $name($atomic);
 
-impl Word {
-    pub(crate) fn get(&self) -> usize {
-        self.0.load(Acquire) as usize
-    }
+        impl $name {
+            pub(crate) fn get(&self) -> usize {
+                self.0.load(Acquire) as usize
+            }
 
-    pub(crate) fn set(&self, value: usize) {
-        self.0.store(value as u64, Release);
-    }
+            pub(crate) fn set(&self, value: usize) {
+                self.0.store(value as _, Release);
+            }
 
-    /// Only for whoever has the lock.
-    pub(crate) fn add(&self, step: isize) {
-        self.set(self.get().wrapping_add_signed(step));
-    }
+            /// Gives the new value. Only for whoever has the lock.
+            pub(crate) fn add(&self, step: isize) -> usize {
+                let sum = self.get().wrapping_add_signed(step);
+                self.set(sum);
+                sum
+            }
+        }
+    )*};
 }
 
+numbers! {
+    Word(AtomicU64),
+    Half(AtomicU32),
+}
+
+/// What changes with every item shares a cache line with the lock, or with the rest of its side.
 #[repr(C)]
 pub(crate) struct Header {
-    magic: Word,
-    version: Word,
-    capacity: Word,
+    pub(crate) magic: Word,
+    pub(crate) version: Word,
+    pub(crate) capacity: Word,
     /// How many items a fifo may have, or 0 for any number.
     pub(crate) maxsize: Word,
-    /// Whether its blocks travel by reference through the queues of other arenas too.
-    pub(crate) roams: Word,
+    pub(crate) kind: Half,
+    pub(crate) records: Half,
     pub(crate) lock: Lock,
     /// Counts out the members' ids.
     pub(crate) members: AtomicU32,
-    /// An arrival in each fifo, and then room for more.
-    pub(crate) events: [Event; 3],
-    pub(crate) fifos: [Fifo; 2],
-    /// The last hold that has ever been used. Holds count from 1, and 0 stands for none.
-    pub(crate) last_hold: Word,
-    pub(crate) live_holds: Word,
     /// The first of the unused holds up to `last_hold`.
-    pub(crate) spare_hold: Word,
-    pub(crate) gaps: Word,
-    /// From here on the heap has no pages.
-    pub(crate) reach: Word,
+    pub(crate) spare_hold: Half,
+    pub(crate) live_holds: Half,
+    pub(crate) gaps: Half,
+    pub(crate) waiters: Half,
+
+    pub(crate) sides: [Side; 2],
+
+    /// For anything that a sender may be waiting for.
+    pub(crate) room: Event,
+    /// The last hold that has ever been used. Holds count from 1, and 0 stands for none.
+    pub(crate) last_hold: Half,
+    pub(crate) holders: Half,
+    /// How far into each zone there may be pages.
+    pub(crate) reach: [Word; 2],
     /// In milliseconds of the monotonic clock.
     pub(crate) swept_at: Word,
+    /// Counts out the waiters' turns.
+    pub(crate) turns: Word,
 }
 
-/// A line of items. Those numbered from `head` up to `tail` are in it.
-#[repr(C)]
-pub(crate) struct Fifo {
+/// What an arena is for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Kind {
+    /// A queue or a connection, whose senders wait for room.
+    Bounded,
+    /// A queue whose senders go on in their own arenas when it is full.
+    Growing,
+    /// A process's own. Its blocks travel by reference through the queues of other arenas.
+    Own,
+}
+
+/// One direction: its share of the capacity, and its fifo.
+#[repr(C, align(64))]
+pub(crate) struct Side {
+    /// The bytes of the blocks that were allocated on this side.
+    pub(crate) used: Word,
+    /// Those of them that receiving every item would not free.
+    pub(crate) kept: Word,
+    /// The items numbered from `head` up to `tail` are in the fifo.
     pub(crate) head: Word,
-    pub(crate) tail: Word,
-    /// The ends of the chain of their holds.
-    pub(crate) first: Word,
-    pub(crate) last: Word,
     /// The stamp of the last parcel of tickets posted, and that of the last known to be gone.
     pub(crate) posted: Word,
     pub(crate) cleared: Word,
+    /// The ends of the chain of the items' holds.
+    pub(crate) first: Half,
+    pub(crate) last: Half,
+    /// Whether a connection's socket has a packet that nobody has read.
+    pub(crate) is_rung: Half,
+    pub(crate) arrival: Event,
+    _rest: Word,
+    /// A receiver watches this, so it has the next cache line to itself.
+    pub(crate) tail: Word,
 }
 
 /// Somebody's reference to a block. It exists from the moment that `held_by` is stored.
-#[repr(C)]
+#[repr(C, align(64))]
 pub(crate) struct Hold {
     pub(crate) held_by: Word,
     pub(crate) start: Word,
     pub(crate) nbytes: Word,
-    /// Its place in its item.
-    pub(crate) rank: Word,
     /// The stamp of its item's parcel, or 0.
     pub(crate) stamp: Word,
-    /// The ring of holds on the same block.
-    pub(crate) previous: Word,
-    pub(crate) next: Word,
+    pub(crate) side: Half,
+    /// Its place in its item.
+    pub(crate) rank: Half,
     /// The next hold in its fifo, or the next spare one.
-    pub(crate) link: Word,
+    pub(crate) link: Half,
+    /// The record that counts the block's holds. That one stays in use until the block is free.
+    pub(crate) root: Half,
+    /// In a root: the block's holds, and how many of them are kept.
+    pub(crate) holds: Half,
+    pub(crate) kept: Half,
+}
+
+/// The sum of the holds that last as long as one another. It is unused while it has none.
+#[repr(C, align(64))]
+pub(crate) struct Holder {
+    /// Its [`Tenure`](crate::member::Tenure).
+    pub(crate) member: Half,
+    pub(crate) born: Half,
+    pub(crate) until: Half,
+    pub(crate) holds: Half,
+    /// Of the holds that are kept.
+    pub(crate) blocks: Half,
+    pub(crate) nbytes: Word,
+}
+
+/// A sender that is waiting for room.
+#[repr(C)]
+pub(crate) struct Waiter {
+    pub(crate) turn: Word,
+    pub(crate) nbytes: Word,
+    /// When it last looked for room, in milliseconds of the monotonic clock.
+    pub(crate) seen_at: Word,
+    pub(crate) member: Half,
+    pub(crate) side: Half,
+    pub(crate) places: Half,
 }
 
 /// A free part of the heap.
@@ -111,176 +172,100 @@ pub(crate) struct Gap {
     pub(crate) end: Word,
 }
 
-/// Where each part of the file starts, which follows from the capacity alone.
+/// The state of some pages of the heap.
+#[repr(C)]
+pub(crate) struct Chunk {
+    /// The sweeps left until its free pages go back, or 0 once they have.
+    pub(crate) age: AtomicU8,
+    /// Whether a huge page has been asked for since then.
+    pub(crate) is_populated: AtomicU8,
+}
+
+/// Where each part of the file starts.
+///
+/// The heap has two zones: a segment for small blocks, and then segments that could each take the
+/// whole capacity. The later ones are used only when kept blocks have cut up the earlier.
 #[derive(Clone, Copy, Debug)]
-struct Plan {
-    records: usize,
-    gaps: usize,
-    ages: usize,
-    heap: usize,
-    heap_len: usize,
+pub(crate) struct Plan {
+    pub(crate) capacity: usize,
+    /// The capacity with a little over, so that a tensor of that size fits beside its envelope.
+    pub(crate) limit: usize,
+    pub(crate) records: usize,
+    pub(crate) holders: usize,
+    pub(crate) gaps: usize,
+    pub(crate) chunks: usize,
+    pub(crate) heap: usize,
+    pub(crate) small: usize,
+    pub(crate) stride: usize,
+    /// After the one for small blocks.
+    pub(crate) segments: usize,
 }
 
 impl Plan {
-    const HOLDS: usize = 4096;
+    pub(crate) const WAITERS: usize = 1024;
+    pub(crate) const MAX_WAITERS: usize = 384;
+    pub(crate) const HOLDS: usize = 16 << 10;
+    /// The bytes of the tables, at most, for each record.
+    pub(crate) const PER_RECORD: usize = 96;
 
-    fn new(capacity: usize) -> Self {
-        const { assert!(size_of::<Header>() <= Self::HOLDS) };
-        // With a little over, so that a tensor of the full capacity fits beside its envelope.
-        let heap_len = (capacity + capacity / 1024 + 4096).next_multiple_of(ALIGN);
-        let records = (capacity / 256).max(1 << 20);
-        let gaps = Self::HOLDS + records * size_of::<Hold>();
-        let ages = gaps + records * size_of::<Gap>();
-        let heap = (ages + heap_len.div_ceil(CHUNK)).next_multiple_of(CHUNK);
-        Self { records, gaps, ages, heap, heap_len }
-    }
-
-    fn len(self) -> usize {
-        (self.heap + self.heap_len).next_multiple_of(CHUNK)
-    }
-}
-
-/// An arena's file, mapped. It is sparse: only what is in use takes memory.
-///
-/// # Invariants
-/// `map` has all `plan.len()` bytes of `file`, which cannot shrink. No lock is ever taken through
-/// `file`, since the mapping and every child would keep it alive.
-#[derive(Debug)]
-pub(crate) struct Mapping {
-    file: OwnedFd,
-    map: MmapRaw,
-    plan: Plan,
-    pub(crate) capacity: usize,
-}
-
-impl Mapping {
-    pub(crate) fn create(capacity: usize) -> Result<Self> {
-        if !(1..=MAX_CAPACITY).contains(&capacity) {
-            let (most, found) = (Size(MAX_CAPACITY), Size(capacity));
-            return Err(Error::Invalid(format!("capacity must be 1 B to {most}, not {found}")));
+    /// With one segment. `capacity` is at most [`MAX_CAPACITY`], and `records` fits a [`Half`].
+    pub(crate) fn new(capacity: usize, records: usize) -> Self {
+        const {
+            assert!(size_of::<Header>() <= Self::WAITERS);
+            assert!(Self::WAITERS + Self::MAX_WAITERS * size_of::<Waiter>() <= Self::HOLDS);
         }
-        let file = fs::memfd_create("rtorchptr", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)
-            .map_err(os("make an arena"))?;
-        fs::ftruncate(&file, Plan::new(capacity).len() as u64).map_err(os("size an arena"))?;
-        fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)
-            .map_err(os("seal an arena"))?;
-        let new = Self::map(file, capacity)?;
-        new.header().magic.set(usize::from_ne_bytes(MAGIC));
-        new.header().version.set(VERSION as usize);
-        new.header().capacity.set(capacity);
-        new.header().gaps.set(1);
-        new.gaps()[0].end.set(new.heap_len());
-        Ok(new)
+        let limit = (capacity + capacity / 1024 + 4096).next_multiple_of(ALIGN);
+        let small = (capacity / 32).max(1).next_multiple_of(CHUNK);
+        let stride = (limit + ALIGN).next_multiple_of(CHUNK);
+        let holders = Self::HOLDS + records * size_of::<Hold>();
+        let gaps = holders + records / 16 * size_of::<Holder>();
+        let chunks = gaps + (records + MAX_SEGMENTS + 1) * size_of::<Gap>();
+        let most_chunks = (small + MAX_SEGMENTS * stride) / CHUNK;
+        let heap = (chunks + most_chunks * size_of::<Chunk>()).next_multiple_of(CHUNK);
+        Self { capacity, limit, records, holders, gaps, chunks, heap, small, stride, segments: 1 }
     }
 
-    /// Maps what another process says is an arena.
-    pub(crate) fn open(file: BorrowedFd<'_>) -> Result<Self> {
-        if !fs::fcntl_get_seals(file).is_ok_and(|seals| seals.contains(SealFlags::SHRINK)) {
-            return Err(damaged("the file is not sealed against shrinking"));
-        }
-        let file = reopen(file)?;
-        let mut words = [0u64; 3];
-        rustix::io::pread(&file, bytemuck::bytes_of_mut(&mut words), 0)
-            .map_err(os("read an arena"))?;
-        let [magic, version, capacity] = words;
-        check_version(magic.to_ne_bytes(), version)?;
-        let (capacity, len) = (capacity as usize, identify(file.as_fd())?.st_size as usize);
-        if capacity > MAX_CAPACITY || len != Plan::new(capacity).len() {
-            return Err(damaged("the size of the file does not match its capacity"));
-        }
-        Self::map(file, capacity)
-    }
-
-    fn map(file: OwnedFd, capacity: usize) -> Result<Self> {
-        let plan = Plan::new(capacity);
-        let map = MmapOptions::new().len(plan.len()).map_raw(&file).map_err(os("map an arena"))?;
-        // A core dump would otherwise fill every hole.
-        map.advise(Advice::DontDump).map_err(os("map an arena"))?;
-        Ok(Self { file, map, plan, capacity })
-    }
-
-    /// # Safety
-    /// The plan has `len` values of `T` at `offset`, and `T` consists of atomics.
-    unsafe fn table<T>(&self, offset: usize, len: usize) -> &[T] {
-        // SAFETY: by the invariant they are mapped, and atomics may have any value at any time.
-        unsafe { slice::from_raw_parts(self.map.as_ptr().add(offset).cast(), len) }
-    }
-
-    pub(crate) fn header(&self) -> &Header {
-        // SAFETY: as planned.
-        unsafe { &self.table(0, 1)[0] }
-    }
-
-    pub(crate) fn holds(&self) -> &[Hold] {
-        // SAFETY: as planned.
-        unsafe { self.table(Plan::HOLDS, self.plan.records) }
-    }
-
-    pub(crate) fn gaps(&self) -> &[Gap] {
-        // SAFETY: as planned.
-        unsafe { self.table(self.plan.gaps, self.plan.records) }
-    }
-
-    /// For each chunk of the heap, the sweeps left until its free pages go back, or 0 once they have.
-    pub(crate) fn ages(&self) -> &[AtomicU8] {
-        // SAFETY: as planned.
-        unsafe { self.table(self.plan.ages, self.plan.heap_len.div_ceil(CHUNK)) }
-    }
-
-    /// Valid for [`heap_len`](Self::heap_len) bytes while this lives.
-    pub(crate) fn heap(&self) -> *mut u8 {
-        self.map.as_mut_ptr().wrapping_add(self.plan.heap)
+    /// With as many segments as a file of `len` bytes has room for, if that is any.
+    pub(crate) fn within(self, len: usize) -> Option<Self> {
+        let segments = (len.checked_sub(self.heap + self.small)? / self.stride).min(MAX_SEGMENTS);
+        (segments > 0).then_some(Self { segments, ..self })
     }
 
     pub(crate) fn heap_len(&self) -> usize {
-        self.plan.heap_len
+        self.small + self.segments * self.stride
     }
 
-    /// Gives the whole pages in this part of the heap back to the system.
-    pub(crate) fn discard(&self, range: Range<usize>) {
-        self.punch(self.plan.heap + range.start..self.plan.heap + range.end);
+    pub(crate) fn len(&self) -> usize {
+        self.heap + self.heap_len()
     }
 
-    /// Gives the pages of the holds back, and those of every gap but the first.
-    pub(crate) fn discard_records(&self) {
-        self.punch(Plan::HOLDS..self.plan.gaps);
-        self.punch(self.plan.gaps + size_of::<Gap>()..self.plan.ages);
+    pub(crate) fn zones(&self) -> [Range<usize>; 2] {
+        [0..self.small, self.small..self.heap_len()]
     }
 
-    fn punch(&self, range: Range<usize>) {
-        let page = rustix::param::page_size();
-        let (start, end) = (range.start.next_multiple_of(page), range.end / page * page);
-        if start < end {
-            let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-            // If this fails the pages only stay.
-            fs::fallocate(&self.file, flags, start as u64, (end - start) as u64).ok();
+    /// The number of the segment that has this offset of the heap. That for small blocks is 0.
+    pub(crate) fn segment_of(&self, offset: usize) -> usize {
+        match offset.checked_sub(self.small) {
+            None => 0,
+            Some(rest) if rest < self.stride => 1,
+            Some(rest) => 1 + rest / self.stride,
         }
     }
-}
 
-impl AsFd for Mapping {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.file.as_fd()
+    /// Where a segment's blocks may lie. It stops short of the next, so that no gap spans both.
+    pub(crate) fn segment(&self, number: usize) -> Range<usize> {
+        let end = self.small + number * self.stride;
+        (if number == 0 { 0 } else { end - self.stride })..end - ALIGN
     }
-}
-
-/// A new open file description for the same file. `dup` would share the old one, and its locks.
-pub(crate) fn reopen(file: BorrowedFd<'_>) -> Result<OwnedFd> {
-    let path = format!("/proc/self/fd/{}", file.as_raw_fd());
-    fs::open(path, OFlags::RDWR | OFlags::CLOEXEC, Mode::empty())
-        .map_err(os("open an arena through /proc/self/fd"))
-}
-
-pub(crate) fn identify(file: BorrowedFd<'_>) -> Result<fs::Stat> {
-    fs::fstat(file).map_err(os("examine an arena"))
 }
 
 pub(crate) fn check_version(magic: [u8; 8], version: u64) -> Result<()> {
+    let older = if version < VERSION { "the other process" } else { "this one" };
     match (magic, version) {
         (MAGIC, VERSION) => Ok(()),
         (MAGIC, _) => Err(Error::BadPeer(format!(
             "the other process has version {version} of the shared layout, and this one has \
-             {VERSION}. Give both the same release of rtorchptr"
+             {VERSION}: upgrade rtorchptr in {older}"
         ))),
         _ => Err(Error::BadPeer("the other process is not using rtorchptr".into())),
     }

@@ -1,8 +1,8 @@
 //! Who holds which block. This is the shared state, seen with the lock held.
 //!
-//! The truth is only this: whose each hold is and its extent, and each fifo's head and tail. One store
-//! makes a hold, passes it on or ends it, and one store adds or removes an item with all its holds.
-//! Everything else is an index that [`Ledger::repair`] can make again.
+//! The truth is only this: whose each hold is and its extent, each holder's tenure, and each fifo's
+//! head and tail. One store makes a hold, passes it on or ends it, and one store adds or removes an
+//! item with all its holds. Everything else is an index that [`Ledger::repair`] can make again.
 
 use std::cell::Cell;
 use std::ops::{Deref, Range};
@@ -10,44 +10,54 @@ use std::time::Duration;
 
 use crate::Result;
 use crate::error::damaged;
-use crate::futex::Taken;
-use crate::layout::{ALIGN, Hold, Mapping};
+use crate::futex::{Event, Taken};
+use crate::layout::{ALIGN, Hold, Side};
+use crate::mapping::Mapping;
 
-/// The event for anything that a sender may be waiting for. A fifo's number is its own event.
+/// The event for anything that a sender may be waiting for. A side's number is that of its arrivals.
 pub(crate) const ROOM: usize = 2;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum HeldBy {
     Nobody,
-    Member(u32),
-    Item { fifo: usize, number: usize },
+    /// A holder, for a user, who may keep it for ever.
+    Keeper(usize),
+    /// A holder, for a call that is sending or receiving it.
+    Carrier(usize),
+    Item {
+        side: usize,
+        number: usize,
+    },
 }
 
 impl HeldBy {
-    const ITEM: usize = 1 << 63;
-
     pub(crate) fn of(hold: &Hold) -> Self {
-        match hold.held_by.get() {
-            0 => Self::Nobody,
-            id @ ..Self::ITEM => Self::Member(id as u32),
-            word => Self::Item { fifo: word & 1, number: (word - Self::ITEM) >> 1 },
+        let word = hold.held_by.get();
+        match word & 7 {
+            1 => Self::Keeper(word >> 3),
+            2 => Self::Carrier(word >> 3),
+            kind @ (4 | 5) => Self::Item { side: kind & 1, number: word >> 3 },
+            _ => Self::Nobody,
         }
     }
 
-    pub(crate) fn take(self, hold: &Hold) {
+    pub(crate) fn store(self, hold: &Hold) {
         hold.held_by.set(match self {
             Self::Nobody => 0,
-            Self::Member(id) => id as usize,
-            Self::Item { fifo, number } => Self::ITEM | number << 1 | fifo,
+            Self::Keeper(holder) => holder << 3 | 1,
+            Self::Carrier(holder) => holder << 3 | 2,
+            Self::Item { side, number } => number << 3 | 4 | side,
         });
     }
 }
 
-/// The bytes of a block, which have been checked to lie in the heap.
+/// The bytes of a block, which have been checked to lie in one segment of the heap.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Span {
     pub(crate) start: usize,
     pub(crate) nbytes: usize,
+    /// Whose capacity it takes: 0 or 1.
+    pub(crate) side: usize,
 }
 
 impl Span {
@@ -55,8 +65,13 @@ impl Span {
     pub(crate) fn extent(self) -> Range<usize> {
         self.start..self.start + footprint(self.nbytes)
     }
+
+    fn weight(self, step: isize) -> isize {
+        footprint(self.nbytes) as isize * step
+    }
 }
 
+/// `nbytes` fits an `isize`.
 pub(crate) fn footprint(nbytes: usize) -> usize {
     nbytes.max(1).next_multiple_of(ALIGN)
 }
@@ -70,6 +85,7 @@ pub(crate) struct Ledger<'a> {
 
 impl<'a> Ledger<'a> {
     /// Gives `None` if a living member keeps the lock for all of `patience`.
+    #[inline]
     pub(crate) fn lock(mapping: &'a Mapping, id: u32, patience: Duration) -> Result<Option<Self>> {
         let Some(taken) = mapping.header().lock.take(id, patience, |id| mapping.is_alive(id))
         else {
@@ -82,10 +98,19 @@ impl<'a> Ledger<'a> {
         Ok(Some(ledger))
     }
 
-    pub(crate) fn fire(&self, event: usize) {
-        self.fired.set(self.fired.get() | u8::from(self.header().events[event].fire()) << event);
+    pub(crate) fn side(&self, side: usize) -> &'a Side {
+        &self.mapping.header().sides[side]
     }
 
+    pub(crate) fn event(&self, number: usize) -> &'a Event {
+        if number == ROOM { &self.mapping.header().room } else { &self.side(number).arrival }
+    }
+
+    pub(crate) fn fire(&self, event: usize) {
+        self.fired.set(self.fired.get() | u8::from(self.event(event).fire()) << event);
+    }
+
+    #[inline]
     pub(crate) fn hold(&self, index: usize) -> Result<&'a Hold> {
         let hold = self.mapping.holds().get(index).filter(|_| index > 0);
         hold.ok_or_else(|| damaged("a hold is outside its table"))
@@ -96,54 +121,44 @@ impl<'a> Ledger<'a> {
         self.mapping.holds().iter().enumerate().skip(1).take(self.header().last_hold.get())
     }
 
+    #[inline]
     pub(crate) fn span(&self, hold: &Hold) -> Result<Span> {
-        self.checked(hold.start.get(), hold.nbytes.get())
+        self.checked(hold.start.get(), hold.nbytes.get(), hold.side.get() & 1)
     }
 
-    pub(crate) fn checked(&self, start: usize, nbytes: usize) -> Result<Span> {
-        let len = self.heap_len();
-        match start.is_multiple_of(ALIGN) && start < len && nbytes <= len - start {
-            true => Ok(Span { start, nbytes }),
+    #[inline]
+    pub(crate) fn checked(&self, start: usize, nbytes: usize, side: usize) -> Result<Span> {
+        let end = self.plan.segment(self.plan.segment_of(start).min(self.plan.segments)).end;
+        match start.is_multiple_of(ALIGN) && start < end && nbytes <= end - start {
+            true => Ok(Span { start, nbytes, side }),
             false => Err(damaged("a block is outside the arena")),
         }
     }
 
-    /// Whether this many more holds can be made.
-    pub(crate) fn has_holds(&self, count: usize) -> bool {
-        self.header().live_holds.get().saturating_add(count) < self.holds().len()
+    /// How many more holds can be made.
+    pub(crate) fn spare_holds(&self) -> usize {
+        self.holds().len().saturating_sub(self.header().live_holds.get() + 1)
     }
 
     /// Makes the first hold on a block that has just been carved.
     pub(crate) fn record(&self, span: Span, held_by: HeldBy) -> Result<usize> {
         let (index, hold) = self.blank(span)?;
-        hold.previous.set(index);
-        hold.next.set(index);
-        held_by.take(hold);
-        Ok(index)
+        self.make_root(index, hold, span);
+        self.join(hold, span, index, held_by).map(|()| index)
     }
 
     /// Makes another hold on the block that `sibling` holds.
     pub(crate) fn share(&self, sibling: usize, held_by: HeldBy) -> Result<usize> {
-        let (index, hold) = self.blank(self.span(self.hold(sibling)?)?)?;
-        self.join_ring(index, sibling)?;
-        held_by.take(hold);
-        Ok(index)
-    }
-
-    pub(crate) fn join_ring(&self, index: usize, sibling: usize) -> Result<()> {
-        let (hold, before) = (self.hold(index)?, self.hold(sibling)?);
-        let after = before.next.get();
-        hold.previous.set(sibling);
-        hold.next.set(after);
-        self.hold(after)?.previous.set(index);
-        before.next.set(index);
-        Ok(())
+        let sibling = self.hold(sibling)?;
+        let span = self.span(sibling)?;
+        let (index, hold) = self.blank(span)?;
+        self.join(hold, span, sibling.root.get(), held_by).map(|()| index)
     }
 
     fn blank(&self, span: Span) -> Result<(usize, &'a Hold)> {
         let header = self.header();
         let spare = header.spare_hold.get();
-        let index = if spare == 0 { header.last_hold.get().wrapping_add(1) } else { spare };
+        let index = if spare == 0 { header.last_hold.get() + 1 } else { spare };
         let hold = self.hold(index)?;
         match spare {
             0 => header.last_hold.set(index),
@@ -152,25 +167,69 @@ impl<'a> Ledger<'a> {
         header.live_holds.add(1);
         hold.start.set(span.start);
         hold.nbytes.set(span.nbytes);
+        hold.side.set(span.side);
         Ok((index, hold))
+    }
+
+    pub(crate) fn make_root(&self, index: usize, hold: &Hold, span: Span) {
+        hold.root.set(index);
+        hold.holds.set(0);
+        hold.kept.set(0);
+        self.side(span.side).used.add(span.weight(1));
+    }
+
+    pub(crate) fn join(&self, hold: &Hold, span: Span, root: usize, held_by: HeldBy) -> Result<()> {
+        hold.root.set(root);
+        self.hold(root)?.holds.add(1);
+        held_by.store(hold);
+        self.tally(hold, span, held_by, 1)
+    }
+
+    /// Passes a hold on, and gives its span.
+    pub(crate) fn pass(&self, hold: &Hold, to: HeldBy) -> Result<Span> {
+        let (span, from) = (self.span(hold)?, HeldBy::of(hold));
+        to.store(hold);
+        self.tally(hold, span, to, 1)?;
+        self.tally(hold, span, from, -1).map(|()| span)
+    }
+
+    #[inline]
+    fn tally(&self, hold: &Hold, span: Span, held_by: HeldBy, step: isize) -> Result<()> {
+        let (HeldBy::Keeper(holder) | HeldBy::Carrier(holder)) = held_by else { return Ok(()) };
+        let holder = self.holder(holder)?;
+        holder.holds.add(step);
+        if let HeldBy::Keeper(_) = held_by {
+            holder.blocks.add(step);
+            holder.nbytes.add(span.weight(step));
+            if self.hold(hold.root.get())?.kept.add(step) == usize::from(step > 0) {
+                self.side(span.side).kept.add(span.weight(step));
+            }
+        }
+        Ok(())
     }
 
     /// Ends a hold, and frees its block if it was the last.
     pub(crate) fn release(&self, index: usize) -> Result<()> {
-        let (header, hold) = (self.header(), self.hold(index)?);
-        let (span, previous, next) = (self.span(hold)?, hold.previous.get(), hold.next.get());
-        HeldBy::Nobody.take(hold);
+        let hold = self.hold(index)?;
+        let (span, root) = (self.pass(hold, HeldBy::Nobody)?, hold.root.get());
+        self.fire(ROOM);
+        if root != index {
+            self.spare(index, hold);
+        }
+        if self.hold(root)?.holds.add(-1) > 0 {
+            return Ok(());
+        }
+        self.spare(root, self.hold(root)?);
+        self.side(span.side).used.add(span.weight(-1));
+        self.mark_used(span.extent());
+        self.give_back(span.extent())
+    }
+
+    pub(crate) fn spare(&self, index: usize, hold: &Hold) {
+        let header = self.header();
         hold.link.set(header.spare_hold.get());
         header.spare_hold.set(index);
         header.live_holds.add(-1);
-        self.fire(ROOM);
-        if next == index {
-            self.mark_used(span.extent());
-            return self.give_back(span.extent());
-        }
-        self.hold(previous)?.next.set(next);
-        self.hold(next)?.previous.set(previous);
-        Ok(())
     }
 }
 
@@ -183,12 +242,12 @@ impl Deref for Ledger<'_> {
 }
 
 impl Drop for Ledger<'_> {
+    #[inline]
     fn drop(&mut self) {
         self.header().lock.release();
-        for (number, event) in self.header().events.iter().enumerate() {
-            if self.fired.get() >> number & 1 == 1 {
-                event.wake();
-            }
+        if self.fired.get() != 0 {
+            let fired = (0..=ROOM).filter(|number| self.fired.get() >> number & 1 == 1);
+            fired.for_each(|number| self.event(number).wake());
         }
     }
 }

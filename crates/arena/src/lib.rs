@@ -22,23 +22,30 @@
 //! process may be killed at any moment.
 
 mod error;
+mod limits;
 mod wait;
+mod window;
 
 // The shared state.
 mod fifo;
 mod futex;
 mod heap;
+mod holder;
 mod layout;
 mod ledger;
+mod mapping;
 mod member;
 mod repair;
+mod waiter;
 
 // This process's part in it.
 mod arena;
 mod block;
 mod bytes;
 mod fork;
+mod own;
 mod registry;
+mod report;
 mod room;
 mod sweep;
 mod ticket;
@@ -46,11 +53,16 @@ mod ticket;
 // Items, and the ways to send them.
 mod connection;
 mod listener;
+mod lobby;
 mod message;
 mod outgoing;
+mod packing;
 mod queue;
+mod receive;
 mod route;
+mod send;
 mod socket;
+mod squeeze;
 mod tensor;
 
 pub use bytes::SharedBytes;
@@ -59,7 +71,7 @@ pub use error::{Error, Result};
 pub use listener::{Listener, listen};
 pub use message::Message;
 pub use queue::Queue;
-pub use registry::ample_capacity;
 pub use rtorchptr_types::{DType, Geometry};
-pub use tensor::{Storage, Tensor};
+pub use tensor::{Storage, Tensor, Transfer};
+pub use ticket::Ticket;
 pub use wait::{Host, Interruption, Wait};

@@ -1,32 +1,29 @@
 //! Waiting for connections at a path.
 
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 use std::{fs, process};
 
 use rustix::event::PollFlags;
 use rustix::fs::Mode;
 use rustix::io::Errno;
-use rustix::net::{self, RecvFlags, SocketAddrUnix};
+use rustix::net::{self, SocketAddrUnix};
 
 use crate::Connection;
-use crate::connection::{address, is_same_user};
+use crate::connection::address;
 use crate::error::os;
-use crate::socket::{self, Packet};
+use crate::lobby::Lobby;
+use crate::socket;
 use crate::wait::Wait;
 use crate::{Error, Result};
-
-/// A greeting follows its connection at once. This is how long one that does not can hold us up.
-const GREETING_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Accepts [`Connection`]s from processes of the same user. Dropping it removes its socket file.
 ///
 /// Its descriptor is readable when somebody is waiting to be accepted.
 #[derive(Debug)]
 pub struct Listener {
-    socket: OwnedFd,
+    lobby: Lobby,
     path: PathBuf,
     /// The file is removed only if it is still this one, and not by a forked child.
     inode: u64,
@@ -50,7 +47,7 @@ pub fn listen(path: impl AsRef<Path>) -> Result<Listener> {
     bound.and_then(|()| net::listen(&socket, libc::SOMAXCONN)).map_err(os("listen"))?;
     let path = std::path::absolute(path).map_err(os("listen"))?;
     let inode = fs::symlink_metadata(&path).map_err(os("listen"))?.ino();
-    Ok(Listener { socket, path, inode, pid: process::id() })
+    Ok(Listener { lobby: Lobby::new(socket)?, path, inode, pid: process::id() })
 }
 
 fn is_abandoned(path: &Path, address: &SocketAddrUnix) -> Result<bool> {
@@ -59,43 +56,22 @@ fn is_abandoned(path: &Path, address: &SocketAddrUnix) -> Result<bool> {
 }
 
 impl Listener {
-    /// The next connection. Those of other users, and those that say nothing, are closed unseen.
+    /// The next connection. Those of other users are closed unseen, and one that has yet to say
+    /// anything holds no other up.
     ///
     /// # Errors
     /// [`TimedOut`](Error::TimedOut) if there is none in time. [`BadPeer`](Error::BadPeer) for
-    /// one that does not pass the checks, after which the listener is as good as before.
+    /// one that does not pass the checks, after which the listener is as good as before. If this
+    /// process is short of descriptors, the client goes on waiting for a later call.
     pub fn accept(&self, wait: impl Into<Wait>) -> Result<Connection> {
         let wait = wait.into();
         loop {
-            match net::accept_with(&self.socket, socket::FLAGS) {
-                Ok(socket) => {
-                    if is_same_user(socket.as_fd())?
-                        && let Some(greeting) = greeting(socket.as_fd(), wait)?
-                    {
-                        return Connection::answer(socket, greeting);
-                    }
-                }
-                Err(Errno::AGAIN) if wait.is_over() => {
-                    return Err(Error::TimedOut("nobody has connected".into()));
-                }
-                Err(Errno::AGAIN) => {
-                    wait.nap(|limit| _ = socket::ready(self.as_fd(), PollFlags::IN, limit))?;
-                }
-                Err(errno) => return Err(os("accept a connection")(errno)),
+            if let Some(connection) = self.lobby.admit()? {
+                return Ok(connection);
+            } else if wait.is_over() {
+                return Err(Error::TimedOut("nobody has connected".into()));
             }
-        }
-    }
-}
-
-fn greeting(socket: BorrowedFd<'_>, wait: Wait) -> Result<Option<Packet>> {
-    let wait = wait.restarted(Some(GREETING_PATIENCE));
-    loop {
-        match socket::receive(socket, RecvFlags::empty()) {
-            Ok(None) if !wait.is_over() => {
-                wait.nap(|limit| _ = socket::ready(socket, PollFlags::IN, limit))?;
-            }
-            Err(Error::Disconnected) => return Ok(None),
-            other => return other,
+            wait.nap(|limit| _ = socket::ready(self.as_fd(), PollFlags::IN, limit))?;
         }
     }
 }
@@ -111,12 +87,12 @@ impl Drop for Listener {
 
 impl AsFd for Listener {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.socket.as_fd()
+        self.lobby.as_fd()
     }
 }
 
 impl AsRawFd for Listener {
     fn as_raw_fd(&self) -> RawFd {
-        self.socket.as_raw_fd()
+        self.as_fd().as_raw_fd()
     }
 }

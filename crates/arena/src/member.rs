@@ -3,25 +3,48 @@
 //! A member has an id, and locks a range of the arena's file that starts at an offset made from it.
 //! The lock belongs to an open file description, so it lasts exactly until the last descriptor for
 //! that is closed. Its length is the member's pid, which only error messages use.
+//!
+//! A member also counts its forks. The child of each is a *ward*: it locks a byte that stands for
+//! that fork, which keeps alive whatever the member held then.
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::Relaxed;
 use std::{io, process};
 
-use libc::{F_OFD_GETLK, F_OFD_SETLK, F_UNLCK, F_WRLCK, c_int, c_short};
+use libc::{F_OFD_GETLK, F_OFD_SETLK, F_RDLCK, F_UNLCK, F_WRLCK, c_int, c_short};
 
 use crate::Result;
 use crate::error::{damaged, os};
 use crate::futex::Lock;
-use crate::layout::{Mapping, reopen};
+use crate::mapping::{Mapping, reopen};
 
 /// Between the ranges of two ids. It is more than any pid.
 const SPACING: i64 = 1 << 23;
+/// Where the wards' bytes start, after the range of the last id.
+const WARDS: i64 = SPACING << 31;
+/// More forks than one member makes.
+pub(crate) const FOREVER: u32 = 1 << 31;
 
 #[derive(Debug)]
 pub(crate) struct Member {
     pub(crate) id: u32,
     pub(crate) file: OwnedFd,
+}
+
+/// One fork of one member.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Fork {
+    pub(crate) member: u32,
+    pub(crate) number: u32,
+}
+
+/// How long a hold lasts: while a ward of the forks `born..until` of `member` does. Until that has
+/// let go of it, `until` is [`FOREVER`], and it also lasts while the member does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Tenure {
+    pub(crate) member: u32,
+    pub(crate) born: u32,
+    pub(crate) until: u32,
 }
 
 impl Member {
@@ -48,24 +71,46 @@ impl Member {
         lock_call(file, F_OFD_SETLK, F_WRLCK, start, pid).ok();
         lock_call(file, F_OFD_SETLK, F_UNLCK, start + pid, SPACING - pid).ok();
     }
+
+    pub(crate) fn become_ward(&self, fork: Fork) -> Result<()> {
+        let locked = lock_call(self.file.as_fd(), F_OFD_SETLK, F_RDLCK, fork.byte(), 1);
+        locked.map(drop).map_err(os("inherit an arena"))
+    }
+
+    pub(crate) fn cease_to_be_ward(&self, fork: Fork) {
+        lock_call(self.file.as_fd(), F_OFD_SETLK, F_UNLCK, fork.byte(), 1).ok();
+    }
+}
+
+impl Fork {
+    fn byte(self) -> i64 {
+        WARDS + i64::from(self.member & Lock::MAX_ID) * i64::from(FOREVER) + i64::from(self.number)
+    }
 }
 
 impl Mapping {
-    /// When in doubt it is, since the price of that is only a leak.
     pub(crate) fn is_alive(&self, id: u32) -> bool {
-        !self.lock_of(id).is_ok_and(|lock| lock.l_type == F_UNLCK as c_short)
+        self.is_locked(start(id), 1)
+    }
+
+    pub(crate) fn lasts(&self, Tenure { member, born, until }: Tenure) -> bool {
+        until == FOREVER && self.is_alive(member)
+            || born < until
+                && self.is_locked(Fork { member, number: born }.byte(), (until - born).into())
+    }
+
+    /// When in doubt it is, since the price of that is only a leak.
+    fn is_locked(&self, start: i64, len: i64) -> bool {
+        let lock = lock_call(self.as_fd(), F_OFD_GETLK, F_WRLCK, start, len);
+        !lock.is_ok_and(|lock| lock.l_type == F_UNLCK as c_short)
     }
 
     /// A member, for people.
     pub(crate) fn name(&self, id: u32) -> String {
-        match self.lock_of(id) {
+        match lock_call(self.as_fd(), F_OFD_GETLK, F_WRLCK, start(id), 1) {
             Ok(lock) if lock.l_type != F_UNLCK as c_short => format!("process {}", lock.l_len),
-            _ => "a process that has just ended".into(),
+            _ => "a process that has ended".into(),
         }
-    }
-
-    fn lock_of(&self, id: u32) -> io::Result<libc::flock> {
-        lock_call(self.as_fd(), F_OFD_GETLK, F_WRLCK, start(id), 1)
     }
 }
 

@@ -1,172 +1,285 @@
 //! Turning tensors and bytes into blocks.
 //!
 //! An item's first block is its envelope: the number of words that follow, those words, and then
-//! the item's bytes. The words are three lists, each after its length.
+//! the item's bytes. The words are two lists, each after its length, and a last word.
 //!
-//! | List | An entry |
+//! | Part | Words |
 //! |---|---|
-//! | Blocks of other arenas | ticket, member, hold |
-//! | Storages | kind of place, index there, offset, bytes |
-//! | Tensors | storage, dtype, requires grad, offset, dimensions, shape, strides |
+//! | A storage with no bytes | `EMPTY` |
+//! | One in the item's blocks | `HOME`, index after the envelope, offset, bytes |
+//! | One in another arena | `GUEST`, ticket, member, hold, offset, bytes |
+//! | A tensor | storage, dtype, requires grad, offset, dimensions, shape, strides |
+//! | The last | 0, or 1 more than the storage that has the item's bytes in the envelope's place |
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::sync::Arc;
 
-use crate::arena::Arena;
-use crate::block::Block;
-use crate::layout::ALIGN;
-use crate::socket::MAX_FILES;
-use crate::ticket::Ticket;
-use crate::{Error, Result, SharedBytes, Storage, Tensor, Wait};
+use rtorchptr_types::{DType, Geometry};
+use smallvec::SmallVec;
 
-/// Where a storage is: nowhere, in one of the item's blocks, or in a block of another arena.
+use crate::arena::Arena;
+use crate::block::{Grip, copy};
+use crate::fifo::Contribution;
+use crate::layout::Kind;
+use crate::ledger::footprint;
+use crate::packing::{Move, Packing, Placement};
+use crate::socket::MAX_FILES;
+use crate::{Error, Result, SharedBytes, Storage, Tensor, Ticket, Transfer, Wait};
+
 pub(crate) const EMPTY: usize = 0;
 pub(crate) const HOME: usize = 1;
 pub(crate) const GUEST: usize = 2;
 
 /// An item that has been checked and described, and not yet copied.
 pub(crate) struct Outgoing<'a, S> {
-    words: Vec<usize>,
+    tensors: &'a [Tensor<S>],
     data: &'a [u8],
-    /// The blocks after the envelope, in order.
-    parts: Vec<Part<'a, S>>,
+    sources: SmallVec<[Source; 2]>,
+    /// Which of those has `data`, if the envelope does not.
+    data_source: Option<usize>,
+    words: SmallVec<[usize; 32]>,
+    /// Those of the new blocks that it needs. The first is the envelope's.
+    pub(crate) sizes: SmallVec<[usize; 4]>,
     pub(crate) tickets: Vec<Ticket>,
 }
 
-enum Part<'a, S> {
-    ToCopy(&'a S, Range<usize>),
-    InPlace(Block),
+/// One storage.
+struct Source {
+    /// The indices of the tensors over it.
+    views: SmallVec<[usize; 2]>,
+    /// Its placements are empty unless it is copied.
+    packing: Packing,
+    way: Way,
+}
+
+enum Way {
+    Empty,
+    Copied,
+    InPlace(SharedBytes),
+    /// A ticket, and a stub of it.
+    Guest(usize, [usize; 4]),
 }
 
 impl<'a, S: Storage> Outgoing<'a, S> {
-    pub(crate) fn new(
-        arena: &Arc<Arena>,
-        tensors: &'a [Tensor<S>],
-        data: &'a [u8],
-        wait: Wait,
-    ) -> Result<Self> {
-        let mut storages = Vec::<(&S, Range<usize>)>::new();
-        let mut indices = BTreeMap::new();
-        for Tensor { storage, geometry, .. } in tensors {
-            geometry.check_fits(0, storage.nbytes())?;
-            let index = *indices.entry(storage.identity()).or_insert_with(|| {
-                storages.push((storage, 0..0));
-                storages.len() - 1
-            });
-            storages[index].1 = hull(storages[index].1.clone(), geometry.byte_range());
-        }
-
-        let mut new = Self { words: Vec::new(), data, parts: Vec::new(), tickets: Vec::new() };
-        let (mut guests, mut words) = (Vec::new(), vec![storages.len()]);
-        for (storage, used) in &mut storages {
-            words.extend(new.place(arena, storage, used, &mut guests, wait)?);
-        }
-        words.push(tensors.len());
-        for Tensor { storage, geometry, requires_grad } in tensors {
-            let (index, dtype) = (indices[&storage.identity()], geometry.dtype());
-            let offset = geometry.offset().saturating_sub(storages[index].1.start / dtype.size());
-            let requires_grad = usize::from(*requires_grad);
-            words.extend([index, dtype as usize, requires_grad, offset, geometry.shape().len()]);
-            words.extend(geometry.shape().iter().chain(geometry.strides()));
-        }
-        let count = 1 + guests.as_flattened().len() + words.len();
-        new.words = [&[count, guests.len()], guests.as_flattened(), &words].concat();
-
-        let in_place = new.parts.iter().filter_map(|part| match part {
-            Part::InPlace(block) => Some((block.span.start, block.span.nbytes)),
-            Part::ToCopy(..) => None,
-        });
-        let in_place: BTreeMap<_, _> = in_place.collect();
-        arena.check_size(new.sizes().into_iter().chain(in_place.into_values()))?;
-        Ok(new)
+    pub(crate) fn empty(tensors: &'a [Tensor<S>], data: &'a [u8]) -> Self {
+        let (sources, words, sizes) = Default::default();
+        Self { tensors, data, sources, data_source: None, words, sizes, tickets: Vec::new() }
     }
 
-    /// Decides how a storage travels, and gives its entry. `used` comes as the bytes that the tensors
-    /// span, and is left as those that travel.
-    fn place(
-        &mut self,
-        arena: &Arc<Arena>,
-        storage: &'a S,
-        used: &mut Range<usize>,
-        guests: &mut Vec<[usize; 3]>,
-        wait: Wait,
-    ) -> Result<[usize; 4]> {
-        used.start -= used.start % ALIGN;
-        if used.end == used.start {
-            return Ok([EMPTY, 0, 0, 0]);
+    /// Decides how each storage travels.
+    pub(crate) fn plan(&mut self, arena: &Arc<Arena>, wait: Wait) -> Result<()> {
+        let tensors = self.tensors;
+        let mut order: SmallVec<[_; 4]> = (0..tensors.len()).collect();
+        order.sort_unstable_by_key(|&view| (tensors[view].storage.identity(), view));
+        let is_same =
+            |&a: &usize, &b: &usize| tensors[a].storage.identity() == tensors[b].storage.identity();
+        for views in order.chunk_by(is_same) {
+            let (storage, mut all) =
+                (&tensors[views[0]].storage, views.iter().map(|&view| &tensors[view].geometry));
+            all.clone().try_for_each(|geometry| geometry.check_fits(0, storage.nbytes()))?;
+            let shared = storage.shared().filter(|bytes| bytes.len() == storage.nbytes());
+            let way = match shared.as_ref().and_then(SharedBytes::place).zip(shared.as_ref()) {
+                _ if all.all(|geometry| geometry.numel() == 0) => Way::Empty,
+                Some(((block, _), bytes)) if Arc::ptr_eq(&block.arena, arena) => {
+                    Way::InPlace(bytes.clone())
+                }
+                Some(((block, _), bytes)) if block.arena.mapping.kind == Kind::Own => {
+                    self.invite(bytes, wait)?
+                }
+                _ => Way::Copied,
+            };
+            self.sources.push(Source { views: views.into(), packing: Packing::default(), way });
         }
-        let (shared, nbytes) = (storage.shared(), storage.nbytes());
-        match shared.as_ref().and_then(SharedBytes::place) {
-            Some((block, offset)) if Arc::ptr_eq(&block.arena, arena) => {
-                *used = 0..nbytes;
-                self.parts.push(Part::InPlace(block.clone()));
-                Ok([HOME, self.parts.len(), offset, nbytes])
-            }
-            Some((block, offset)) if block.arena.mapping.header().roams.get() == 1 => {
-                *used = 0..nbytes;
-                let ticket = self.ticket_for(&block.arena)?;
-                let [member, hold] = self.tickets[ticket].add(block, wait)?;
-                guests.push([ticket, member, hold]);
-                Ok([GUEST, guests.len() - 1, offset, nbytes])
-            }
-            _ => {
-                self.parts.push(Part::ToCopy(storage, used.clone()));
-                Ok([HOME, self.parts.len(), 0, used.len()])
-            }
-        }
+        self.pack(false);
+        Ok(())
     }
 
-    fn ticket_for(&mut self, arena: &Arc<Arena>) -> Result<usize> {
-        if let Some(known) = self.tickets.iter().position(|it| Arc::ptr_eq(&it.arena, arena)) {
-            return Ok(known);
-        }
-        if self.tickets.len() == MAX_FILES {
+    fn invite(&mut self, bytes: &SharedBytes, wait: Wait) -> Result<Way> {
+        let known = self.tickets.iter().position(|ticket| ticket.admits(bytes));
+        let ticket = known.unwrap_or(self.tickets.len());
+        if ticket == MAX_FILES {
             return Err(Error::Invalid(format!(
                 "an item may have tensors that shm.empty made in {MAX_FILES} processes, and no \
                  more. Send it in parts"
             )));
+        } else if known.is_none() {
+            self.tickets.push(Ticket::for_arena_of(bytes)?);
         }
-        self.tickets.push(Ticket::new(arena)?);
-        Ok(self.tickets.len() - 1)
+        Ok(Way::Guest(ticket, self.tickets[ticket].add(bytes, wait)?))
     }
 
-    fn to_copy(&self) -> impl Iterator<Item = (&S, &Range<usize>)> {
-        self.parts.iter().filter_map(|part| match part {
-            Part::ToCopy(storage, range) => Some((*storage, range)),
-            Part::InPlace(_) => None,
+    fn copied(&self) -> impl Iterator<Item = &Source> {
+        self.sources.iter().filter(|source| matches!(source.way, Way::Copied))
+    }
+
+    /// Whether [packing](Self::pack) it tightly might make it smaller.
+    pub(crate) fn has_gaps(&self) -> bool {
+        self.copied().any(|source| source.packing.has_gaps)
+    }
+
+    pub(crate) fn pack(&mut self, is_tight: bool) {
+        for source in self.sources.iter_mut().filter(|source| matches!(source.way, Way::Copied)) {
+            let views: SmallVec<[_; 4]> =
+                source.views.iter().map(|&view| &self.tensors[view].geometry).collect();
+            source.packing = Packing::new(&views, is_tight);
+            source.packing.has_gaps &= !is_tight;
+        }
+        self.describe();
+    }
+
+    /// Copies it into our own arenas now, so that it needs only a small envelope in the queue's.
+    pub(crate) fn spill(&mut self, wait: Wait) -> Result<()> {
+        for index in 0..self.sources.len() {
+            let source = &self.sources[index];
+            if let Way::Copied = source.way {
+                let bytes = SharedBytes::new(source.packing.nbytes, wait)?;
+                let (block, _) = bytes.place().expect("what is copied has bytes");
+                wait.copying(bytes.len(), || self.fill(source, &block.arena, &block.grip))?;
+                self.sources[index].way = self.invite(&bytes, wait)?;
+            }
+        }
+        if self.data.len() > 4096 {
+            let bytes = SharedBytes::new(self.data.len(), wait)?;
+            wait.copying(bytes.len(), || bytes.write(0, self.data))?;
+            let way = self.invite(&bytes, wait)?;
+            (self.data, self.data_source) = (&[], Some(self.sources.len()));
+            self.sources.push(Source { views: SmallVec::new(), packing: Packing::default(), way });
+        }
+        self.describe();
+        Ok(())
+    }
+
+    /// Works out the words and the sizes.
+    fn describe(&mut self) {
+        let Self { words, sizes, sources, tensors, .. } = self;
+        let mut places =
+            SmallVec::<[(usize, Option<&Placement>); 4]>::from_elem((0, None), tensors.len());
+        let mut blocks = 0..;
+        words.clear();
+        words.extend_from_slice(&[0, sources.len()]);
+        sizes.clear();
+        sizes.push(0);
+        for (index, Source { views, packing, way }) in sources.iter().enumerate() {
+            let mut home = |offset, nbytes| [HOME, blocks.next().unwrap_or(0), offset, nbytes];
+            match way {
+                Way::Empty => words.push(EMPTY),
+                Way::Copied => {
+                    words.extend_from_slice(&home(0, packing.nbytes));
+                    sizes.push(packing.nbytes);
+                }
+                Way::InPlace(bytes) => {
+                    words.extend(home(bytes.place().map_or(0, |(_, offset)| offset), bytes.len()));
+                }
+                Way::Guest(ticket, stub) => words.extend([GUEST, *ticket].into_iter().chain(*stub)),
+            }
+            for (rank, &view) in views.iter().enumerate() {
+                places[view] = (index, packing.placements.get(rank));
+            }
+        }
+        words.push(tensors.len());
+        for (Tensor { geometry, requires_grad, .. }, &(index, placement)) in
+            tensors.iter().zip(&places)
+        {
+            let offset = placement.map_or(geometry.offset(), |placement| placement.offset);
+            let (dtype, shape) = (geometry.dtype() as usize, geometry.shape());
+            words.extend_from_slice(&[
+                index,
+                dtype,
+                usize::from(*requires_grad),
+                offset,
+                shape.len(),
+            ]);
+            words.extend_from_slice(shape);
+            words.extend_from_slice(strides(geometry, placement));
+        }
+        words.push(self.data_source.map_or(0, |index| index + 1));
+        words[0] = words.len() - 1;
+        sizes[0] = size_of_val(&words[..]) + self.data.len();
+    }
+
+    /// What its new blocks take of the capacity.
+    pub(crate) fn footprint(&self) -> usize {
+        self.sizes.iter().copied().map(footprint).fold(0, usize::saturating_add)
+    }
+
+    /// What it has already of a side's capacity.
+    pub(crate) fn in_place(&self, side: usize) -> usize {
+        let mut blocks = BTreeMap::new();
+        for source in &self.sources {
+            if let Way::InPlace(bytes) = &source.way
+                && let Some((block, _)) = bytes.place().filter(|it| it.0.grip.span.side == side)
+            {
+                blocks.insert(block.grip.span.start, block.grip.span.extent().len());
+            }
+        }
+        blocks.into_values().sum()
+    }
+
+    /// Fills `fresh`, which have [those sizes](Self::sizes).
+    pub(crate) fn write(&self, arena: &Arena, fresh: &[Grip]) -> Result<()> {
+        let (envelope, words) = (&fresh[0], bytemuck::must_cast_slice::<_, u8>(&self.words));
+        arena.populate(envelope, 0, envelope.span.nbytes);
+        for (offset, bytes) in [(0, words), (words.len(), self.data)] {
+            // SAFETY: `part` checks the range.
+            unsafe { copy(envelope.part(offset, bytes.len())?, bytes.as_ptr(), bytes.len()) };
+        }
+        self.copied().zip(&fresh[1..]).try_for_each(|(source, grip)| self.fill(source, arena, grip))
+    }
+
+    fn fill(
+        &self,
+        Source { views, packing, .. }: &Source,
+        arena: &Arena,
+        block: &Grip,
+    ) -> Result<()> {
+        let storage = &self.tensors[views[0]].storage;
+        packing.moves.iter().try_for_each(|step| match *step {
+            Move::Run(ref range, offset) => {
+                let target = block.part(offset, range.len())?;
+                arena.populate(block, offset, range.len());
+                let run =
+                    Geometry::strided(DType::U8, &[range.len()], &[1])?.with_offset(range.start)?;
+                storage.copy(Transfer { source: &run, target, strides: &[1] })
+            }
+            Move::View(rank) => {
+                let (source, placement) =
+                    (&self.tensors[views[rank]].geometry, &packing.placements[rank]);
+                let strides = strides(source, Some(placement));
+                let placed = Geometry::strided(source.dtype(), source.shape(), strides)?;
+                let range = placed.with_offset(placement.offset)?.byte_range();
+                storage.copy(Transfer {
+                    source,
+                    target: block.part(range.start, range.len())?,
+                    strides,
+                })
+            }
         })
     }
 
-    /// Those of the new blocks that it needs.
-    pub(crate) fn sizes(&self) -> Vec<usize> {
-        let envelope = size_of_val(&*self.words) + self.data.len();
-        [envelope].into_iter().chain(self.to_copy().map(|(_, range)| range.len())).collect()
+    /// How many holds it needs beside those on its new blocks.
+    pub(crate) fn shares(&self) -> usize {
+        self.sources.iter().filter(|source| matches!(source.way, Way::InPlace(_))).count()
     }
 
-    /// Fills `fresh`, which have [those sizes](Self::sizes), and gives all the item's blocks.
-    pub(crate) fn write(&self, fresh: Vec<Block>, wait: Wait) -> Result<Vec<Block>> {
-        wait.copying(fresh.iter().map(|block| block.span.nbytes).sum(), || {
-            fresh[0].write(0, bytemuck::must_cast_slice(&self.words))?;
-            fresh[0].write(size_of_val(&*self.words), self.data)?;
-            self.to_copy().zip(&fresh[1..]).try_for_each(|((storage, range), block)| {
-                storage.copy_to(range.start, &SharedBytes::within(block.clone(), 0, range.len())?)
-            })
-        })?;
-        let mut fresh = fresh.into_iter();
-        let mut blocks = Vec::from_iter(fresh.next());
-        blocks.extend(self.parts.iter().filter_map(|part| match part {
-            Part::ToCopy(..) => fresh.next(),
-            Part::InPlace(block) => Some(block.clone()),
-        }));
-        Ok(blocks)
+    /// The item's holds in order. `hold_on` gives ours on the block at an offset.
+    pub(crate) fn holds(
+        &self,
+        fresh: &[Grip],
+        hold_on: impl Fn(usize) -> usize,
+    ) -> impl Iterator<Item = Contribution> {
+        let mut given = fresh.iter().map(|grip| Contribution::Given(grip.hold));
+        given.next().into_iter().chain(self.sources.iter().filter_map(move |source| {
+            match &source.way {
+                Way::Copied => given.next(),
+                Way::InPlace(bytes) => {
+                    Some(Contribution::Shared(hold_on(bytes.place()?.0.grip.span.start)))
+                }
+                Way::Empty | Way::Guest(..) => None,
+            }
+        }))
     }
 }
 
-fn hull(a: Range<usize>, b: Range<usize>) -> Range<usize> {
-    match (a.is_empty(), b.is_empty()) {
-        (true, _) => b,
-        (_, true) => a,
-        _ => a.start.min(b.start)..a.end.max(b.end),
-    }
+fn strides<'a>(geometry: &'a Geometry, placement: Option<&'a Placement>) -> &'a [usize] {
+    placement.and_then(|placement| placement.strides.as_deref()).unwrap_or(geometry.strides())
 }

@@ -4,9 +4,10 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
 use crate::arena::Arena;
+use crate::layout::Kind;
 use crate::route::Route;
 use crate::wait::Wait;
-use crate::{Message, registry, socket};
+use crate::{Message, limits, registry, socket};
 use crate::{Result, SharedBytes, Storage, Tensor};
 
 /// A queue of tensors and bytes, for any number of threads and processes.
@@ -26,7 +27,20 @@ impl Queue {
     /// # Errors
     /// If `capacity` is 0 or over 8 TiB, or the system refuses.
     pub fn new(maxsize: usize, capacity: usize) -> Result<Self> {
-        let (arena, (post_in, post_out)) = (registry::create(capacity)?, socket::pair()?);
+        Self::of_kind(Kind::Bounded, maxsize, capacity)
+    }
+
+    /// A queue that takes as much memory as it needs. Under a tight `ulimit -v` or `-f`, what does
+    /// not fit its arena travels as [`SharedBytes::new`]'s do.
+    ///
+    /// # Errors
+    /// If the system refuses.
+    pub fn growing() -> Result<Self> {
+        Self::of_kind(Kind::Growing, 0, limits::ample_capacity())
+    }
+
+    fn of_kind(kind: Kind, maxsize: usize, capacity: usize) -> Result<Self> {
+        let (arena, (post_in, post_out)) = (registry::create(capacity, kind)?, socket::pair()?);
         arena.mapping.header().maxsize.set(maxsize);
         Ok(Self { arena, post_in, post_out })
     }
@@ -45,13 +59,14 @@ impl Queue {
     }
 
     fn route<'a>(&'a self, post: &'a OwnedFd) -> Route<'a> {
-        Route { arena: &self.arena, fifo: 0, post: post.as_fd(), bell: None }
+        Route { arena: &self.arena, side: 0, post: post.as_fd(), bell: None }
     }
 
     /// Adds an item. Once this has returned, the item no longer depends on this process.
     ///
     /// Tensors in this queue's arena or from [`SharedBytes::new`] are shared, and others are
-    /// copied. Views of one storage arrive as views of one storage.
+    /// copied: only the bytes that they use. Views of one storage arrive as views of one storage.
+    /// They keep their strides, unless the item would then not fit.
     ///
     /// # Errors
     /// Unless each tensor fits its storage. [`TooLarge`](crate::Error::TooLarge) if the
@@ -79,12 +94,12 @@ impl Queue {
     /// # Errors
     /// As for [`put`](Self::put).
     pub fn allocate(&self, nbytes: usize, wait: impl Into<Wait>) -> Result<SharedBytes> {
-        SharedBytes::allocate(&self.arena, nbytes, wait.into(), || Ok(()))
+        self.route(&self.post_in).allocate(nbytes, wait.into())
     }
 
     /// The number of items just now.
     pub fn len(&self) -> usize {
-        self.arena.mapping.header().fifos[0].len()
+        self.arena.mapping.header().sides[0].len()
     }
 
     /// Whether there is no item just now.

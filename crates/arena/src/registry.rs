@@ -6,22 +6,25 @@ use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use rtorchptr_types::fork::{Frozen, Handler};
 use rtorchptr_types::unpoisoned;
-use rustix::process::{Resource, getrlimit};
 
 use crate::arena::Arena;
 use crate::block::Block;
-use crate::fork::{Bequest, bequeath};
-use crate::layout::{MAX_CAPACITY, Mapping, identify};
+use crate::fork::{Bequest, Reserve, bequeath};
+use crate::layout::Kind;
+use crate::mapping::{Mapping, identify};
 use crate::{Result, sweep};
 
 struct Registry {
     /// By inode, an order that every process agrees on.
     arenas: BTreeMap<u64, Weak<Arena>>,
-    /// Where tensors outside any queue are made.
-    own: Option<Arc<Arena>>,
+    /// Where tensors outside any queue are made, oldest first.
+    own: Vec<Arc<Arena>>,
+    /// It lives while any arena does.
+    reserve: Weak<Reserve>,
 }
 
-static REGISTRY: Mutex<Registry> = Mutex::new(Registry { arenas: BTreeMap::new(), own: None });
+static REGISTRY: Mutex<Registry> =
+    Mutex::new(Registry { arenas: BTreeMap::new(), own: Vec::new(), reserve: Weak::new() });
 
 /// Taken before any arena's lock.
 fn lock() -> MutexGuard<'static, Registry> {
@@ -31,18 +34,21 @@ fn lock() -> MutexGuard<'static, Registry> {
 
 static AT_FORK: Handler = Handler::new(|| {
     let registry = unpoisoned(REGISTRY.lock());
-    Box::new(Estate { bequests: registry.arenas().map(bequeath).collect(), _registry: registry })
+    Box::new(Estate { bequests: registry.arenas().map(bequeath).collect(), registry })
 });
 
 struct Estate {
     bequests: Vec<Bequest>,
-    _registry: MutexGuard<'static, Registry>,
+    registry: MutexGuard<'static, Registry>,
 }
 
 impl Frozen for Estate {
     fn thaw_in_child(mut self: Box<Self>) {
         sweep::after_fork_in_child();
+        let reserve = self.registry.reserve.upgrade();
+        reserve.iter().for_each(|reserve| reserve.spend());
         self.bequests.iter_mut().for_each(Bequest::inherit);
+        reserve.iter().for_each(|reserve| reserve.refill());
     }
 }
 
@@ -54,7 +60,10 @@ impl Registry {
     /// The member is made here, under the lock, so that no fork can miss it.
     fn add(&mut self, mapping: Mapping) -> Result<Arc<Arena>> {
         let inode = identify(mapping.as_fd())?.st_ino;
-        let arena = Arc::new(Arena::new(mapping, || sweep::start(all))?);
+        let reserve = self.reserve.upgrade().unwrap_or_default();
+        self.reserve = Arc::downgrade(&reserve);
+        let arena = Arc::new(Arena::new(mapping, reserve.clone(), || sweep::start(all))?);
+        reserve.refill();
         self.arenas.retain(|_, arena| arena.strong_count() > 0);
         self.arenas.insert(inode, Arc::downgrade(&arena));
         Ok(arena)
@@ -65,8 +74,8 @@ fn all() -> Vec<Arc<Arena>> {
     lock().arenas().collect()
 }
 
-pub(crate) fn create(capacity: usize) -> Result<Arc<Arena>> {
-    lock().add(Mapping::create(capacity)?)
+pub(crate) fn create(capacity: usize, kind: Kind) -> Result<Arc<Arena>> {
+    lock().add(Mapping::create(capacity, kind)?)
 }
 
 pub(crate) fn open(file: BorrowedFd<'_>) -> Result<Arc<Arena>> {
@@ -77,31 +86,25 @@ pub(crate) fn open(file: BorrowedFd<'_>) -> Result<Arc<Arena>> {
     }
 }
 
-pub(crate) fn own() -> Result<Arc<Arena>> {
-    let mut registry = lock();
-    if let Some(own) = &registry.own {
-        return Ok(own.clone());
-    }
-    let own = registry.add(Mapping::create(ample_capacity())?)?;
-    own.mapping.header().roams.set(1);
-    Ok(registry.own.insert(own).clone())
+/// One of our own arenas, by age.
+pub(crate) fn own(number: usize) -> Option<Arc<Arena>> {
+    lock().own.get(number).cloned()
 }
 
-/// A capacity so large that the machine's memory runs out first, unless `ulimit -v` leaves no room for that.
-pub fn ample_capacity() -> usize {
-    // SAFETY: this has no precondition.
-    let pages = unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) } as usize;
-    let allowed = getrlimit(Resource::As).current.map_or(usize::MAX, |limit| limit as usize / 8);
-    pages.saturating_mul(2 * rustix::param::page_size()).min(allowed).min(MAX_CAPACITY)
+/// Makes the one of that number, unless another thread has.
+pub(crate) fn grow(number: usize, capacity: usize) -> Result<Arc<Arena>> {
+    let mut registry = lock();
+    if registry.own.len() == number {
+        let new = registry.add(Mapping::create(capacity, Kind::Own)?)?;
+        registry.own.push(new);
+    }
+    Ok(registry.own[number].clone())
 }
 
 /// The block that has all these bytes, and how far into it they start.
 pub(crate) fn find(address: usize, nbytes: usize) -> Option<(Block, usize)> {
-    let has = |arena: &Arc<Arena>| {
-        address.wrapping_sub(arena.mapping.heap().addr()) < arena.mapping.heap_len()
-    };
-    let arena = lock().arenas().find(has)?;
-    let offset = address - arena.mapping.heap().addr();
-    let span = arena.local().borrow(offset, nbytes)?;
-    Some((Block::new(&arena, span), offset - span.start))
+    let locate = |arena: Arc<Arena>| Some((arena.mapping.offset_of(address)?, arena));
+    let (offset, arena) = lock().arenas().find_map(locate)?;
+    let grip = arena.local().borrow(offset, nbytes)?;
+    Some((Block::new(arena, grip), offset - grip.span.start))
 }

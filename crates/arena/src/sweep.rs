@@ -10,13 +10,11 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::thread;
 use std::time::Duration;
 
-use rustix::time::{ClockId, clock_gettime};
-
 use crate::Result;
 use crate::arena::Arena;
-use crate::layout::CHUNK;
+use crate::layout::{CHUNK, Chunk, Gap};
 use crate::ledger::Ledger;
-use crate::wait::TICK;
+use crate::wait::{TICK, now_in_millis};
 
 const PERIOD: Duration = Duration::from_secs(1);
 /// How many sweeps a chunk's free pages go at, counting from when one was last freed.
@@ -61,10 +59,10 @@ impl Arena {
             return Ok(());
         }
         locked.ledger.reap()?;
-        let chunks = locked.ledger.header().reach.get().div_ceil(CHUNK);
+        let reached = [0, 1].map(|zone| locked.ledger.reached(zone));
         drop(locked);
-        for (chunk, age) in self.mapping.ages().iter().enumerate().take(chunks) {
-            if age.load(Relaxed) > 0 {
+        for chunk in reached.into_iter().flat_map(chunks_of) {
+            if self.mapping.chunks()[chunk].age.load(Relaxed) > 0 {
                 // A chunk at a time, so that nobody waits long for the lock.
                 let Some(locked) = self.try_lock(TICK)? else { return Ok(()) };
                 locked.ledger.age(chunk)?;
@@ -76,18 +74,30 @@ impl Arena {
     }
 }
 
+fn chunks_of(range: Range<usize>) -> Range<usize> {
+    range.start / CHUNK..range.end.div_ceil(CHUNK)
+}
+
 impl Ledger<'_> {
-    /// Notes that the free pages in `range` have just been in use.
+    /// Notes that the free pages in `range`, which is in the heap, have just been in use.
     pub(crate) fn mark_used(&self, range: Range<usize>) {
-        let ages = self.ages().iter().take(range.end.div_ceil(CHUNK)).skip(range.start / CHUNK);
-        ages.for_each(|age| age.store(SWEEPS, Relaxed));
+        for Chunk { age, .. } in &self.chunks()[chunks_of(range)] {
+            // A store would take the cache line from the other processes.
+            if age.load(Relaxed) != SWEEPS {
+                age.store(SWEEPS, Relaxed);
+            }
+        }
+    }
+
+    /// The part of a zone that may have pages.
+    pub(crate) fn reached(&self, zone: usize) -> Range<usize> {
+        let whole = self.plan.zones()[zone].clone();
+        whole.start..whole.start + self.header().reach[zone].get().min(whole.len())
     }
 
     /// Whether it is time to sweep, given that other processes do too.
     fn take_turn(&self) -> bool {
-        let now = clock_gettime(ClockId::Monotonic);
-        let now = now.tv_sec as usize * 1000 + now.tv_nsec as usize / 1_000_000;
-        let swept_at = &self.header().swept_at;
+        let (now, swept_at) = (now_in_millis(), &self.header().swept_at);
         let due = now.abs_diff(swept_at.get()) >= PERIOD.as_millis() as usize;
         if due {
             swept_at.set(now);
@@ -95,33 +105,51 @@ impl Ledger<'_> {
         due
     }
 
+    /// The free parts of a chunk, in order.
+    fn free_in(&self, chunk: usize) -> Result<impl Iterator<Item = Range<usize>>> {
+        let (start, end, gaps) = (chunk * CHUNK, (chunk + 1) * CHUNK, self.free()?);
+        let gaps = gaps[gaps.partition_point(|gap| gap.end.get() <= start)..].iter().map(Gap::get);
+        let within = move |gap: Range<usize>| gap.start.max(start)..gap.end.clamp(start, end);
+        Ok(gaps.take_while(move |gap| gap.start < end).map(within))
+    }
+
     fn age(&self, chunk: usize) -> Result<()> {
-        let age = &self.ages()[chunk];
+        let Chunk { age, is_populated } = &self.chunks()[chunk];
         let left = age.load(Relaxed).saturating_sub(1);
         if left == 0 {
-            let (start, end, gaps) = (chunk * CHUNK, (chunk + 1) * CHUNK, self.free()?);
-            let from = gaps.partition_point(|gap| gap.end.get() <= start);
-            for gap in gaps[from..].iter().map(|gap| gap.get()).take_while(|gap| gap.start < end) {
-                self.discard(gap.start.max(start)..gap.end.min(end));
+            for gap in self.free_in(chunk)? {
+                is_populated.store(0, Relaxed);
+                self.discard(gap);
             }
         }
         age.store(left, Relaxed);
         Ok(())
     }
 
-    /// Lowers the reach to what is still held or has yet to age.
+    /// Lowers each reach to what is still held or has yet to age.
     fn draw_in(&self) -> Result<()> {
         let header = self.header();
-        let reach = header.reach.get();
-        let last_gap = self.free()?.last().map(|gap| gap.get());
-        let held = last_gap.filter(|gap| gap.end == self.heap_len()).map_or(reach, |gap| gap.start);
-        let mut ages = self.ages().iter().take(reach.div_ceil(CHUNK));
-        let ageing = ages.rposition(|age| age.load(Relaxed) > 0).map_or(0, |chunk| chunk + 1);
-        header.reach.set(held.max(ageing * CHUNK).min(reach));
+        for (zone, reach) in header.reach.iter().enumerate() {
+            let Range { start, mut end } = self.reached(zone);
+            for chunk in chunks_of(start..end).rev() {
+                // The end of a segment is in no gap.
+                let top = end.min(self.plan.segment(self.plan.segment_of(end - 1)).end);
+                let last = self.free_in(chunk)?.last().filter(|gap| gap.end >= top);
+                match last.filter(|_| self.chunks()[chunk].age.load(Relaxed) == 0) {
+                    Some(gap) => end = end.min(gap.start),
+                    None => break,
+                }
+                if end > chunk * CHUNK {
+                    break;
+                }
+            }
+            reach.set(end - start);
+        }
         if header.live_holds.get() == 0 {
             header.last_hold.set(0);
             header.spare_hold.set(0);
             self.discard_records();
+            header.holders.set(0);
         }
         Ok(())
     }

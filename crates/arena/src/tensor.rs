@@ -1,7 +1,8 @@
 //! What an item carries: geometries over storages.
 
-use rtorchptr_types::Geometry;
+use rtorchptr_types::{Geometry, strided};
 
+use crate::block::copy;
 use crate::{Result, SharedBytes};
 
 /// Some elements of a storage.
@@ -36,11 +37,59 @@ pub trait Storage {
         None
     }
 
-    /// Fills `target` with the bytes from `offset` on. There are that many.
+    /// Runs `transfer` on the bytes. It may be called for several parts of them.
     ///
     /// # Errors
-    /// Those of writing to `target`.
-    fn copy_to(&self, offset: usize, target: &SharedBytes) -> Result<()>;
+    /// Those of running it.
+    fn copy(&self, transfer: Transfer<'_>) -> Result<()>;
+}
+
+/// A copy of some of a storage's elements into an arena.
+///
+/// # Invariants
+/// `target` is valid for the elements of `source`, `strides` apart, for `'a`.
+#[derive(Debug)]
+pub struct Transfer<'a> {
+    pub(crate) source: &'a Geometry,
+    pub(crate) target: *mut u8,
+    pub(crate) strides: &'a [usize],
+}
+
+impl Transfer<'_> {
+    /// What it reads.
+    pub fn source(&self) -> &Geometry {
+        self.source
+    }
+
+    /// Copies from `storage`, which is all the storage's bytes.
+    ///
+    /// # Errors
+    /// If what it reads is not among them.
+    pub fn run(self, storage: &[u8]) -> Result<()> {
+        // SAFETY: they are those of a slice.
+        unsafe { self.run_raw(storage.as_ptr(), storage.len()) }
+    }
+
+    /// As [`run`](Self::run).
+    ///
+    /// # Errors
+    /// As for that.
+    ///
+    /// # Safety
+    /// `storage` is valid for reading `nbytes` bytes.
+    pub unsafe fn run_raw(self, storage: *const u8, nbytes: usize) -> Result<()> {
+        let Self { source, target, strides } = self;
+        source.check_fits(0, nbytes)?;
+        let (range, elements) = (source.byte_range(), source.by_ref());
+        // SAFETY: the source fits, as just checked, and the target by the invariant.
+        unsafe {
+            match elements.is_contiguous() && strides == source.strides() {
+                true => copy(target, storage.add(range.start), range.len()),
+                false => strided::restride(&elements, storage.add(range.start), target, strides),
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Storage for &[u8] {
@@ -52,8 +101,8 @@ impl Storage for &[u8] {
         self.len()
     }
 
-    fn copy_to(&self, offset: usize, target: &SharedBytes) -> Result<()> {
-        target.write(0, &self[offset..][..target.len()])
+    fn copy(&self, transfer: Transfer<'_>) -> Result<()> {
+        transfer.run(self)
     }
 }
 
@@ -70,10 +119,8 @@ impl Storage for SharedBytes {
         Some(self.clone())
     }
 
-    fn copy_to(&self, offset: usize, target: &SharedBytes) -> Result<()> {
-        let from = self.at(offset..offset.saturating_add(target.len()))?;
-        // SAFETY: `at` has checked that there are that many.
-        unsafe { target.copy_from_raw(from) };
-        Ok(())
+    fn copy(&self, transfer: Transfer<'_>) -> Result<()> {
+        // SAFETY: they are ours.
+        unsafe { transfer.run_raw(self.as_ptr(), self.len()) }
     }
 }

@@ -1,42 +1,93 @@
 //! Blocks on their way to a process that may not have their arena.
-//!
-//! A ticket is a member that belongs to no process. Its descriptor both opens the arena and keeps
-//! its holds alive, even while it lies in a socket and its sender is dead.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
-use crate::Result;
 use crate::arena::Arena;
-use crate::block::Block;
+use crate::block::{Block, Grip};
 use crate::error::damaged;
 use crate::ledger::HeldBy;
-use crate::member::Member;
-use crate::registry;
+use crate::member::{FOREVER, Member, Tenure};
 use crate::room::Lack;
 use crate::wait::Wait;
+use crate::waiter::{Need, Turn};
+use crate::{Error, Result, SharedBytes, registry};
 
-pub(crate) struct Ticket {
+/// One descriptor that takes any number of one arena's bytes to another process, by some other way
+/// than a queue or a connection.
+///
+/// It is a member that belongs to no process. Its descriptor both opens the arena and keeps its
+/// holds alive, even while it lies in a socket and its sender is dead.
+///
+/// ```
+/// use std::os::fd::AsFd;
+/// use rtorchptr_arena::{SharedBytes, Ticket};
+///
+/// let bytes = SharedBytes::new(2, None)?;
+/// let ticket = Ticket::for_arena_of(&bytes)?;
+/// let stub = ticket.add(&bytes, None)?;
+/// assert_eq!(Ticket::redeem(ticket.as_fd(), stub, None)?.as_ptr(), bytes.as_ptr());
+/// # Ok::<(), rtorchptr_arena::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Ticket {
     pub(crate) arena: Arc<Arena>,
     member: Member,
 }
-
-/// Names one hold of a ticket: the member's id, and the hold's index.
-type Stub = [usize; 2];
 
 impl Ticket {
     pub(crate) fn new(arena: &Arc<Arena>) -> Result<Self> {
         Ok(Self { arena: arena.clone(), member: Member::new(&arena.mapping)? })
     }
 
-    /// Makes it hold `block`, which is in its arena.
-    pub(crate) fn add(&self, block: &Block, wait: Wait) -> Result<Stub> {
-        let held_by = HeldBy::Member(self.member.id);
-        let hold = self.arena.with_room(wait, |locked| match locked.ledger.has_holds(1) {
-            true => locked.ledger.share(locked.hold_on(block.span), held_by).map(Ok),
-            false => Ok(Err(Lack::Holds)),
+    /// One that holds nothing yet.
+    ///
+    /// # Errors
+    /// If there are no bytes, or the process has no descriptors left.
+    pub fn for_arena_of(bytes: &SharedBytes) -> Result<Self> {
+        let none = || Error::Invalid("there are no shared bytes to make a ticket for".into());
+        Self::new(&bytes.place().ok_or_else(none)?.0.arena)
+    }
+
+    /// Whether `bytes` are in its arena.
+    pub fn admits(&self, bytes: &SharedBytes) -> bool {
+        bytes.place().is_some_and(|(block, _)| Arc::ptr_eq(&block.arena, &self.arena))
+    }
+
+    /// Makes it hold `bytes`, and gives the stub that [redeems](Self::redeem) them.
+    ///
+    /// # Errors
+    /// Unless it [admits](Self::admits) them.
+    pub fn add(&self, bytes: &SharedBytes, wait: impl Into<Wait>) -> Result<[usize; 4]> {
+        let other = || Error::Invalid("these bytes are not in the ticket's arena".into());
+        let (block, offset) = bytes.place().filter(|_| self.admits(bytes)).ok_or_else(other)?;
+        let tenure = Tenure { member: self.member.id, born: 0, until: FOREVER };
+        let mut turn = Turn::new(&self.arena, Need::default());
+        let hold = self.arena.with_room(wait.into(), &mut turn, |locked, _| {
+            let Some(holder) = locked.ledger.holder_for(tenure, 0) else {
+                return Ok(Err(Lack::Holders));
+            };
+            if locked.ledger.spare_holds() == 0 {
+                return Ok(Err(Lack::Holds));
+            }
+            locked
+                .ledger
+                .share(locked.hold_on(block.grip.span.start), HeldBy::Keeper(holder))
+                .map(Ok)
         })?;
-        Ok([self.member.id as usize, hold])
+        Ok([self.member.id as usize, hold, offset, bytes.len()])
+    }
+
+    /// The bytes that were added to the ticket with this descriptor. Each stub works once.
+    ///
+    /// # Errors
+    /// [`BadPeer`](Error::BadPeer) if the two do not belong together, or it has been used already.
+    pub fn redeem(
+        ticket: BorrowedFd<'_>,
+        [member, hold, offset, nbytes]: [usize; 4],
+        wait: impl Into<Wait>,
+    ) -> Result<SharedBytes> {
+        SharedBytes::within(redeem(ticket, [member, hold], wait.into())?, offset, nbytes)
     }
 }
 
@@ -46,25 +97,25 @@ impl AsFd for Ticket {
     }
 }
 
-impl From<Ticket> for OwnedFd {
-    fn from(ticket: Ticket) -> Self {
-        ticket.member.file
-    }
-}
-
 /// Takes a hold over from a ticket.
-pub(crate) fn redeem(ticket: BorrowedFd<'_>, [id, index]: Stub, wait: Wait) -> Result<Block> {
+pub(crate) fn redeem(ticket: BorrowedFd<'_>, [id, index]: [usize; 2], wait: Wait) -> Result<Block> {
     let arena = registry::open(ticket)?;
     // Giving up here would lose an item that has already left its queue.
-    let mut locked = arena.lock(wait.restarted(None))?;
-    let hold = locked.ledger.hold(index)?;
-    let held_by =
-        u32::try_from(id).map(HeldBy::Member).ok().filter(|&held_by| held_by != locked.us());
-    if held_by != Some(HeldBy::of(hold)) {
-        return Err(damaged("a ticket does not hold its block, or has been used already"));
-    }
-    locked.us().take(hold);
-    let span = locked.keep(index)?;
-    drop(locked);
-    Ok(Block::new(&arena, span))
+    let (wait, mut turn) = (wait.restarted(None), Turn::new(&arena, Need::default()));
+    let grip = arena.with_room(wait, &mut turn, |locked, _| {
+        let hold = locked.ledger.hold(index)?;
+        let member = match HeldBy::of(hold) {
+            HeldBy::Keeper(holder) => Some(locked.ledger.holder(holder)?.member.get()),
+            _ => None,
+        };
+        if member != Some(id) || id == locked.local.member.id as usize {
+            return Err(damaged("a ticket does not hold its block, or has been used already"));
+        }
+        let span = locked.ledger.span(hold)?;
+        let data = locked.ledger.address(span.start)?;
+        let Some(us) = locked.us() else { return Ok(Err(Lack::Holders)) };
+        locked.ledger.pass(hold, HeldBy::Keeper(us))?;
+        locked.keep(Grip { hold: index, span, data }).map(Ok)
+    })?;
+    Ok(Block::new(arena.clone(), grip))
 }

@@ -1,14 +1,18 @@
 //! Blocking: up to a deadline, and in the way that the program around us needs.
 
 use std::fmt::Debug;
+use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
-use rustix::time::Timespec;
+use rustix::time::{ClockId, Timespec, clock_gettime};
 
 use crate::{Error, Result};
 
 /// The longest sleep, and so the longest that a death or a signal to another thread goes unnoticed.
 pub(crate) const TICK: Duration = Duration::from_millis(100);
+
+/// After this, a wait with no timeout says what it is waiting for.
+const WORRYING: Duration = Duration::from_millis(if cfg!(test) { 300 } else { 30_000 });
 
 /// A smaller copy is not worth the wait to get back what the host gives up.
 const LONG_COPY: usize = 256 << 10;
@@ -26,6 +30,15 @@ pub trait Host: Debug + Sync {
     /// # Errors
     /// The call that is waiting fails with [`Error::Interrupted`].
     fn check_interrupts(&self) -> Result<(), Interruption>;
+
+    /// Tells the user of a wait that has lasted 30 seconds and has no timeout.
+    ///
+    /// # Errors
+    /// As for [`check_interrupts`](Self::check_interrupts).
+    fn warn(&self, warning: &str) -> Result<(), Interruption> {
+        print(warning);
+        Ok(())
+    }
 }
 
 /// How long a call may take. A timeout converts to one, and `None` is no limit.
@@ -67,6 +80,15 @@ impl Wait {
         self.host.map_or(Ok(()), Host::check_interrupts).map_err(Error::Interrupted)
     }
 
+    pub(crate) fn warn(self, cause: &str) -> Result<()> {
+        let warning = format!("a call with no timeout has waited {WORRYING:?}, since {cause}");
+        match self.host {
+            Some(host) => host.warn(&warning).map_err(Error::Interrupted)?,
+            None => print(&warning),
+        }
+        Ok(())
+    }
+
     /// Runs a copy of `nbytes`.
     pub(crate) fn copying<R>(self, nbytes: usize, copy: impl FnOnce() -> R) -> R {
         if nbytes < LONG_COPY { copy() } else { self.block(copy) }
@@ -78,6 +100,40 @@ impl Wait {
         host.block(&mut || result = work.take().map(|work| work()));
         result.expect("the host calls the work once")
     }
+}
+
+/// How long one call has been held up.
+pub(crate) struct Delay {
+    since: Instant,
+    has_worried: bool,
+}
+
+impl Delay {
+    pub(crate) fn new() -> Self {
+        Self { since: Instant::now(), has_worried: false }
+    }
+
+    pub(crate) fn elapsed(&self) -> Duration {
+        self.since.elapsed()
+    }
+
+    /// True once, when it is time to [warn](Wait::warn).
+    pub(crate) fn has_become_worrying(&mut self, wait: Wait) -> bool {
+        let is_due = !self.has_worried && wait.deadline.is_none() && self.elapsed() >= WORRYING;
+        self.has_worried |= is_due;
+        is_due
+    }
+}
+
+fn print(warning: &str) {
+    // `eprintln` would panic if nobody is reading.
+    writeln!(io::stderr(), "rtorchptr: {warning}").ok();
+}
+
+/// Of the monotonic clock, which all processes share.
+pub(crate) fn now_in_millis() -> usize {
+    let now = clock_gettime(ClockId::Monotonic);
+    now.tv_sec as usize * 1000 + now.tv_nsec as usize / 1_000_000
 }
 
 /// For a duration no longer than a tick.

@@ -1,4 +1,4 @@
-//! Queues and connections over plain bytes. The engine's tests add forks and kills.
+//! Queues and connections over plain bytes.
 
 use std::os::fd::AsFd;
 use std::sync::atomic::AtomicUsize;
@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use rtorchptr_arena::{
-    DType, Error, Geometry, Host, Interruption, Queue, Result, SharedBytes, Storage, Tensor, Wait,
-    connect, listen,
+    DType, Error, Geometry, Host, Interruption, Queue, Result, SharedBytes, Storage, Tensor,
+    Ticket, Wait, connect, listen,
 };
 
 const NOW: Option<Duration> = Some(Duration::ZERO);
@@ -58,13 +58,16 @@ fn nothing_outside_the_bytes_is_reached() -> Result<()> {
 }
 
 #[test]
-fn an_export_is_imported_once() -> Result<()> {
+fn a_stub_is_redeemed_once() -> Result<()> {
     let bytes = SharedBytes::new(2, None)?;
     bytes.write(0, &[4, 2])?;
-    let (file, place) = bytes.export(None)?;
+    let ticket = Ticket::for_arena_of(&bytes)?;
+    let stub = ticket.add(&bytes, None)?;
     drop(bytes);
-    assert_eq!(SharedBytes::import(file.as_fd(), place, None)?.read(0..2)?, [4, 2]);
-    assert!(matches!(SharedBytes::import(file.as_fd(), place, None), Err(Error::BadPeer(_))));
+    assert_eq!(Ticket::redeem(ticket.as_fd(), stub, None)?.read(0..2)?, [4, 2]);
+    assert!(matches!(Ticket::redeem(ticket.as_fd(), stub, None), Err(Error::BadPeer(_))));
+    let elsewhere = Queue::new(0, 1 << 16)?.allocate(1, NOW)?;
+    assert!(matches!(ticket.add(&elsewhere, None), Err(Error::Invalid(_))));
     Ok(())
 }
 

@@ -27,7 +27,7 @@ struct Axis {
 #[inline]
 pub unsafe fn gather(geometry: &GeometryRef<'_>, first: *const u8, flat: *mut u8) {
     // SAFETY: the caller's promise.
-    unsafe { copy(geometry, flat, first, |size, to, from| Axis { size, to, from }) }
+    unsafe { copy(axes(geometry, |size, to, from| Axis { size, to, from }), geometry, flat, first) }
 }
 
 /// Writes the elements that start at `first` from `flat`, in row-major order.
@@ -37,35 +37,59 @@ pub unsafe fn gather(geometry: &GeometryRef<'_>, first: *const u8, flat: *mut u8
 #[inline]
 pub unsafe fn scatter(geometry: &GeometryRef<'_>, first: *mut u8, flat: *const u8) {
     // SAFETY: the caller's promise.
-    unsafe { copy(geometry, first, flat, |size, from, to| Axis { size, to, from }) }
+    unsafe { copy(axes(geometry, |size, from, to| Axis { size, to, from }), geometry, first, flat) }
 }
 
-/// `axis` takes a size, the stride of the flat side and that of the other.
+/// Copies the elements that start at `from` to those that start at `to`, `strides` apart. Along a
+/// dimension where those stand still, only the first is copied.
 ///
 /// # Safety
-/// Both pointers are valid for every element that the axes reach.
+/// Both are valid for that, and do not overlap.
+#[inline]
+pub unsafe fn restride(
+    geometry: &GeometryRef<'_>,
+    from: *const u8,
+    to: *mut u8,
+    strides: &[usize],
+) {
+    let dims = geometry.shape().iter().zip(geometry.strides()).zip(strides).rev();
+    let axes = dims.map(|((&size, &from), &to)| Axis { size, to, from });
+    // SAFETY: the caller's promise.
+    unsafe { copy(axes.filter(|axis| axis.size > 1 && axis.to > 0), geometry, to, from) }
+}
+
+/// Innermost first. `axis` takes a size, the stride of the flat side and that of the other.
+fn axes(
+    geometry: &GeometryRef<'_>,
+    axis: impl Fn(usize, usize, usize) -> Axis,
+) -> impl Iterator<Item = Axis> {
+    geometry.steps().rev().scan(1, move |flat, (size, stride)| {
+        Some(axis(size, std::mem::replace(flat, *flat * size), stride))
+    })
+}
+
+/// # Safety
+/// Both pointers are valid for every element that `all` reach.
 unsafe fn copy(
+    all: impl Iterator<Item = Axis>,
     geometry: &GeometryRef<'_>,
     to: *mut u8,
     from: *const u8,
-    axis: impl Fn(usize, usize, usize) -> Axis,
 ) {
     if geometry.numel() == 0 {
         return;
     }
-    // Innermost first, merged wherever one continues another.
-    let (mut axes, mut flat) = (SmallVec::<[Axis; 5]>::new(), 1);
-    for (size, stride) in geometry.steps().rev() {
-        let next = axis(size, flat, stride);
+    // Merged wherever one continues another.
+    let mut axes = SmallVec::<[Axis; 5]>::new();
+    for next in all {
         match axes.last_mut() {
             Some(inner)
                 if (inner.to * inner.size, inner.from * inner.size) == (next.to, next.from) =>
             {
-                inner.size *= size;
+                inner.size *= next.size;
             }
             _ => axes.push(next),
         }
-        flat *= size;
     }
     axes.sort_unstable_by_key(|axis| axis.to);
     let copy_items = match geometry.width() {

@@ -6,9 +6,23 @@
 {'step': 1, 'weights': tensor([1., 1., 1.])}
 """
 
+from . import _multiprocessing
 from ._connection import Connection, Listener, Message, connect, listen
-from ._loader import DataLoader
+from ._loader import DataLoader, Patch, patch_dataloader
 from ._native import empty
 from ._queue import Queue
 
-__all__ = ["Connection", "DataLoader", "Listener", "Message", "Queue", "connect", "empty", "listen"]
+__all__ = [
+    "Connection",
+    "DataLoader",
+    "Listener",
+    "Message",
+    "Patch",
+    "Queue",
+    "connect",
+    "empty",
+    "listen",
+    "patch_dataloader",
+]
+
+_multiprocessing.install()

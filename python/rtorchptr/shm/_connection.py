@@ -94,7 +94,7 @@ def listen(path: str | PathLike[str]) -> Listener:
 
 
 def connect(path: str | PathLike[str], *, capacity: int | str = "1GiB") -> Connection:
-    """Connects to the listener at `path`, with a new arena for both directions.
+    """Connects to the listener at `path`, with a new arena of `capacity` each way.
 
     It does not wait to be accepted.
     """

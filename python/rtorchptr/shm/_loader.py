@@ -1,11 +1,13 @@
 """`DataLoader`. torch's own iterator does the work, with our queue for its results."""
 
+import functools
 import os
+import pickle
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from multiprocessing.context import BaseContext
 from queue import Empty
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import torch
 from torch._utils import ExceptionWrapper
@@ -34,10 +36,62 @@ class DataLoader(dataloader.DataLoader[T_co]):
     """
 
     def _get_iterator(self) -> dataloader._BaseDataLoaderIter:
-        if self.num_workers == 0:
-            return super()._get_iterator()
-        self.check_worker_number_rationality()
-        return _MultiProcessingDataLoaderIter(self)
+        return _iterate(self, super()._get_iterator)
+
+
+def _iterate(
+    loader: dataloader.DataLoader[Any],
+    without_workers: Callable[[], dataloader._BaseDataLoaderIter],
+) -> dataloader._BaseDataLoaderIter:
+    if loader.num_workers == 0:
+        return without_workers()
+    loader.check_worker_number_rationality()
+    return _MultiProcessingDataLoaderIter(loader)
+
+
+class Patch:
+    """What `patch_dataloader` returns. The end of a `with` block undoes it too."""
+
+    def undo(self) -> None:
+        """Gives later epochs torch's own transport again, unless another patch is still in force."""
+        if self in _patches:
+            _patches.remove(self)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.undo()
+
+
+_patches: list[Patch] = []
+
+
+@functools.cache
+def _intercept_torchs_loader() -> None:
+    """It stays, since another library may have put its own in front by the time of an undo."""
+    loaders: Any = dataloader.DataLoader
+    torchs = loaders._get_iterator
+
+    @functools.wraps(torchs)
+    def _get_iterator(self: dataloader.DataLoader[Any]) -> Any:
+        return _iterate(self, lambda: torchs(self)) if _patches else torchs(self)
+
+    loaders._get_iterator = _get_iterator
+
+
+def patch_dataloader() -> Patch:
+    """Makes every `torch.utils.data.DataLoader` work as ours does, from its next epoch on.
+
+    Use it where a framework makes the loader, as accelerate and transformers' `Trainer` do.
+
+    >>> with rp.shm.patch_dataloader():
+    ...     list(torch.utils.data.DataLoader(range(5), batch_size=3, num_workers=1))
+    [tensor([0, 1, 2]), tensor([3, 4])]
+    """
+    _intercept_torchs_loader()
+    _patches.append(patch := Patch())
+    return patch
 
 
 class _MultiProcessingDataLoaderIter(dataloader._MultiProcessingDataLoaderIter):
@@ -47,11 +101,11 @@ class _MultiProcessingDataLoaderIter(dataloader._MultiProcessingDataLoaderIter):
     # For `__del__`, if `__init__` fails before torch's.
     _shutdown = True
 
-    def __init__(self, loader: DataLoader[Any]) -> None:
+    def __init__(self, loader: dataloader.DataLoader[Any]) -> None:
         try:
             borrowed = _idle.pop()
         except IndexError:
-            borrowed = _native.Queue(0, _native.ample_capacity())
+            borrowed = _native.Queue.growing()
         context = _Context(loader.multiprocessing_context or torch.multiprocessing, borrowed)
         super().__init__(_WithContext(loader, context))
         self._borrowed, self._pid = borrowed, os.getpid()
@@ -73,7 +127,7 @@ class _MultiProcessingDataLoaderIter(dataloader._MultiProcessingDataLoaderIter):
 class _WithContext:
     """A loader with another context. A copy would run the `__del__` of a user's subclass."""
 
-    def __init__(self, loader: DataLoader[Any], context: BaseContext) -> None:
+    def __init__(self, loader: dataloader.DataLoader[Any], context: BaseContext) -> None:
         self._loader, self.multiprocessing_context = loader, context
 
     def __getattr__(self, name: str) -> Any:
@@ -81,9 +135,31 @@ class _WithContext:
 
 
 class _Pickler(_pickling.Pickler):
+    leaves_shared = True
+
+    def reducer_override(self, obj: Any) -> Any:
+        if type(obj) is not ExceptionWrapper:
+            return super().reducer_override(obj)
+        kinds = []
+        for kind in obj.exc_type.__mro__:
+            with suppress(Exception):
+                kinds.append(pickle.dumps(kind))
+        return _failure, (kinds, obj.exc_msg, obj.where)
+
     def reduce_on_device(self, obj: Any) -> Any:
         """A batch on a GPU goes torch's own way."""
         return NotImplemented
+
+
+def _failure(kinds: list[bytes], message: str, where: str) -> ExceptionWrapper:
+    """A worker's error, as the nearest of its classes that this process can find."""
+    failure = ExceptionWrapper.__new__(ExceptionWrapper)
+    failure.exc_type, failure.exc_msg, failure.where = RuntimeError, message, where
+    for kind in reversed(kinds):
+        with suppress(Exception):
+            if issubclass(found := pickle.loads(kind), BaseException):
+                failure.exc_type = found
+    return failure
 
 
 class _Results(Queue[tuple[Any, Any]]):
@@ -106,12 +182,10 @@ class _Results(Queue[tuple[Any, Any]]):
     def collate(self, batch: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
         """torch's `collate_tensor_fn`, which is also left whatever is unusual or will fail."""
         first = batch[0]
-        if not (
-            all(type(sample) is torch.Tensor for sample in batch)
-            and all(_native.is_plain(sample) and sample.shape == first.shape for sample in batch)
-        ):
+        if not all(_native.is_plain(sample) and sample.shape == first.shape for sample in batch):
             return collate_tensor_fn(batch, collate_fn_map=collate_fn_map)
         out = self.empty_tensor((len(batch), *first.shape), first.dtype)
+        _native.populate(out.untyped_storage())
         return torch.stack(batch, 0, out=out)  # type: ignore[arg-type]
 
 

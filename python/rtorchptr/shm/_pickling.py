@@ -1,17 +1,20 @@
 """Splits an object into its tensors and a pickle of the rest, and joins them again."""
 
 import io
-import os
 import pickle
-import weakref
-from multiprocessing.context import get_spawning_popen
-from multiprocessing.reduction import DupFd, ForkingPickler
-from typing import Any
+from multiprocessing.reduction import ForkingPickler
+from typing import Any, Literal
 
+import numpy as np
 import torch
-from torch.multiprocessing.reductions import reduce_storage
 
+from .._native import wrap
 from . import _native
+
+# A smaller array is quicker in the pickle.
+_LARGE_ARRAY = 64 << 10
+# Before this, torch has a limit on read-only memory that `wrap` would warn of.
+_WRAPS_READ_ONLY = torch.__version__ >= "2.13"
 
 
 def _tensor(index: int) -> torch.Tensor:
@@ -19,29 +22,34 @@ def _tensor(index: int) -> torch.Tensor:
     raise pickle.UnpicklingError("this pickle is only part of an item of an rtorchptr.shm.Queue")
 
 
-def _is_plain(obj: Any) -> bool:
-    return type(obj) is torch.Tensor and not obj.__dict__ and _native.is_plain(obj)
-
-
 class Pickler(ForkingPickler):
     """Pickles what `multiprocessing` can, but sets tensors and storages in host memory aside."""
+
+    # Whether what is in torch's own shared memory is left to torch, which does not copy it.
+    leaves_shared = False
 
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
         self.tensors: list[torch.Tensor] = []
 
     def reducer_override(self, obj: Any) -> Any:
-        if _is_plain(obj):
+        if _native.is_plain(obj, self.leaves_shared):
             self.tensors.append(obj)
             return _tensor, (len(self.tensors) - 1,)
+        if type(obj) in (np.ndarray, np.memmap):
+            is_large = obj.nbytes >= _LARGE_ARRAY and not obj.dtype.hasobject
+            return _reduce_array(obj) if is_large else NotImplemented
         # Not `isinstance`, which a mock or a proxy passes.
         if not issubclass(type(obj), (torch.Tensor, torch.UntypedStorage)):
             return NotImplemented
         if obj.device.type not in ("cpu", "meta"):
             return self.reduce_on_device(obj)
         if isinstance(obj, torch.UntypedStorage):
+            if self.leaves_shared and _native.is_in_torchs_shared_memory(obj):
+                return NotImplemented
             whole = torch.empty(0, dtype=torch.uint8, device=obj.device).set_(obj)
             return _storage, (whole,)
+        _native.warn_of_lost_gradient(obj)
         if type(obj) not in (torch.Tensor, torch.nn.Parameter):
             return NotImplemented
         # `multiprocessing` has torch's reducers for these two. Their own lead to storages instead.
@@ -52,6 +60,27 @@ class Pickler(ForkingPickler):
             f"a {obj.device.type.upper()} tensor cannot go through shared memory: this one is on "
             f"{obj.device}. Call cpu() first, or use torch.multiprocessing"
         )
+
+
+def _reduce_array(array: np.ndarray[Any, Any]) -> Any:
+    order: Literal["C", "F"] = "F" if array.flags.fnc else "C"
+    flat = np.asarray(array, order=order).reshape(-1, order=order).view(np.uint8)
+    tensor = wrap(flat if flat.flags.writeable or _WRAPS_READ_ONLY else flat.copy())
+    # An array travels by value, wherever it is.
+    if _native.is_in_arena(tensor.untyped_storage()):
+        tensor = tensor.clone()
+    return _array, (tensor, array.shape, array.dtype, order, type(array))
+
+
+def _array(
+    tensor: torch.Tensor,
+    shape: tuple[int, ...],
+    dtype: np.dtype[Any],
+    order: Literal["C", "F"],
+    kind: type[np.ndarray[Any, Any]],
+) -> np.ndarray[Any, Any]:
+    """A copy, so that it holds none of the capacity."""
+    return np.ndarray(shape, dtype, tensor.numpy().data, order=order).view(kind).copy(order)
 
 
 def _storage(whole: torch.Tensor) -> torch.UntypedStorage:
@@ -90,8 +119,6 @@ class _Unpickler(pickle.Unpickler):
 
 
 def split(obj: Any, kind: type[Pickler]) -> tuple[list[torch.Tensor], bytes]:
-    if _is_plain(obj):
-        return [obj], b""
     file = io.BytesIO()
     pickler = kind(file)
     pickler.dump(obj)
@@ -99,37 +126,8 @@ def split(obj: Any, kind: type[Pickler]) -> tuple[list[torch.Tensor], bytes]:
 
 
 def join(tensors: list[torch.Tensor], data: bytes) -> Any:
-    if not data:
-        return tensors[0]
     if not tensors:
         return pickle.loads(data)
     unpickler = _Unpickler(io.BytesIO(data))
     unpickler.tensors = tensors
     return unpickler.load()
-
-
-def _reduce_storage(storage: torch.UntypedStorage) -> Any:
-    """For `multiprocessing` itself. torch would move the storage out of its arena to share it."""
-    exported = _native.export_storage(storage)
-    if exported is None:
-        return reduce_storage(storage)  # type: ignore[no-untyped-call]
-    fd, place = exported
-    if (popen := get_spawning_popen()) is not None:
-        # Here `DupFd` only notes the number, which must stay open until the child has started.
-        weakref.finalize(popen, os.close, fd)
-        return _rebuild_storage, (DupFd(fd), place)
-    try:
-        return _rebuild_storage, (DupFd(fd), place)
-    finally:
-        os.close(fd)
-
-
-def _rebuild_storage(duplicate: Any, place: list[int]) -> torch.UntypedStorage:
-    fd = duplicate.detach()
-    try:
-        return _native.import_storage(fd, place)
-    finally:
-        os.close(fd)
-
-
-ForkingPickler.register(torch.UntypedStorage, _reduce_storage)

@@ -46,13 +46,13 @@ class Queue(Generic[T]):
         Raises `queue.Full`, saying what holds the memory, if there is no room within `timeout`
         seconds, and `ValueError` at once if there never could be.
         """
-        native = self._open()
-        tensors, data = _pickling.split(obj, self._pickler)
-        native.put(tensors, data, timeout if block else 0)
+        native, timeout = self._shared or self._open(), timeout if block else 0
+        if not native.put_simple(obj, timeout, self._pickler.leaves_shared):
+            native.put(*_pickling.split(obj, self._pickler), timeout)
 
     def get(self, block: bool = True, timeout: float | None = None) -> T:
         """Removes the oldest item, or raises `queue.Empty` after `timeout` seconds."""
-        item: T = _pickling.join(*self._open().get(timeout if block else 0))
+        item: T = (self._shared or self._open()).get_item(timeout if block else 0, _pickling.join)
         return item
 
     def put_nowait(self, obj: T) -> None:

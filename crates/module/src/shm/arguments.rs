@@ -31,11 +31,15 @@ pub(super) fn shape_and_dtype(
 pub(super) type Parts<'py> = (Vec<TensorPtr>, Bound<'py, PyBytes>);
 
 pub(super) fn parts(py: Python<'_>, Message { tensors, data, .. }: Message) -> PyResult<Parts<'_>> {
-    let fill = |bytes: &mut [u8]| {
-        bytes.copy_from_slice(&data);
+    Ok((tensors, bytes(py, &data)?))
+}
+
+/// `PyBytes::new` would panic if there is no memory.
+pub(super) fn bytes<'py>(py: Python<'py>, data: &[u8]) -> PyResult<Bound<'py, PyBytes>> {
+    PyBytes::new_with(py, data.len(), |bytes| {
+        bytes.copy_from_slice(data);
         Ok(())
-    };
-    Ok((tensors, PyBytes::new_with(py, data.len(), fill)?))
+    })
 }
 
 /// Our own copy of a descriptor that Python has, closed on `exec` whether or not that one is.

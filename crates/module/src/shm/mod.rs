@@ -2,26 +2,29 @@
 
 mod arguments;
 mod connection;
+mod kinds;
 mod queue;
+mod simple;
+mod ticket;
 
 pub(super) use queue::prepare;
 
-use std::os::fd::{AsFd, IntoRawFd, RawFd};
-
 use pyo3::prelude::*;
-use rtorchptr::__private::{Ints, dense_parts, export, import};
+use rtorchptr::__private::{Ints, bytes_in_arena};
 use rtorchptr::{DType, StoragePtr, TensorPtr, shm};
 
-use self::arguments::{duplicate, shape_and_dtype};
+use self::arguments::shape_and_dtype;
 
 #[pyo3::pymodule(name = "_native", module = "rtorchptr.shm", submodule, gil_used = true)]
 pub(super) mod native {
     #[pymodule_export]
     use super::{
-        ample_capacity,
         connection::{PyConnection, PyListener},
-        empty, export_storage, import_storage, is_plain,
+        empty,
+        kinds::{is_in_arena, is_in_torchs_shared_memory, is_plain, warn_of_lost_gradient},
+        populate,
         queue::PyQueue,
+        ticket::{PyArrivedTicket, PyTicket},
     };
 }
 
@@ -36,27 +39,10 @@ fn empty(py: Python<'_>, shape: Ints, dtype: Option<DType>) -> PyResult<TensorPt
     Ok(shm::empty(&shape, dtype)?)
 }
 
-/// A capacity that outlasts the machine's memory.
+/// Takes the memory for a storage in an arena now, since all of it is about to be written.
 #[pyfunction]
-fn ample_capacity() -> usize {
-    rtorchptr_arena::ample_capacity()
-}
-
-/// Whether a dtype, a shape, strides and bytes in host memory say all that there is to say of it.
-#[pyfunction]
-fn is_plain(tensor: TensorPtr) -> bool {
-    dense_parts(&tensor).is_ok_and(|(storage, _)| storage.device().is_cpu())
-        && !tensor.names().is_ok_and(|names| names.iter().any(Option::is_some))
-}
-
-/// For a storage in an arena: a descriptor that holds it, which the caller closes, and its place.
-#[pyfunction]
-fn export_storage(storage: StoragePtr) -> PyResult<Option<(RawFd, [usize; 4])>> {
-    Ok(export(&storage)?.map(|(ticket, place)| (ticket.into_raw_fd(), place)))
-}
-
-/// The storage that was exported. This works once for each export.
-#[pyfunction]
-fn import_storage(fd: RawFd, place: [usize; 4]) -> PyResult<StoragePtr> {
-    Ok(import(duplicate(fd)?.as_fd(), place)?)
+fn populate(py: Python<'_>, storage: StoragePtr) {
+    if let Some(bytes) = bytes_in_arena(&storage) {
+        py.detach(|| bytes.populate());
+    }
 }

@@ -3,11 +3,13 @@
 use std::os::fd::{AsRawFd, RawFd};
 
 use pyo3::prelude::*;
-use rtorchptr::__private::Ints;
-use rtorchptr::shm::Queue;
+use rtorchptr::__private::{Ints, growing_queue};
+use rtorchptr::shm::{Message, Queue};
 use rtorchptr::{DType, Error, Size, TensorPtr};
 
-use super::arguments::{Parts, duplicate, duration, parts, shape_and_dtype};
+use super::arguments::{Parts, bytes, duplicate, duration, parts, shape_and_dtype};
+use super::kinds::plain;
+use super::simple::{Encoded, decode};
 
 pyo3::import_exception!(queue, Empty);
 pyo3::import_exception!(queue, Full);
@@ -37,6 +39,12 @@ impl PyQueue {
         Ok(Self(Queue::new(maxsize, capacity)?))
     }
 
+    /// One that takes as much memory as it needs.
+    #[staticmethod]
+    fn growing() -> PyResult<Self> {
+        Ok(Self(growing_queue()?))
+    }
+
     #[staticmethod]
     fn from_fds(fds: [RawFd; 3]) -> PyResult<Self> {
         let [a, b, c] = fds.map(duplicate);
@@ -53,6 +61,32 @@ impl PyQueue {
 
     fn get<'py>(&self, py: Python<'py>, timeout: Option<f64>) -> PyResult<Parts<'py>> {
         parts(py, self.0.get(duration(timeout)?).map_err(timeout_as(Empty::new_err))?)
+    }
+
+    /// Puts `item` if it needs no pickle, and returns whether that was so.
+    fn put_simple(
+        &self,
+        item: &Bound<'_, PyAny>,
+        timeout: Option<f64>,
+        leaves_shared: bool,
+    ) -> PyResult<bool> {
+        let Some(Encoded { tensors, data, .. }) = Encoded::new(item) else { return Ok(false) };
+        let tensors = tensors.iter().map(|tensor| plain(tensor, leaves_shared));
+        let Some(tensors) = tensors.collect::<PyResult<Option<_>>>()? else { return Ok(false) };
+        self.put(tensors, &data, timeout).map(|()| true)
+    }
+
+    /// The oldest item. If it has a pickle, it is `join(tensors, data)`.
+    fn get_item<'py>(
+        &self,
+        timeout: Option<f64>,
+        join: &Bound<'py, PyAny>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let (py, message) = (join.py(), self.0.get(duration(timeout)?));
+        let Message { tensors, data, .. } = message.map_err(timeout_as(Empty::new_err))?;
+        let tensors = tensors.into_iter().map(|tensor| tensor.into_pyobject(py));
+        let tensors = tensors.collect::<PyResult<Vec<_>>>()?;
+        decode(py, &tensors, &data).unwrap_or_else(|| join.call1((tensors, bytes(py, &data)?)))
     }
 
     fn empty_tensor(

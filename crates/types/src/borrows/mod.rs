@@ -14,9 +14,16 @@ use std::iter;
 use self::entry::Entry;
 use self::pattern::Pattern;
 use self::tree::Tree;
-use crate::GeometryRef;
+use crate::{Geometry, GeometryRef};
 
 const RECENT: usize = 8;
+
+/// Whether two views of one storage have a byte in common. When in doubt they do.
+pub fn overlap(a: &Geometry, b: &Geometry) -> bool {
+    let [a, b] =
+        [a, b].map(|it| Pattern::new(it.byte_range().start, it.byte_range().end, &it.by_ref()));
+    a.overlaps(&b)
+}
 
 /// The borrows that are alive.
 #[derive(Debug, Default)]

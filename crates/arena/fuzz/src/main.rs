@@ -1,0 +1,8 @@
+//! What a peer can write to an arena.
+
+#![no_main]
+
+#[path = "../../tests/support/peer.rs"]
+mod peer;
+
+libfuzzer_sys::fuzz_target!(|script: &[u8]| _ = peer::run(script));

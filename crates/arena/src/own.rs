@@ -1,0 +1,42 @@
+//! Blocks outside any queue. They are in this process's own arenas, of which it makes as many as it
+//! needs. Only a tight `ulimit -v` or `-f` makes that more than one.
+
+use std::time::Duration;
+
+use crate::block::Block;
+use crate::ledger::{HeldBy, footprint};
+use crate::wait::Wait;
+use crate::waiter::{Need, Turn};
+use crate::{Result, limits, registry};
+
+pub(crate) fn allocate(nbytes: usize, wait: Wait) -> Result<Block> {
+    let out_of_memory = || rtorchptr_types::Error::OutOfMemory { nbytes }.into();
+    if nbytes > limits::beyond_memory() {
+        return Err(out_of_memory());
+    }
+    let (need, mut has_grown) = (Need { nbytes: footprint(nbytes), ..Need::default() }, 0);
+    for number in 0.. {
+        let arena = match registry::own(number) {
+            Some(arena) => arena,
+            // Another thread may have filled the first that we made.
+            None if has_grown == 8 => break,
+            None => {
+                has_grown += 1;
+                registry::grow(number, limits::ample_capacity().max(nbytes))?
+            }
+        };
+        let mut turn = Turn::new(&arena, need);
+        let mut locked = arena.lock(wait.restarted(Some(Duration::ZERO)))?;
+        let mut attempt = locked.allocate(&[nbytes], &mut turn, HeldBy::Keeper)?;
+        if attempt.is_err() && locked.ledger.reap()? {
+            attempt = locked.allocate(&[nbytes], &mut turn, HeldBy::Keeper)?;
+        }
+        if let Ok(grips) = attempt {
+            let grip = locked.keep(grips[0])?;
+            drop(locked);
+            arena.attend();
+            return Ok(Block::new(arena.clone(), grip));
+        }
+    }
+    Err(out_of_memory())
+}

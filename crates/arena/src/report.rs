@@ -1,0 +1,86 @@
+//! Saying why there is no room. It costs the same however many items and blocks there are.
+
+use std::collections::BTreeMap;
+
+use rtorchptr_types::Size;
+
+use crate::arena::Locked;
+use crate::member::FOREVER;
+use crate::room::Lack;
+use crate::waiter::Need;
+
+const NAMED: usize = 5;
+
+impl Locked<'_> {
+    #[cold]
+    pub(crate) fn explain(&self, lack: Lack, need: Need) -> String {
+        let (ledger, size) = (&self.ledger, Size(need.nbytes));
+        let wanted = match lack {
+            Lack::Bytes => size.to_string(),
+            Lack::Turn => format!("{size} beside what earlier senders are waiting to send"),
+            Lack::Stretch => format!("{size} in one stretch, within ulimit -v and -f"),
+            Lack::Holds => format!("more than {} references to blocks", ledger.holds().len()),
+            Lack::Holders => format!("more than {} processes and exports", ledger.holders().len()),
+            Lack::Places => {
+                let maxsize = counted(ledger.header().maxsize.get(), "item");
+                return format!(
+                    "the queue has its maxsize of {maxsize}: {}",
+                    self.report(need.side)
+                );
+            }
+            Lack::Postage => {
+                return "the kernel will carry no more items with tensors from shm.empty until some \
+                        are received. Those from empty_tensor have no such limit"
+                    .into();
+            }
+        };
+        format!(
+            "the arena of {} has no room for {wanted}: {}. Receive the items, drop or clone the \
+             tensors, or raise the capacity",
+            Size(ledger.plan.capacity),
+            self.report(need.side)
+        )
+    }
+
+    /// "3 MiB is in 3 queued items, process 71 (this one) holds 1 MiB in 2 blocks, and ..."
+    fn report(&self, side: usize) -> String {
+        let ledger = &self.ledger;
+        let mut sums = BTreeMap::<_, (usize, usize)>::new();
+        for holder in ledger.all_holders().iter().filter(|holder| holder.blocks.get() > 0) {
+            let tenure = holder.tenure();
+            let (nbytes, blocks) =
+                sums.entry((tenure.member, tenure.until == FOREVER)).or_default();
+            *nbytes = nbytes.saturating_add(holder.nbytes.get());
+            *blocks += holder.blocks.get();
+        }
+        let mut largest = Vec::from_iter(sums.into_iter().map(|(whose, sum)| (sum, Some(whose))));
+        let account = ledger.side(side);
+        if let items @ 1.. = account.len() {
+            largest.push(((account.used.get().saturating_sub(account.kept.get()), items), None));
+        }
+        largest.sort_unstable_by(|a, b| b.cmp(a));
+
+        let part = |&((nbytes, count), whose): &(_, Option<(u32, bool)>)| {
+            let Some((id, is_own)) = whose else {
+                return format!("{} is in {}", Size(nbytes), counted(count, "queued item"));
+            };
+            let this = if id == self.local.member.id { " (this one)" } else { "" };
+            let (name, size, blocks) = (ledger.name(id), Size(nbytes), counted(count, "block"));
+            match is_own && ledger.is_alive(id) {
+                true => format!("{name}{this} holds {size} in {blocks}"),
+                false => format!("the forked children of {name}{this} hold {size} in {blocks}"),
+            }
+        };
+        let mut parts = Vec::from_iter(largest.iter().take(NAMED).map(part));
+        if largest.len() > NAMED {
+            parts.push(format!("less is with {}", counted(largest.len() - NAMED, "other holder")));
+        }
+        let (free, and) = (ledger.free_bytes(side), if parts.is_empty() { "" } else { "and " });
+        parts.push(format!("{and}{} is free", Size(free)));
+        parts.join(", ")
+    }
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

@@ -1,0 +1,92 @@
+//! A part of a file, mapped so that huge pages can back it.
+
+use std::arch::asm;
+use std::ops::Range;
+use std::os::fd::BorrowedFd;
+use std::ptr;
+
+use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+
+use crate::layout::CHUNK;
+
+/// From `<linux/mman.h>`. Linux 6.1 added it, and it works where huge pages are otherwise off.
+const MADV_COLLAPSE: libc::c_int = 25;
+
+/// # Invariants
+/// `len` bytes are mapped at `start`, which is a multiple of [`CHUNK`], until this is dropped.
+#[derive(Debug)]
+pub(crate) struct Window {
+    start: *mut u8,
+    len: usize,
+}
+
+// SAFETY: it gives only addresses, and any thread may unmap it.
+unsafe impl Send for Window {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Window {}
+
+impl Window {
+    /// Both ends of `range` are multiples of [`CHUNK`].
+    pub(crate) fn shared(file: BorrowedFd<'_>, range: Range<usize>) -> rustix::io::Result<Self> {
+        let (len, offset) = (range.len(), range.start as u64);
+        let (anyhow, reserved) =
+            (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::NORESERVE);
+        // SAFETY: each call after the first stays within what that reserved.
+        unsafe {
+            let first =
+                mm::mmap_anonymous(ptr::null_mut(), len + CHUNK, ProtFlags::empty(), reserved)?;
+            let skipped = first.addr().next_multiple_of(CHUNK) - first.addr();
+            let new = Self { start: first.byte_add(skipped).cast(), len };
+            // An empty range is refused, which is as good.
+            mm::munmap(first, skipped).ok();
+            mm::munmap(new.start.add(len).cast(), CHUNK - skipped).ok();
+            let flags = MapFlags::SHARED | MapFlags::FIXED;
+            mm::mmap(new.start.cast(), len, anyhow, flags, file, offset)?;
+            // A core dump would otherwise fill every hole.
+            mm::madvise(new.start.cast(), len, Advice::LinuxDontDump)?;
+            Ok(new)
+        }
+    }
+
+    pub(crate) fn start(&self) -> *mut u8 {
+        self.start
+    }
+
+    /// How far into it `address` is.
+    pub(crate) fn offset_of(&self, address: usize) -> Option<usize> {
+        Some(address.wrapping_sub(self.start.addr())).filter(|&offset| offset < self.len)
+    }
+}
+
+impl Drop for Window {
+    fn drop(&mut self) {
+        // SAFETY: by the invariant it is ours.
+        unsafe { mm::munmap(self.start.cast(), self.len) }.ok();
+    }
+}
+
+/// Asks for one huge page behind the [`CHUNK`] at `start`, which spares each process 512 faults.
+/// If there is none to be had, small pages come as they are touched.
+///
+/// # Safety
+/// The chunk is in a window.
+pub(crate) unsafe fn populate(start: *mut u8) {
+    // SAFETY: the caller's promise, and neither call changes a byte.
+    unsafe {
+        // A range with no page at all is not collapsed.
+        libc::madvise(start.cast(), 1, libc::MADV_POPULATE_WRITE);
+        libc::madvise(start.cast(), CHUNK, MADV_COLLAPSE);
+    }
+}
+
+/// Asks for the cache line at `address`, to write to.
+#[inline]
+pub(crate) fn prefetch<T>(address: *const T) {
+    // SAFETY: these are hints, which any address will do for.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+}
