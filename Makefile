@@ -20,10 +20,12 @@ EMBEDDING = LD_LIBRARY_PATH=$(call sysconfig,get_config_var('LIBDIR')) \
 	PYTHONPATH=$(call sysconfig,get_path('purelib'))
 LINT := RTORCHPTR_CHECK_ONLY=1 cargo
 EXT_HARNESS := --manifest-path tests/ext-harness/Cargo.toml
+FUZZ := --manifest-path crates/arena/fuzz/Cargo.toml
+ROUND_TRIP := --manifest-path benches/round-trip/Cargo.toml
 # Builds an extension against the torch in .venv and installs it.
 DEVELOP := uv pip install --no-build-isolation --no-deps --reinstall --editable
 
-.PHONY: setup demo test test-rust test-python check format memcheck soak bench lock extensions
+.PHONY: setup demo test test-rust test-python check format memcheck soak fuzz bench lock extensions
 .PHONY: build-rust check-rust check-python wheel-ends wheel matrix matrix-ends installs released package pyo3
 .NOTPARALLEL:
 
@@ -73,9 +75,13 @@ check: check-rust check-python
 check-rust: .venv/.synced
 	cargo fmt --all --check
 	cargo fmt $(EXT_HARNESS) --check
+	cargo fmt $(FUZZ) --check
+	cargo fmt $(ROUND_TRIP) --check
 	$(LINT) clippy $(EVERYTHING) --all-targets -- -D warnings
 	$(LINT) clippy --locked --no-default-features -- -D warnings
 	cargo clippy --locked $(EXT_HARNESS) -- -D warnings
+	CUSTOM_LIBFUZZER_PATH=libunused.a cargo clippy --locked $(FUZZ) -- -D warnings
+	cargo clippy --locked $(ROUND_TRIP) -- -D warnings
 	RUSTDOCFLAGS="-D warnings" $(LINT) doc $(EVERYTHING) --no-deps
 	clang-format --dry-run --Werror $$(git ls-files '*.h' '*.cc')
 
@@ -89,6 +95,8 @@ check-python: setup
 format: .venv/.synced
 	cargo fmt --all
 	cargo fmt $(EXT_HARNESS)
+	cargo fmt $(FUZZ)
+	cargo fmt $(ROUND_TRIP)
 	clang-format -i $$(git ls-files '*.h' '*.cc')
 	ruff check --fix-only
 	ruff format
@@ -97,12 +105,22 @@ memcheck: extensions
 	$(EMBEDDING) tests/memcheck/run $(EVERYTHING)
 
 soak: extensions
+	cargo test --locked --release --package rtorchptr-arena --test kills -- 100000
 	pytest -m soak
+
+# What cargo-fuzz would pass, less the sanitizer, which needs a nightly compiler.
+COVERAGE := -Cpasses=sancov-module $(foreach option,level=4 inline-8bit-counters pc-table trace-compares,\
+	-Cllvm-args=-sanitizer-coverage-$(option))
+
+fuzz:
+	RUSTFLAGS="$(COVERAGE)" cargo run --locked --release $(FUZZ) --target $$(rustc --print host-tuple) \
+		-- -max_total_time=300 -max_len=320 -timeout=20 -artifact_prefix=target/ $(ARGS)
 
 bench: setup
 	$(DEVELOP) benches/probe
 	$(DEVELOP) examples/llm-kernels
 	$(EMBEDDING) cargo bench --locked --package probe
+	cargo run --locked --release $(ROUND_TRIP)
 	pytest benches
 
 # TORCH chooses some versions in place of all.

@@ -1,4 +1,4 @@
-"""Loaders with one worker, over whole epochs: the time includes starting it, and its first pages."""
+"""Loaders with one worker, over whole epochs: the time includes starting and ending it."""
 
 import io
 
@@ -40,6 +40,7 @@ def test_large_batches(note):
         pool = SharedMemorySegmentPool(out.nbytes + 4096, 5)
         for batch in iterate_in_subprocess(stacked, mp_context="fork", arena=pool):
             touch(batch.numpy())
+            del batch
 
     contenders = {
         **epochs(samples * batches, 64, lambda batch: touch(batch.numpy())),

@@ -118,7 +118,7 @@ def echo_by_queues(start, item):
 
 
 def iceoryx2_ports(sending, receiving):
-    """Sends and receives tensors by the shortest path that its binding has, polling with no pause."""
+    """Sends and receives tensors by its binding's shortest path, polling with no pause."""
     node, payload = iox2.NodeBuilder.new().create(iox2.ServiceType.Ipc), ctypes.c_uint8 * (4 * KiB)
     out, back = (
         node.service_builder(iox2.ServiceName.new(name)).publish_subscribe(payload).open_or_create()

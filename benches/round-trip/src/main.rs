@@ -85,7 +85,8 @@ impl Ports {
             let builder = node.service_builder(&name.try_into()?).publish_subscribe::<[u8]>();
             Ok(builder.history_size(1).open_or_create()?)
         };
-        let publisher = service(sending)?.publisher_builder().initial_max_slice_len(NBYTES).create();
+        let publisher =
+            service(sending)?.publisher_builder().initial_max_slice_len(NBYTES).create();
         Ok(Self(publisher?, service(receiving)?.subscriber_builder().create()?))
     }
 

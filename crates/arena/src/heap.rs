@@ -39,7 +39,7 @@ impl Ledger<'_> {
             gaps = &gaps[gaps.partition_point(|gap| gap.start.get() < small)..];
         }
         let Some(at) = gaps.iter().position(|gap| gap.get().len() >= needed) else {
-            return Ok(None);
+            return if self.open_a_segment()? { self.carve(nbytes, side) } else { Ok(None) };
         };
         let span = self.checked(gaps[at].start.get(), nbytes, side)?;
         gaps[at].start.set(span.extent().end);
@@ -52,6 +52,20 @@ impl Ledger<'_> {
             reach.set(end);
         }
         Ok(Some(span))
+    }
+
+    pub(crate) fn last_segment(&self) -> usize {
+        self.header().last_segment.get().min(self.plan.segments)
+    }
+
+    #[cold]
+    fn open_a_segment(&self) -> Result<bool> {
+        let next = self.last_segment() + 1;
+        if next <= self.plan.segments {
+            self.header().last_segment.set(next);
+            self.give_back(self.plan.segment(next))?;
+        }
+        Ok(next <= self.plan.segments)
     }
 
     pub(crate) fn give_back(&self, range: Range<usize>) -> Result<()> {

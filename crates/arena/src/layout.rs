@@ -78,6 +78,8 @@ pub(crate) struct Header {
     /// The last hold that has ever been used. Holds count from 1, and 0 stands for none.
     pub(crate) last_hold: Half,
     pub(crate) holders: Half,
+    /// The last segment whose free parts are among the gaps. No later one has a block.
+    pub(crate) last_segment: Half,
     /// How far into each zone there may be pages.
     pub(crate) reach: [Word; 2],
     /// In milliseconds of the monotonic clock.

@@ -57,8 +57,9 @@ impl Mapping {
         header.capacity.set(capacity);
         header.kind.set(kind as usize);
         header.records.set(records);
-        header.gaps.set(plan.segments + 1);
-        (0..=plan.segments).for_each(|number| new.gaps()[number].set(plan.segment(number)));
+        header.last_segment.set(1);
+        header.gaps.set(2);
+        (0..=1).for_each(|number| new.gaps()[number].set(plan.segment(number)));
         Ok(new)
     }
 

@@ -88,7 +88,11 @@ impl<'a, S: Storage> Outgoing<'a, S> {
                 }
                 _ => Way::Copied,
             };
-            self.sources.push(Source { views: views.into(), packing: Packing::default(), way });
+            self.sources.push(Source {
+                views: SmallVec::from_slice(views),
+                packing: Packing::default(),
+                way,
+            });
         }
         self.pack(false);
         Ok(())
@@ -121,8 +125,7 @@ impl<'a, S: Storage> Outgoing<'a, S> {
         for source in self.sources.iter_mut().filter(|source| matches!(source.way, Way::Copied)) {
             let views: SmallVec<[_; 4]> =
                 source.views.iter().map(|&view| &self.tensors[view].geometry).collect();
-            source.packing = Packing::new(&views, is_tight);
-            source.packing.has_gaps &= !is_tight;
+            source.packing.arrange(&views, is_tight);
         }
         self.describe();
     }
@@ -156,7 +159,7 @@ impl<'a, S: Storage> Outgoing<'a, S> {
             SmallVec::<[(usize, Option<&Placement>); 4]>::from_elem((0, None), tensors.len());
         let mut blocks = 0..;
         words.clear();
-        words.extend_from_slice(&[0, sources.len()]);
+        words.extend([0, sources.len()]);
         sizes.clear();
         sizes.push(0);
         for (index, Source { views, packing, way }) in sources.iter().enumerate() {
@@ -164,7 +167,7 @@ impl<'a, S: Storage> Outgoing<'a, S> {
             match way {
                 Way::Empty => words.push(EMPTY),
                 Way::Copied => {
-                    words.extend_from_slice(&home(0, packing.nbytes));
+                    words.extend(home(0, packing.nbytes));
                     sizes.push(packing.nbytes);
                 }
                 Way::InPlace(bytes) => {
@@ -182,15 +185,9 @@ impl<'a, S: Storage> Outgoing<'a, S> {
         {
             let offset = placement.map_or(geometry.offset(), |placement| placement.offset);
             let (dtype, shape) = (geometry.dtype() as usize, geometry.shape());
-            words.extend_from_slice(&[
-                index,
-                dtype,
-                usize::from(*requires_grad),
-                offset,
-                shape.len(),
-            ]);
-            words.extend_from_slice(shape);
-            words.extend_from_slice(strides(geometry, placement));
+            words.extend([index, dtype, usize::from(*requires_grad), offset, shape.len()]);
+            words.extend(shape.iter().copied());
+            words.extend(strides(geometry, placement).iter().copied());
         }
         words.push(self.data_source.map_or(0, |index| index + 1));
         words[0] = words.len() - 1;
@@ -204,6 +201,9 @@ impl<'a, S: Storage> Outgoing<'a, S> {
 
     /// What it has already of a side's capacity.
     pub(crate) fn in_place(&self, side: usize) -> usize {
+        if self.shares() == 0 {
+            return 0;
+        }
         let mut blocks = BTreeMap::new();
         for source in &self.sources {
             if let Way::InPlace(bytes) = &source.way

@@ -40,10 +40,16 @@ pub(crate) struct Packing {
 }
 
 impl Packing {
-    /// Views that share an element still do. They keep their strides unless `is_tight`.
-    pub(crate) fn new(views: &[&Geometry], is_tight: bool) -> Self {
-        let mut new = Self::default();
-        new.placements.resize(views.len(), Placement::default());
+    /// Views that share an element still do. They keep their strides unless `is_tight`. One of
+    /// them at least has elements.
+    pub(crate) fn arrange(&mut self, views: &[&Geometry], is_tight: bool) {
+        (self.nbytes, self.has_gaps) = (0, false);
+        self.moves.clear();
+        self.placements.clear();
+        views.iter().for_each(|_| self.placements.push(Placement::default()));
+        if let ([only], false) = (views, is_tight) {
+            return self.add(views, &[0], only.byte_range().len() <= SHORT);
+        }
         let mut order: SmallVec<[_; 4]> =
             (0..views.len()).filter(|&view| views[view].numel() > 0).collect();
         order.sort_unstable_by_key(|&view| views[view].byte_range().start);
@@ -61,13 +67,13 @@ impl Packing {
             };
             let (group, later) = rest.split_at(1 + others.iter().take_while(continues).count());
             if is_tight && used(views, group) < span(views, group).len() {
-                overlapping_sets(views, group).iter().for_each(|set| new.add_tightly(views, set));
+                overlapping_sets(views, group).iter().for_each(|set| self.add_tightly(views, set));
             } else {
-                new.add(views, group, is_short);
+                self.add(views, group, is_short);
             }
             rest = later;
         }
-        new
+        self.has_gaps &= !is_tight;
     }
 
     /// Takes `nbytes` more, and gives their offset.

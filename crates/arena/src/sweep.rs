@@ -12,13 +12,16 @@ use std::time::Duration;
 
 use crate::Result;
 use crate::arena::Arena;
-use crate::layout::{CHUNK, Chunk, Gap};
+use crate::layout::{CHUNK, Chunk, Gap, Kind};
 use crate::ledger::Ledger;
 use crate::wait::{TICK, now_in_millis};
 
 const PERIOD: Duration = Duration::from_secs(1);
 /// How many sweeps a chunk's free pages go at, counting from when one was last freed.
 const SWEEPS: u8 = 2;
+/// The same for the first chunks of a growing queue, which a loader will want again next epoch.
+const LINGERING_SWEEPS: u8 = 30;
+const LINGERING_BYTES: usize = 256 << 20;
 
 static RUNNING: AtomicBool = AtomicBool::new(false);
 
@@ -81,10 +84,14 @@ fn chunks_of(range: Range<usize>) -> Range<usize> {
 impl Ledger<'_> {
     /// Notes that the free pages in `range`, which is in the heap, have just been in use.
     pub(crate) fn mark_used(&self, range: Range<usize>) {
-        for Chunk { age, .. } in &self.chunks()[chunks_of(range)] {
+        for chunk in chunks_of(range) {
+            let lingers = self.kind == Kind::Growing
+                && (chunk * CHUNK).wrapping_sub(self.plan.small) < LINGERING_BYTES;
+            let (age, sweeps) =
+                (&self.chunks()[chunk].age, if lingers { LINGERING_SWEEPS } else { SWEEPS });
             // A store would take the cache line from the other processes.
-            if age.load(Relaxed) != SWEEPS {
-                age.store(SWEEPS, Relaxed);
+            if age.load(Relaxed) != sweeps {
+                age.store(sweeps, Relaxed);
             }
         }
     }

@@ -9,6 +9,8 @@ from multiprocessing.context import BaseContext
 from queue import Empty
 from typing import Any, Self, TypeVar
 
+# Each worker seeds this, and would otherwise spend a hundredth of a second importing it.
+import numpy.random  # noqa: F401
 import torch
 from torch._utils import ExceptionWrapper
 from torch.utils.data import dataloader
@@ -53,7 +55,7 @@ class Patch:
     """What `patch_dataloader` returns. The end of a `with` block undoes it too."""
 
     def undo(self) -> None:
-        """Gives later epochs torch's own transport again, unless another patch is still in force."""
+        """Gives later epochs torch's own transport again, unless another patch is in force."""
         if self in _patches:
             _patches.remove(self)
 

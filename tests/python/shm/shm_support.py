@@ -5,6 +5,7 @@ import fcntl
 import multiprocessing
 import os
 import random
+import resource
 import signal
 import struct
 import time
@@ -116,3 +117,26 @@ def filled(nbytes, value):
 
 def is_all(tensor, value):
     return bool((tensor.numpy() == value).all())
+
+
+def tighten(limit, nbytes):
+    """Leaves this process `nbytes` for a file, or that many more of address space."""
+    if limit == resource.RLIMIT_AS:
+        nbytes += int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.setrlimit(limit, (nbytes, nbytes))
+
+
+def use_up_descriptors():
+    """Gives those that it has opened."""
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+    spare = []
+    with contextlib.suppress(OSError):
+        while True:
+            spare.append(os.dup(0))
+    return spare
+
+
+def as_a_main_process(body):
+    """A daemon may have no children, and torch's signal handler should not outlive the test."""
+    torch.multiprocessing.current_process().daemon = False
+    body()

@@ -6,6 +6,7 @@ import os
 import resource
 import signal
 import struct
+import warnings
 from queue import Full
 
 import pytest
@@ -29,6 +30,7 @@ from shm_support import (
     resident,
     running,
     start,
+    tighten,
 )
 
 pytestmark = pytest.mark.not_under_memcheck
@@ -100,7 +102,7 @@ def test_a_full_arena_times_out_and_says_what_holds_it():
     assert str(raised.value).startswith(
         f"the arena of 4 MiB has no room for 1 MiB: process {holder.pid} holds 2 MiB in 1 "
         f"block, 1 MiB is in 1 queued item, process {os.getpid()} (this one) holds 512 KiB in "
-        "2 blocks, and the largest free stretch is 5"
+        "2 blocks, and 5"
     )
 
 
@@ -142,51 +144,6 @@ def test_ten_thousand_tensors_are_held_with_256_descriptors(make):
     in_child(consume)
 
 
-@pytest.mark.parametrize("first_to_drop", ["parent", "child"])
-def test_a_fork_frees_nothing_under_the_other_side(first_to_drop):
-    queue, dropped, checked = rp.shm.Queue(capacity="1MiB"), FORK.Event(), FORK.Event()
-    queue.put(filled(MiB, 7))
-    held = [queue.get()]
-
-    def act(side):
-        if side == first_to_drop:
-            held.clear()
-            dropped.set()
-            assert checked.wait(PATIENCE)
-        else:
-            assert dropped.wait(PATIENCE)
-            with pytest.raises(Full):
-                queue.put_nowait(filled(MiB, 0))
-            assert is_all(held.pop(), 7)
-            queue.put_nowait(filled(MiB, 0))
-            checked.set()
-
-    with running(act, "child"):
-        act("parent")
-
-
-def test_a_child_does_not_keep_its_dead_parents_blocks():
-    queue, ours, theirs = rp.shm.Queue(capacity="2MiB"), *FORK.Pipe()
-
-    def parent():
-        inherited = queue.empty_tensor(MiB, torch.uint8).fill_(7)
-        if os.fork() == 0:
-            ours.close()
-            theirs.recv()
-            theirs.send(is_all(inherited, 7))
-            os._exit(0)
-        _own = queue.empty_tensor(MiB, torch.uint8)
-        os._exit(0)
-
-    process = start(parent)
-    eventually(lambda: process.exitcode == 0)
-    _reused = queue.empty_tensor(MiB, torch.uint8, timeout=PATIENCE).zero_()
-    with pytest.raises(Full):
-        queue.empty_tensor(MiB, torch.uint8, timeout=0)
-    ours.send("check")
-    assert ours.recv()
-
-
 def test_holders_ids_come_round_without_taking_a_living_ones():
     queue = rp.shm.Queue(capacity="1MiB")
     mmap.mmap(arena_fd(queue), mmap.PAGESIZE)[44:48] = struct.pack("I", 2**31 - 1)
@@ -200,21 +157,64 @@ def test_holders_ids_come_round_without_taking_a_living_ones():
     queue.empty_tensor(MiB, torch.uint8, timeout=0)
 
 
-def test_a_fork_with_no_descriptor_to_spare_is_still_safe():
-    def parent():
-        queue = rp.shm.Queue(capacity="1MiB")
-        held = [queue.empty_tensor(MiB, torch.uint8)]
-        limits = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
-        child = os.fork()
-        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
-        held.clear()
-        if child == 0:
-            with pytest.raises(OSError, match="no descriptor was free"):
-                queue.put(1)
-            os._exit(0)
-        assert os.waitpid(child, 0)[1] == 0
-        with pytest.raises(Full):
-            queue.put_nowait(filled(MiB, 0))
+def test_kept_labels_leave_the_rest_of_the_capacity_whole():
+    queue = rp.shm.Queue(capacity="16MiB")
+    for label in range(15):
+        queue.put((filled(MiB, 0), filled([8, 40_000][label % 2], label)))
+    labels = [queue.get()[1] for _ in range(15)]
+    queue.put(filled(15 * MiB, 99), timeout=0)
+    in_child(lambda: queue.put(queue.get()))
+    assert is_all(queue.get(), 99) and all(map(is_all, labels, range(15)))
+    eventually(lambda: resident(queue) < MiB)
 
-    in_child(parent)
+
+def test_a_waiter_that_is_stopped_holds_nobody_up():
+    queue = rp.shm.Queue(capacity="4MiB")
+    queue.put(filled(2 * MiB, 1))
+
+    def is_refused():
+        try:
+            queue.empty_tensor(1, timeout=0)
+        except Full as error:
+            return "earlier senders" in str(error)
+
+    with running(queue.put, filled(3 * MiB, 2), exitcode=-signal.SIGKILL) as waiter:
+        eventually(lambda: is_refused() and is_asleep(waiter.pid))
+        os.kill(waiter.pid, signal.SIGSTOP)
+        queue.put(3, timeout=PATIENCE)
+        waiter.kill()
+    assert queue.qsize() == 2
+
+
+@pytest.mark.soak
+def test_a_wait_of_half_a_minute_warns():
+    queue = rp.shm.Queue(capacity="1MiB")
+    _held = queue.empty_tensor(MiB, torch.uint8)
+    with (
+        warnings.catch_warnings(action="error"),
+        pytest.raises(RuntimeWarning, match="holds 1 MiB"),
+    ):
+        queue.put(filled(MiB, 0))
+
+
+def test_share_memory_leaves_a_tensor_in_its_arena():
+    queue, layer = rp.shm.Queue(capacity="1MiB"), torch.nn.Linear(2, 2)
+    queue.put(layer)
+    received = queue.get()
+    for tensor in [rp.shm.empty(4), queue.empty_tensor(4)[1:], received.weight]:
+        address = tensor.data_ptr()
+        assert tensor.is_shared() and tensor.share_memory_().data_ptr() == address
+    assert arena_of(received.share_memory().bias)
+    assert not layer.bias.is_shared() and layer.share_memory().bias.is_shared()
+
+
+@pytest.mark.parametrize("limit", [resource.RLIMIT_FSIZE, resource.RLIMIT_AS])
+def test_shm_empty_grows_within_a_limit_that_a_queue_names(limit):
+    def grow():
+        tighten(limit, 400 * MiB)
+        with pytest.raises((OSError, MemoryError), match="ulimit -f|map an arena"):
+            rp.shm.Queue(capacity="1GiB")
+        tensors = [rp.shm.empty(10 * MiB, torch.uint8)[:1].fill_(value) for value in range(24)]
+        assert torch.cat(tensors).tolist() == list(range(24))
+
+    in_child(grow)

@@ -1,9 +1,7 @@
 """`listen` and `connect`, with peers that behave and peers that do not."""
 
 import fcntl
-import mmap
 import os
-import random
 import select
 import signal
 import socket
@@ -13,12 +11,22 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from queue import Empty, Full
 
 import pytest
 import rtorchptr as rp
 import torch
-from shm_support import PATIENCE, MiB, arena_fd, filled, finish, in_child, is_all, running, start
+from shm_support import (
+    PATIENCE,
+    MiB,
+    as_a_main_process,
+    filled,
+    finish,
+    in_child,
+    is_all,
+    running,
+    start,
+    use_up_descriptors,
+)
 
 pytestmark = pytest.mark.not_under_memcheck
 
@@ -153,6 +161,70 @@ def greet(path, words, fds):
     return peer
 
 
+def finds_nobody(listener):
+    with pytest.raises(TimeoutError):
+        listener.accept(0)
+
+
+def test_a_silent_client_holds_nobody_up_and_is_not_dropped(path, listener):
+    queue, late = rp.shm.Queue(capacity="1MiB"), plain_socket()
+    late.connect(str(path))
+    with plain_socket() as gone:
+        gone.connect(str(path))
+        with pytest.raises(TimeoutError):
+            listener.accept(0)
+    rp.shm.connect(path).send(data=b"prompt")
+    assert listener.accept(0).recv().data == b"prompt" and not is_readable(listener)
+    socket.send_fds(late, [struct.pack("<8sQ", b"rtorchpt", 2)], queue._shared.fds()[:2])
+    assert is_readable(listener)
+    # A child has no part in the clients that its parent has begun with.
+    in_child(finds_nobody, listener)
+    queue.put(torch.ones(1))
+    assert listener.accept(0).recv(0).tensors == [1]
+    late.close()
+
+
+def test_no_client_is_lost_for_want_of_descriptors(path):
+    def serve():
+        listener, seen, refusals = rp.shm.listen(path), b"", 0
+        for number in range(4):
+            in_child(lambda number=number: rp.shm.connect(path).send(data=b"%d" % number))
+        spare = use_up_descriptors()
+        while len(seen) < 4:
+            try:
+                seen += listener.accept(0).recv(0).data
+            except OSError as error:
+                assert "open files" in str(error)
+                refusals += 1
+                os.close(spare.pop())
+        assert seen == b"0123" and refusals >= 4
+
+    in_child(as_a_main_process, serve)
+
+
+def test_pipelined_requests_are_all_answered(path, listener):
+    def serve():
+        peer = listener.accept(PATIENCE)
+        for _ in range(50):
+            peer.send(peer.recv(PATIENCE).tensors[0] + 1, timeout=PATIENCE)
+
+    def ask():
+        for number in range(50):
+            client.send(filled(MiB, number), timeout=PATIENCE)
+
+    with running(serve), rp.shm.connect(path, capacity="2MiB") as client, running(ask):
+        assert all(is_all(client.recv(PATIENCE).tensors[0], number + 1) for number in range(50))
+
+
+def test_a_connection_that_is_first_polled_late_is_readable_only_with_news(path, listener):
+    client, server = rp.shm.connect(path), listener.accept()
+    for sender, receiver, unread in [(client, server, 0), (server, client, 1)]:
+        for _ in range(1 + unread):
+            sender.send()
+        receiver.recv(0)
+        assert is_readable(receiver) == unread
+
+
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can be a second user")
 def test_another_user_is_refused_by_both_ends(path, listener):
     path.parent.chmod(0o755)
@@ -163,7 +235,7 @@ def test_another_user_is_refused_by_both_ends(path, listener):
         with pytest.raises(PermissionError, match="another user"):
             rp.shm.connect(path)
         queue = rp.shm.Queue()
-        greet(path, (b"rtorchpt", 1), queue._shared.fds()[:2])
+        greet(path, (b"rtorchpt", 2), queue._shared.fds()[:2])
 
     in_child(stranger)
     with pytest.raises(TimeoutError):
@@ -171,28 +243,30 @@ def test_another_user_is_refused_by_both_ends(path, listener):
 
 
 def test_another_version_is_named_at_both_ends(path, listener):
-    peer = greet(path, (b"rtorchpt", 2), [])
-    with pytest.raises(ConnectionError, match="has version 2 .* this one has 1"):
+    peer = greet(path, (b"rtorchpt", 1), [])
+    with pytest.raises(ConnectionError, match="version 1 .* has 2: upgrade rtorchptr in the other"):
         listener.accept()
-    assert peer.recv(100) == struct.pack("<8sQ", b"rtorchpt", 1)
+    assert peer.recv(100) == struct.pack("<8sQ", b"rtorchpt", 2)
 
     with plain_socket() as newer:
         newer.bind(str(path.with_name("newer")))
         newer.listen()
         client = rp.shm.connect(path.with_name("newer"))
         with newer.accept()[0] as refusing:
-            refusing.send(struct.pack("<8sQ", b"rtorchpt", 2))
+            refusing.send(struct.pack("<8sQ", b"rtorchpt", 3))
     for call in [client.recv, client.send]:
-        with pytest.raises(ConnectionError, match="has version 2 .* this one has 1"):
+        with pytest.raises(
+            ConnectionError, match="version 3 .* has 2: upgrade rtorchptr in this one"
+        ):
             call()
 
 
 @pytest.mark.parametrize(
     ("words", "seals", "complaint"),
     [
-        ((b"rtorchpt", 1, MiB), 0, "not sealed"),
-        ((b"rtorchpt", 1, MiB), fcntl.F_SEAL_SHRINK, "does not match its capacity"),
-        ((b"rtorchpt", 1, 2**64 - 1), fcntl.F_SEAL_SHRINK, "does not match its capacity"),
+        ((b"rtorchpt", 2, MiB), 0, "not sealed"),
+        ((b"rtorchpt", 2, MiB), fcntl.F_SEAL_SHRINK, "does not match its capacity"),
+        ((b"rtorchpt", 2, 2**64 - 1), fcntl.F_SEAL_SHRINK, "does not match its capacity"),
         ((b"rtorchpt", 9, MiB), fcntl.F_SEAL_SHRINK, "version 9"),
         ((b"whatever", 1, MiB), fcntl.F_SEAL_SHRINK, "not using rtorchptr"),
     ],
@@ -201,47 +275,11 @@ def test_a_false_arena_is_refused(path, listener, words, seals, complaint):
     with open(os.memfd_create("false", os.MFD_ALLOW_SEALING), "wb", buffering=0) as file:
         file.write(struct.pack("8sQQ", *words))
         fcntl.fcntl(file, fcntl.F_ADD_SEALS, seals)
-        greet(path, (b"rtorchpt", 1), [file.fileno()] * 2).close()
+        greet(path, (b"rtorchpt", 2), [file.fileno()] * 2).close()
     with pytest.raises(ConnectionError, match=complaint):
         listener.accept()
     rp.shm.connect(path).send(data=b"next")
     assert listener.accept().recv().data == b"next"
-
-
-def test_no_number_in_an_arena_is_trusted():
-    """Overwrites each word in use, in the tables and in an envelope, and carries on."""
-    values = [0, 1, 2, 65, 1 << 20, 1 << 40, 1 << 63, (1 << 64) - 1]
-
-    def prepare():
-        queue = rp.shm.Queue(capacity="64KiB")
-        held = [queue.empty_tensor(4).zero_() for _ in range(3)]
-        del held[1]
-        queue._shared.put([held[0][1:], torch.zeros(2, 3)], b"", 0)
-        return queue, held, memoryview(mmap.mmap(arena_fd(queue), 0)).cast("Q")
-
-    def damage_each():
-        queue, _, words = prepare()
-        starts = [0, 4096, 4096 + 64 * MiB, 81 * MiB]
-        places = [start // 8 + index for start in starts for index in range(64)]
-        assert all(any(words[start // 8 : start // 8 + 64]) for start in starts)
-        refusals = 0
-        # Word 5 is the lock, and a false holder only makes everybody wait.
-        for place in set(places) - {5}:
-            for value in random.Random(place).sample(values, 3):
-                queue, _held, words = prepare()
-                words[place] = value
-                try:
-                    for tensor in queue._shared.get(0)[0]:
-                        tensor.untyped_storage().fill_(0)
-                    queue.put_nowait(filled(100, 0))
-                    queue.empty_tensor(64 << 10, torch.uint8, timeout=0).zero_()
-                except ConnectionError:
-                    refusals += 1
-                except (Empty, Full):
-                    pass
-        assert refusals > 50
-
-    in_child(damage_each)
 
 
 @pytest.mark.cargo

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import rtorchptr as rp
 import torch
-from shm_support import MiB, arena_of, in_child, is_all
+from shm_support import MiB, arena_of, as_a_main_process, filled, in_child, is_all, tighten
 from support import isolated
 from torch.utils import data
 from torch.utils.data._utils.collate import default_collate_fn_map
@@ -124,12 +124,6 @@ def test_a_dead_worker_and_a_slow_one_are_reported():
     in_child(as_a_main_process, check)
 
 
-def as_a_main_process(body):
-    """A daemon may have no children, and torch's signal handler should not outlive the test."""
-    torch.multiprocessing.current_process().daemon = False
-    body()
-
-
 def test_a_batch_that_cannot_be_pickled_is_an_error():
     loader = rp.shm.DataLoader(range(3), num_workers=1, collate_fn=lambda _: threading.Lock())
     with pytest.raises(TypeError, match="cannot pickle") as raised:
@@ -211,9 +205,61 @@ def test_iterating_makes_no_second_loader_to_finalise():
     assert len(list(loader)) == 2 and not ended
 
 
+@pytest.mark.parametrize("limit", ["RLIMIT_AS", "RLIMIT_FSIZE"])
 @isolated
-def test_it_works_under_a_limit_on_address_space():
-    with open("/proc/self/statm") as statm:
-        limit = int(statm.read().split()[0]) * 4096 + 4096 * MiB
-    resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
-    assert len(list(rp.shm.DataLoader(range(2), num_workers=1))) == 2
+def test_it_grows_as_it_needs_under_a_limit(limit):
+    def make(index):
+        return {"stacked": filled(2 * MiB, index), "bytes": bytes([index]) * MiB}
+
+    def collate(batch):
+        return data.default_collate(batch), batch[0]["stacked"]
+
+    torch.set_num_threads(1)
+    tighten(getattr(resource, limit), 1024 * MiB if limit == "RLIMIT_AS" else 32 * MiB)
+    kept = list(rp.shm.DataLoader(Samples(make, 100), 2, num_workers=1, collate_fn=collate))
+    assert len({arena_of(first) for _, first in kept}) > 1
+    for number, (batch, first) in enumerate(kept):
+        assert is_all(first, 2 * number) and is_all(batch["stacked"][1], 2 * number + 1)
+        assert batch["bytes"][1] == bytes([2 * number + 1]) * MiB
+
+
+def test_what_is_in_torchs_shared_memory_is_not_copied(tmp_path):
+    table = torch.zeros(4).share_memory_()
+    torch.save(torch.ones(4), tmp_path / "saved")
+    mapped = torch.load(tmp_path / "saved", mmap=True)
+    for item in [(table[1:], mapped), (torch.nn.Parameter(table), mapped)]:
+        loader = rp.shm.DataLoader(range(2), num_workers=1, collate_fn=lambda _, item=item: item)
+        for shared, copied in loader:
+            table += 1
+            assert torch.equal(shared, item[0]) and arena_of(copied) and is_all(copied, 1)
+
+
+def test_a_workers_error_keeps_its_message_whatever_its_class():
+    class Local(KeyError):
+        pass
+
+    def only_in_the_worker(_):
+        globals()["Late"] = type("Late", (OSError,), {})
+        raise globals()["Late"]("shard 7")
+
+    def local(_):
+        raise Local("shard 7")
+
+    for fail, nearest in [(local, KeyError), (only_in_the_worker, OSError)]:
+        with pytest.raises(nearest, match="L(ocal|ate): '?shard 7") as raised:
+            list(rp.shm.DataLoader(Samples(fail), num_workers=1))
+        traceback.clear_frames(raised.tb)
+
+
+def test_a_patch_lasts_until_the_last_is_undone():
+    def is_ours():
+        return bool(arena_of(next(iter(loader))))
+
+    loader = data.DataLoader(range(2), num_workers=1)
+    outer = rp.shm.patch_dataloader()
+    with rp.shm.patch_dataloader() as inner:
+        assert is_ours() and list(data.DataLoader(range(1))) == [0]
+    inner.undo()
+    assert is_ours()
+    outer.undo()
+    assert not is_ours()

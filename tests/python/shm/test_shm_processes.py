@@ -6,6 +6,7 @@ import itertools
 import mmap
 import os
 import random
+import resource
 import signal
 import threading
 import time
@@ -19,6 +20,7 @@ from shm_support import (
     FORK,
     PATIENCE,
     MiB,
+    as_a_main_process,
     eventually,
     filled,
     finish,
@@ -65,6 +67,24 @@ def test_multiprocessings_own_pipes_leave_a_tensor_in_its_arena():
         ours.send([shared, ordinary := torch.zeros(4)])
     assert is_all(shared, 1) and shared.data_ptr() == address
     assert is_all(ordinary, 1) and ordinary.is_shared()
+
+
+def add_one(tensors):
+    torch._foreach_add_(tensors, 1)
+
+
+def test_thousands_of_tensors_travel_on_a_few_descriptors():
+    def send():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+        queue, (ours, theirs) = rp.shm.Queue(), FORK.Pipe()
+        with running(lambda: [add_one(theirs.recv()) for _ in range(2)]):
+            tensors = [make(4).zero_() for make in [rp.shm.empty, queue.empty_tensor] * 1000]
+            ours.send(tensors)
+            ours.send(tensors)
+        finish(start(add_one, tensors, method="spawn"))
+        assert is_all(torch.cat(tensors), 3)
+
+    in_child(as_a_main_process, send)
 
 
 def test_many_producers_and_consumers_lose_and_repeat_nothing():

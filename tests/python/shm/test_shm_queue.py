@@ -1,7 +1,9 @@
 """The queue's interface, and what items look like when they arrive."""
 
+import collections
 import dataclasses
 import pickle
+import resource
 import threading
 import warnings
 from queue import Empty, Full
@@ -12,7 +14,7 @@ import rtorchptr as rp
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from shm_support import PATIENCE, MiB, arena_of, filled, is_all
+from shm_support import PATIENCE, MiB, arena_of, filled, is_all, resident
 from support import KINDS, tensor_of_kind
 from torch._subclasses.fake_tensor import FakeTensorMode
 
@@ -182,6 +184,110 @@ def test_a_row_of_a_large_tensor_travels_alone(queue):
     table = torch.arange(4 * MiB).reshape(-1, 8)
     row = through(queue, table[1000])
     assert torch.equal(row, table[1000]) and row.untyped_storage().nbytes() == 64
+
+
+def test_scattered_rows_and_a_column_take_only_their_own_bytes(queue):
+    table = torch.arange(4 * MiB).reshape(1024, -1)
+    rows = through(queue, [table[900], table[2], table[2, 5:9]])
+    assert rows[0].untyped_storage().nbytes() == 2 * table[0].nbytes
+    assert torch.equal(rows[0], table[900]) and rows[1].neg_()[5] == rows[2][0]
+    column, top = through(queue, (table[:, 7], table[:3, 7]))
+    assert torch.equal(column, table[:, 7]) and column.data_ptr() == top.data_ptr()
+
+    roomy = rp.shm.Queue(capacity="64MiB")
+    column = through(roomy, table[:, 7])
+    assert torch.equal(column, table[:, 7]) and column.stride() == (4096,)
+    assert resident(roomy) < table.nbytes // 4 or resource.getpagesize() > 4096
+
+
+def test_strides_give_way_to_what_is_held(queue):
+    column = torch.arange(MiB // 4).reshape(64, -1)[:, 1]
+    assert through(queue, column).stride() == column.stride()
+    _held = queue.empty_tensor(3 * MiB, torch.uint8)
+    assert torch.equal(through(queue, column), column)
+
+
+LARGE = np.arange(1 << 15)
+
+
+@pytest.mark.parametrize(
+    "array",
+    [
+        LARGE,
+        LARGE.reshape(64, -1).T,
+        LARGE.reshape(64, -1)[::-1, ::2],
+        LARGE.astype(">f4"),
+        LARGE.astype("datetime64[s]"),
+        LARGE.view([("a", "i2"), ("b", "S6")]),
+        LARGE.astype(object),
+        LARGE.view(np.memmap),
+        np.frombuffer(LARGE.tobytes(), np.uint8),
+        np.broadcast_to(LARGE, (2, 1 << 15)),
+    ],
+)
+def test_a_large_array_arrives_as_pickle_would_bring_it_and_holds_no_capacity(queue, array):
+    first, again = through(queue, [array, array])
+    expected = pickle.loads(pickle.dumps(array, 4))
+    assert first is again and np.array_equal(first, array) and first.dtype == array.dtype
+    assert (type(first), first.strides) == (type(expected), expected.strides)
+    assert first.flags.writeable and queue.empty_tensor(4 * MiB, torch.uint8, timeout=0) is not None
+
+
+def test_a_large_array_travels_beside_the_pickle_and_by_value(queue):
+    shared = queue.empty_tensor(MiB, torch.uint8).zero_()
+    queue.put(shared.numpy())
+    queue.put(shared.numpy())
+    shared.fill_(1)
+    assert not queue.get().any() and len(queue._shared.get(0)[1]) < 1000
+
+
+@pytest.mark.parametrize("kind", [torch.Tensor, Tagged])
+def test_a_gradient_that_will_not_come_back_is_warned_of(queue, kind):
+    leaf = torch.ones(2).as_subclass(kind).requires_grad_()
+    for item in [leaf * 2, {"loss": leaf * 2}, Sample(leaf * 2, {})]:
+        with pytest.warns(RuntimeWarning, match="gradient will not come back") as said:
+            queue.put(item)
+        assert len(said) == 1
+    assert queue.get().requires_grad
+    with warnings.catch_warnings(action="error"):
+        queue.put([leaf, (leaf * 2).detach(), torch.nn.Linear(1, 1)])
+        with pytest.raises(RuntimeWarning):
+            queue.put(leaf * 2)
+
+
+SIMPLE = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats()
+    | st.binary()
+    | st.text(st.characters()),
+    lambda values: (
+        st.lists(values) | st.tuples(values, values) | st.dictionaries(st.text(), values)
+    ),
+)
+
+
+@given(SIMPLE)
+def test_an_item_that_needs_no_pickle_arrives_as_if_it_had_one(item):
+    received, tensor = through(rp.shm.Queue(capacity="1MiB"), (item, torch.ones(1)))
+    assert repr(received) == repr(item) and tensor == 1
+
+
+def test_identity_depth_and_size_are_left_to_pickle(queue):
+    twice, cycle, deep = [1], [], []
+    cycle.append(cycle)
+    for _ in range(100):
+        deep = [deep]
+    first, second = through(queue, [twice, twice])
+    received = through(queue, cycle)
+    assert first is second and received[0] is received
+    for item in [deep, "x" * 70_000, list(range(70_000)), "\ud800", collections.OrderedDict(a=1)]:
+        assert repr(through(queue, item)) == repr(item)
+    for data in [b"", b"\x01", b"\x01\x05\x00\x00", b"\x01" + b"\x09\x01\x00" * 100, b"\x01\xff"]:
+        queue._shared.put([], data, 0)
+        with pytest.raises(ConnectionError, match="not a Python object"):
+            queue.get()
 
 
 def test_requires_grad_survives_even_in_inference_mode(queue):

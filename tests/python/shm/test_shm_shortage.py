@@ -1,13 +1,11 @@
 """Nothing is lost or pinned when a fork or a lack of descriptors comes in the middle of a call."""
 
 import os
-import resource
 import threading
-from contextlib import suppress
 
 import pytest
 import rtorchptr as rp
-from shm_support import PATIENCE, MiB, filled, in_child, running
+from shm_support import PATIENCE, MiB, filled, in_child, running, use_up_descriptors
 from support import isolated
 
 
@@ -17,12 +15,9 @@ def put_shared(queue):
 
 @isolated
 def test_an_item_stays_queued_until_there_are_descriptors_for_its_arena():
-    queue, spare, refusals = rp.shm.Queue(capacity="1MiB"), [], 0
+    queue, refusals = rp.shm.Queue(capacity="1MiB"), 0
     in_child(put_shared, queue)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
-    with suppress(OSError):
-        while True:
-            spare.append(os.dup(0))
+    spare = use_up_descriptors()
     while queue.qsize():
         try:
             received = queue.get(timeout=0)
