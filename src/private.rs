@@ -31,7 +31,7 @@ pub use crate::runtime::gil::{call_python, is_held as holds_gil};
 use crate::runtime::range_lock::Access;
 pub use crate::runtime::shutdown::has_begun as is_shutting_down;
 pub use crate::shm::for_python::{
-    bytes_in_arena, growing_queue, is_in_torchs_shared_memory, storage_over, up_to,
+    VersionId, bytes_in_arena, growing_queue, is_in_torchs_shared_memory, storage_over, up_to,
     warn_of_lost_gradient,
 };
 use crate::{

@@ -6,6 +6,7 @@ use super::Queue;
 pub use super::message::warn_of_lost_gradient;
 use super::storage::{data_ptr, shared_bytes};
 pub use super::wait::up_to;
+pub use super::weights::VersionId;
 use crate::ffi::allocator::storage_fd;
 use crate::ffi::storage::is_managed_mapping;
 use crate::runtime::range_lock::{Access, RangeLock};

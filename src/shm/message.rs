@@ -48,13 +48,19 @@ pub(super) struct Outbound {
     bytes: KeepAlive,
 }
 
-pub(super) fn outbound(tensors: &[TensorPtr]) -> Result<Vec<arena::Tensor<Outbound>>> {
-    let describe = |tensor: &TensorPtr| {
+impl Outbound {
+    pub(super) fn of(tensor: &TensorImpl) -> Result<arena::Tensor<Self>> {
         let Dense { geometry, storage } = Dense::of(tensor)?;
         let bytes = KeepAlive::new(&storage, Access::Read)?;
         storage.part(geometry.byte_range())?;
+        Ok(arena::Tensor::new(Self { storage, bytes }, geometry.into()))
+    }
+}
+
+pub(super) fn outbound(tensors: &[TensorPtr]) -> Result<Vec<arena::Tensor<Outbound>>> {
+    let describe = |tensor: &TensorPtr| {
+        let mut described = Outbound::of(tensor)?;
         warn_of_lost_gradient(tensor)?;
-        let mut described = arena::Tensor::new(Outbound { storage, bytes }, geometry.into());
         described.requires_grad = tensor.requires_grad();
         Ok(described)
     };

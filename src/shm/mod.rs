@@ -5,6 +5,8 @@
 //! `rtorchptr-arena`, which these are built on and which needs no libtorch. `docs/shm.md` describes
 //! the layout and why a process may be killed at any moment.
 //!
+//! A [`Publisher`] gives any number of [`Subscriber`]s one copy of a model's weights.
+//!
 //! A `timeout` of `None` is no limit. A call that waits or makes a large copy lets go of the GIL, if
 //! its thread has it. With the `python` feature, one that waits also runs Python's signal handlers.
 //!
@@ -18,11 +20,13 @@ mod message;
 mod queue;
 mod storage;
 mod wait;
+mod weights;
 
 pub use connection::{Connection, Listener, connect, listen};
 pub use message::Message;
 pub use queue::Queue;
 use rtorchptr_arena::SharedBytes;
+pub use weights::{Publisher, Subscriber, Weights};
 
 use crate::{DType, Result, TensorPtr};
 

@@ -2,23 +2,35 @@
 
 use std::ffi::c_void;
 
-use rtorchptr_arena::{self as arena, SharedBytes};
+use rtorchptr_arena::{self as arena, SharedBytes, VersionBytes};
 
 use crate::{DType, DataPtr, Device, Geometry, Result, TensorPtr};
 
-/// The deleter needs no GIL, so a block is never left waiting for the release thread.
 pub(super) fn data_ptr(bytes: SharedBytes) -> DataPtr {
-    unsafe extern "C" fn release(context: *mut c_void) {
+    // SAFETY: they are its own.
+    unsafe { owned_by(bytes.as_ptr(), bytes.len(), bytes) }
+}
+
+pub(super) fn private_data_ptr(bytes: VersionBytes) -> DataPtr {
+    // SAFETY: they are its own.
+    unsafe { owned_by(bytes.as_ptr(), bytes.len(), bytes) }
+}
+
+/// The deleter needs no GIL, so memory is never left waiting for the release thread.
+///
+/// # Safety
+/// `data` is null, or valid for writing `nbytes` bytes while `owner` lives.
+unsafe fn owned_by<O: Send + 'static>(data: *mut u8, nbytes: usize, owner: O) -> DataPtr {
+    unsafe extern "C" fn release<O>(context: *mut c_void) {
         // SAFETY: it is the box made below, and a deleter is called once.
-        drop(unsafe { Box::from_raw(context.cast::<SharedBytes>()) });
+        drop(unsafe { Box::from_raw(context.cast::<O>()) });
     }
-    let (data, nbytes) = (bytes.as_ptr(), bytes.len());
     if data.is_null() {
         return DataPtr::default();
     }
-    let context = Box::into_raw(Box::new(bytes)).cast();
+    let context = Box::into_raw(Box::new(owner)).cast();
     // SAFETY: the box keeps the bytes mapped, and may be dropped on any thread.
-    unsafe { DataPtr::from_raw_parts(data, nbytes, Device::CPU, context, Some(release)) }
+    unsafe { DataPtr::from_raw_parts(data, nbytes, Device::CPU, context, Some(release::<O>)) }
 }
 
 /// The bytes of a storage, if they are in an arena. Bytes that are only lent for reading are not,

@@ -1,6 +1,6 @@
 //! Making tensors over memory that someone owns.
 
-use rtorchptr_types::GeometryRef;
+use rtorchptr_types::{Aligned, GeometryRef};
 
 use super::storage::check_backed;
 use crate::ffi::tensor as ffi;
@@ -44,6 +44,22 @@ impl TensorPtr {
         shape: &[usize],
     ) -> Result<Self> {
         Self::filling(DataPtr::from_shared(owner), dtype, shape)
+    }
+
+    /// As [`from_shared`](Self::from_shared), but bytes that are not aligned for `dtype` are copied,
+    /// and the owner is then dropped at once. The tensors of some checkpoints are not.
+    ///
+    /// # Errors
+    /// As for [`from_owner`](Self::from_owner), and if the copy cannot be allocated.
+    pub fn from_shared_or_copy(
+        owner: impl AsRef<[u8]> + Send + 'static,
+        dtype: DType,
+        shape: &[usize],
+    ) -> Result<Self> {
+        match Aligned::new(owner, dtype)? {
+            Aligned::Shared(owner) => Self::from_shared(owner, dtype, shape),
+            Aligned::Copied(bytes) => Self::filling(DataPtr::from_owner(bytes), dtype, shape),
+        }
     }
 
     pub(crate) fn filling(bytes: DataPtr, dtype: DType, shape: &[usize]) -> Result<Self> {

@@ -1,135 +1,132 @@
-//! Makes a forked child a member in its own right, with no shared lock and no new hold.
-//!
-//! The child inherits our tensors, and our descriptors with their locks. Before the fork we make a
-//! member for it, which is our ward: our holds of that moment last as long as it does. The child
-//! keeps that descriptor and closes ours. Most children never let go of what they inherit. One that
-//! does takes holds of its own on the rest, and ceases to be a ward.
+//! What a forked child must not find: a lock taken, or a descriptor that speaks for its parent.
 
-use std::mem;
-use std::os::fd::OwnedFd;
+use std::collections::BTreeSet;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Mutex, MutexGuard};
 
+use rtorchptr_types::fork::{Frozen, Handler};
 use rtorchptr_types::unpoisoned;
 use rustix::event::{EventfdFlags, eventfd};
 
 use crate::Result;
-use crate::arena::{Arena, Local, Locked};
-use crate::ledger::{HeldBy, ROOM};
-use crate::mapping::Mapping;
-use crate::member::{Fork, Member};
+use crate::error::os;
 
-/// What a forked process has by its forebears' holds.
-#[derive(Debug, Default)]
-pub(crate) struct Inheritance {
-    /// Those that we are a ward of.
-    forks: Vec<Fork>,
-    /// Blocks that were born before this are inherited.
-    before: u32,
-    blocks: usize,
-    /// Whether we have let go of one, which a ward cannot do.
-    pub(crate) is_due: bool,
-    /// Whether a child with no member may be leaning on our locks.
-    is_entailed: bool,
-}
+/// The descriptors of every [`Uninherited`].
+static GATE: Mutex<BTreeSet<RawFd>> = Mutex::new(BTreeSet::new());
+static AT_FORK: Handler = Handler::new(|| Box::new(NoFork(unpoisoned(GATE.lock()))));
+static GENERATION: AtomicUsize = AtomicUsize::new(0);
 
-impl Inheritance {
-    /// Lets go of a block if it is inherited, and returns whether it was.
-    pub(crate) fn forgo(&mut self, born: u32) -> bool {
-        let is_inherited = born < self.before;
-        self.blocks -= usize::from(is_inherited);
-        self.is_due |= is_inherited;
-        is_inherited
+/// Keeps any fork waiting, so it is had only briefly. No [`Uninherited`] is dropped meanwhile.
+pub(crate) struct NoFork(MutexGuard<'static, BTreeSet<RawFd>>);
+
+impl NoFork {
+    pub(crate) fn new() -> Self {
+        AT_FORK.enrol();
+        Self(unpoisoned(GATE.lock()))
+    }
+
+    /// `fd` has been opened while this was had.
+    pub(crate) fn adopt(&mut self, fd: OwnedFd) -> Uninherited {
+        self.0.insert(fd.as_raw_fd());
+        Uninherited(fd.into_raw_fd())
     }
 }
 
-impl Locked<'_> {
-    /// Ceases to be a ward, unless that would take more than half of the spare holds.
-    #[cold]
-    pub(crate) fn come_of_age(&mut self) -> Result<()> {
-        self.local.inheritance.is_due = false;
-        let has_room = self.local.inheritance.blocks <= self.ledger.spare_holds() / 2;
-        let Some(holder) = self.us().filter(|_| has_room) else { return Ok(()) };
-        let Local { member, forks, held, inheritance, .. } = &mut *self.local;
-        for held in held.values_mut().filter(|held| held.born < inheritance.before) {
-            held.grip.hold = self.ledger.share(held.grip.hold, HeldBy::Keeper(holder))?;
-            held.born = *forks;
-            inheritance.blocks -= 1;
-        }
-        if !inheritance.is_entailed {
-            inheritance.forks.drain(..).for_each(|fork| member.cease_to_be_ward(fork));
-        }
-        self.ledger.fire(ROOM);
-        Ok(())
-    }
-}
-
-/// A descriptor that a child can close to make its members with, if its parent had none free.
-#[derive(Debug, Default)]
-pub(crate) struct Reserve(Mutex<Option<OwnedFd>>);
-
-impl Reserve {
-    pub(crate) fn refill(&self) {
-        let mut reserve = unpoisoned(self.0.lock());
-        *reserve = reserve.take().or_else(|| eventfd(0, EventfdFlags::CLOEXEC).ok());
-    }
-
-    pub(crate) fn spend(&self) {
-        unpoisoned(self.0.lock()).take();
-    }
-}
-
-pub(crate) struct Bequest {
-    /// Borrows from `arena`, and so is dropped first.
-    local: MutexGuard<'static, Local>,
-    /// Those that the child is a ward of. The last is this one, unless there are none.
-    forks: Vec<Fork>,
-    heir: Option<Member>,
-    arena: Arc<Arena>,
-}
-
-pub(crate) fn bequeath(arena: Arc<Arena>) -> Bequest {
-    // SAFETY: the result keeps `arena` for longer than the guard.
-    let mut local = unsafe { &*Arc::as_ptr(&arena) }.local();
-    let (mut forks, mut heir) = (Vec::new(), None);
-    if !local.held.is_empty() {
-        forks.clone_from(&local.inheritance.forks);
-        forks.push(Fork { member: local.member.id, number: local.forks });
-        local.forks += 1;
-    }
-    if arena.id.load(Relaxed) != 0 {
-        heir = ward(&arena.mapping, &forks).ok();
-        if let (None, Some(&fork)) = (&heir, forks.last()) {
-            // The child shares our descriptor, and unlocks this once it has one of its own.
-            local.member.become_ward(fork).ok();
-            local.inheritance.is_entailed = true;
-        }
-    }
-    Bequest { local, forks, heir, arena }
-}
-
-fn ward(mapping: &Mapping, forks: &[Fork]) -> Result<Member> {
-    let member = Member::new(mapping)?;
-    forks.iter().try_for_each(|&fork| member.become_ward(fork)).map(|()| member)
-}
-
-impl Bequest {
-    /// Called in the child.
-    pub(crate) fn inherit(&mut self) {
-        let Self { local, forks, heir, arena } = self;
-        let is_late = heir.is_none() && arena.id.load(Relaxed) != 0;
-        let heir = if is_late { ward(&arena.mapping, forks).ok() } else { heir.take() };
-        arena.id.store(heir.as_ref().map_or(0, |member| member.id), Relaxed);
-        arena.receivers.iter().for_each(|receiver| receiver.store(0, Relaxed));
-        if let Some(member) = heir {
-            if let Some(&fork) = forks.last().filter(|_| is_late) {
-                local.member.cease_to_be_ward(fork);
+impl Frozen for NoFork {
+    fn thaw_in_child(self: Box<Self>) {
+        GENERATION.fetch_add(1, Relaxed);
+        for &fd in self.0.iter() {
+            // SAFETY: it is ours, and no other thread is left to open anything in between.
+            unsafe {
+                libc::close(fd);
+                if let Ok(new) = event().map(IntoRawFd::into_raw_fd)
+                    && new != fd
+                {
+                    libc::dup3(new, fd, libc::O_CLOEXEC);
+                    libc::close(new);
+                }
             }
-            member.sign();
-            local.member = member;
         }
-        local.overdue.clear();
-        let (forks, before, blocks) = (mem::take(forks), local.forks, local.held.len());
-        local.inheritance = Inheritance { forks, before, blocks, ..Inheritance::default() };
+    }
+}
+
+/// A number that is different in a forked child, once any [`NoFork`] has been had.
+pub(crate) fn generation() -> usize {
+    GENERATION.load(Relaxed)
+}
+
+/// A mutex that no child finds locked.
+#[derive(Debug, Default)]
+pub(crate) struct ForkProof<T>(Mutex<T>);
+
+impl<T> ForkProof<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(Mutex::new(value))
+    }
+
+    pub(crate) fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
+        let _no_fork = NoFork::new();
+        let mut value = unpoisoned(self.0.lock());
+        work(&mut value)
+    }
+}
+
+/// A descriptor in whose place a forked child finds a new eventfd.
+///
+/// # Invariants
+/// It owns the descriptor, which is in [`GATE`].
+#[derive(Debug)]
+pub(crate) struct Uninherited(RawFd);
+
+impl Uninherited {
+    pub(crate) fn new(open: impl FnOnce() -> Result<OwnedFd>) -> Result<Self> {
+        let mut no_fork = NoFork::new();
+        open().map(|fd| no_fork.adopt(fd))
+    }
+}
+
+impl AsFd for Uninherited {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: the invariant.
+        unsafe { BorrowedFd::borrow_raw(self.0) }
+    }
+}
+
+impl Drop for Uninherited {
+    fn drop(&mut self) {
+        let mut no_fork = NoFork::new();
+        no_fork.0.remove(&self.0);
+        // SAFETY: the invariant.
+        unsafe { libc::close(self.0) };
+    }
+}
+
+fn event() -> Result<OwnedFd> {
+    eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).map_err(os("make an eventfd"))
+}
+
+/// A descriptor that is readable from when it is raised until it is lowered. A child has its own.
+#[derive(Debug)]
+pub(crate) struct Flag(Uninherited);
+
+impl Flag {
+    pub(crate) fn new() -> Result<Self> {
+        Uninherited::new(event).map(Self)
+    }
+
+    pub(crate) fn raise(&self) {
+        rustix::io::write(self, &1u64.to_ne_bytes()).ok();
+    }
+
+    pub(crate) fn lower(&self) {
+        rustix::io::read(self, &mut [0; 8]).ok();
+    }
+}
+
+impl AsFd for Flag {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
     }
 }

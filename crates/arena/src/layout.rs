@@ -106,6 +106,8 @@ pub(crate) struct Side {
     pub(crate) used: Word,
     /// Those of them that receiving every item would not free.
     pub(crate) kept: Word,
+    /// Those of them that a call is in the middle of sending or receiving.
+    pub(crate) carried: Word,
     /// The items numbered from `head` up to `tail` are in the fifo.
     pub(crate) head: Word,
     /// The stamp of the last parcel of tickets posted, and that of the last known to be gone.
@@ -117,7 +119,6 @@ pub(crate) struct Side {
     /// Whether a connection's socket has a packet that nobody has read.
     pub(crate) is_rung: Half,
     pub(crate) arrival: Event,
-    _rest: Word,
     /// A receiver watches this, so it has the next cache line to itself.
     pub(crate) tail: Word,
 }

@@ -204,6 +204,8 @@ impl<'a> Ledger<'a> {
             if self.hold(hold.root.get())?.kept.add(step) == usize::from(step > 0) {
                 self.side(span.side).kept.add(span.weight(step));
             }
+        } else {
+            self.side(span.side).carried.add(span.weight(step));
         }
         Ok(())
     }

@@ -17,11 +17,14 @@
 //! # Ok::<(), rtorchptr_arena::Error>(())
 //! ```
 //!
+//! A [`Publisher`] gives any number of [`Subscriber`]s one copy of a model's weights.
+//!
 //! A block of an arena is reused only when no process and no queued item holds it, and the holds of
 //! a dead process are ended by the living. rtorchptr's `docs/shm.md` describes the layout, and why a
 //! process may be killed at any moment.
 
 mod error;
+mod fork;
 mod limits;
 mod wait;
 mod window;
@@ -42,13 +45,13 @@ mod waiter;
 mod arena;
 mod block;
 mod bytes;
-mod fork;
 mod own;
 mod registry;
 mod report;
 mod room;
 mod sweep;
 mod ticket;
+mod ward;
 
 // Items, and the ways to send them.
 mod connection;
@@ -64,6 +67,9 @@ mod send;
 mod socket;
 mod squeeze;
 mod tensor;
+mod words;
+
+mod weights;
 
 pub use bytes::SharedBytes;
 pub use connection::{Connection, connect};
@@ -75,3 +81,4 @@ pub use rtorchptr_types::{DType, Geometry};
 pub use tensor::{Storage, Tensor, Transfer};
 pub use ticket::Ticket;
 pub use wait::{Host, Interruption, Wait};
+pub use weights::{Publisher, Subscriber, Version, VersionBytes};

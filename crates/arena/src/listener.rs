@@ -23,11 +23,9 @@ use crate::{Error, Result};
 /// Its descriptor is readable when somebody is waiting to be accepted.
 #[derive(Debug)]
 pub struct Listener {
+    /// Removed before the socket is closed, so that no successor can have taken the path.
+    _file: SocketFile,
     lobby: Lobby,
-    path: PathBuf,
-    /// The file is removed only if it is still this one, and not by a forked child.
-    inode: u64,
-    pid: u32,
 }
 
 /// Listens at `path`, in place of a socket that a dead listener has left there.
@@ -35,19 +33,42 @@ pub struct Listener {
 /// # Errors
 /// If anything else is there, or the file cannot be made.
 pub fn listen(path: impl AsRef<Path>) -> Result<Listener> {
-    let (path, socket) = (path.as_ref(), socket::new()?);
-    let address = address(path)?;
-    // The file gets this mode as it is made, so it is never open to others.
-    rustix::fs::fchmod(&socket, Mode::RUSR | Mode::WUSR).map_err(os("listen"))?;
-    let mut bound = net::bind(&socket, &address);
-    if bound == Err(Errno::ADDRINUSE) && is_abandoned(path, &address)? {
-        fs::remove_file(path).map_err(os("remove an abandoned socket"))?;
-        bound = net::bind(&socket, &address);
+    let socket = socket::new()?;
+    Ok(Listener { _file: SocketFile::listen(&socket, path.as_ref())?, lobby: Lobby::new(socket)? })
+}
+
+/// It is removed with this, but only if it is still the same file, and not by a forked child.
+#[derive(Debug)]
+pub(crate) struct SocketFile {
+    path: PathBuf,
+    inode: u64,
+    pid: u32,
+}
+
+impl SocketFile {
+    pub(crate) fn listen(socket: &impl AsFd, path: &Path) -> Result<Self> {
+        let address = address(path)?;
+        // The file gets this mode as it is made, so it is never open to others.
+        rustix::fs::fchmod(socket, Mode::RUSR | Mode::WUSR).map_err(os("listen"))?;
+        let mut bound = net::bind(socket, &address);
+        if bound == Err(Errno::ADDRINUSE) && is_abandoned(path, &address)? {
+            fs::remove_file(path).map_err(os("remove an abandoned socket"))?;
+            bound = net::bind(socket, &address);
+        }
+        bound.and_then(|()| net::listen(socket, libc::SOMAXCONN)).map_err(os("listen"))?;
+        let path = std::path::absolute(path).map_err(os("listen"))?;
+        let inode = fs::symlink_metadata(&path).map_err(os("listen"))?.ino();
+        Ok(Self { path, inode, pid: process::id() })
     }
-    bound.and_then(|()| net::listen(&socket, libc::SOMAXCONN)).map_err(os("listen"))?;
-    let path = std::path::absolute(path).map_err(os("listen"))?;
-    let inode = fs::symlink_metadata(&path).map_err(os("listen"))?.ino();
-    Ok(Listener { lobby: Lobby::new(socket)?, path, inode, pid: process::id() })
+}
+
+impl Drop for SocketFile {
+    fn drop(&mut self) {
+        let is_ours = |file: fs::Metadata| file.ino() == self.inode;
+        if process::id() == self.pid && fs::symlink_metadata(&self.path).is_ok_and(is_ours) {
+            fs::remove_file(&self.path).ok();
+        }
+    }
 }
 
 fn is_abandoned(path: &Path, address: &SocketAddrUnix) -> Result<bool> {
@@ -72,15 +93,6 @@ impl Listener {
                 return Err(Error::TimedOut("nobody has connected".into()));
             }
             wait.nap(|limit| _ = socket::ready(self.as_fd(), PollFlags::IN, limit))?;
-        }
-    }
-}
-
-impl Drop for Listener {
-    fn drop(&mut self) {
-        let is_ours = |file: fs::Metadata| file.ino() == self.inode;
-        if process::id() == self.pid && fs::symlink_metadata(&self.path).is_ok_and(is_ours) {
-            fs::remove_file(&self.path).ok();
         }
     }
 }

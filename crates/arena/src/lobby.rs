@@ -8,10 +8,7 @@ use std::collections::BTreeMap;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::process;
-use std::sync::{Mutex, MutexGuard};
 
-use rtorchptr_types::fork::{Frozen, Handler};
-use rtorchptr_types::unpoisoned;
 use rustix::event::Timespec;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::io::Errno;
@@ -19,25 +16,14 @@ use rustix::net::{self, RecvFlags};
 
 use crate::connection::is_same_user;
 use crate::error::os;
+use crate::fork::ForkProof;
 use crate::{Connection, Error, Result, socket};
-
-/// Had with every lobby's own lock, so that a fork finds none of those taken.
-static ANY: Mutex<()> = Mutex::new(());
-static AT_FORK: Handler = Handler::new(|| Box::new(Shut { _all: unpoisoned(ANY.lock()) }));
-
-struct Shut {
-    _all: MutexGuard<'static, ()>,
-}
-
-impl Frozen for Shut {
-    fn thaw_in_child(self: Box<Self>) {}
-}
 
 #[derive(Debug)]
 pub(crate) struct Lobby {
     listening: OwnedFd,
     epoll: OwnedFd,
-    clients: Mutex<Clients>,
+    clients: ForkProof<Clients>,
 }
 
 #[derive(Debug)]
@@ -59,24 +45,26 @@ fn watching(listening: &OwnedFd) -> Result<OwnedFd> {
 
 impl Lobby {
     pub(crate) fn new(listening: OwnedFd) -> Result<Self> {
-        let clients = Mutex::new(Clients { pid: process::id(), sockets: BTreeMap::new() });
+        let clients = ForkProof::new(Clients { pid: process::id(), sockets: BTreeMap::new() });
         Ok(Self { epoll: watching(&listening)?, listening, clients })
     }
 
     /// A forked child would share the parent's epoll and its clients, so it starts afresh.
     fn with_clients<T>(&self, work: impl FnOnce(&mut Clients) -> Result<T>) -> Result<T> {
-        AT_FORK.enrol();
-        let (_no_fork, mut clients) = (unpoisoned(ANY.lock()), unpoisoned(self.clients.lock()));
-        if clients.pid != process::id() {
-            clients.sockets.clear();
-            let own = watching(&self.listening)?;
-            // SAFETY: both are ours, and the second stays open throughout.
-            if unsafe { libc::dup3(own.as_raw_fd(), self.epoll.as_raw_fd(), libc::O_CLOEXEC) } < 0 {
-                return Err(os("watch a socket")(std::io::Error::last_os_error()));
+        self.clients.with(|clients| {
+            if clients.pid != process::id() {
+                clients.sockets.clear();
+                let own = watching(&self.listening)?;
+                // SAFETY: both are ours, and the second stays open throughout.
+                if unsafe { libc::dup3(own.as_raw_fd(), self.epoll.as_raw_fd(), libc::O_CLOEXEC) }
+                    < 0
+                {
+                    return Err(os("watch a socket")(std::io::Error::last_os_error()));
+                }
+                clients.pid = process::id();
             }
-            clients.pid = process::id();
-        }
-        work(&mut clients)
+            work(clients)
+        })
     }
 
     fn enter(&self, clients: &mut Clients, socket: OwnedFd) -> Result<()> {

@@ -41,7 +41,9 @@ impl Mapping {
             return Err(Error::Invalid(format!("capacity must be 1 B to {most}, not {found}")));
         }
         let affordable = limits::file_size().min(limits::address_space()) / 128 / Plan::PER_RECORD;
-        let records = (capacity / 256).max(1 << 20).min(affordable).clamp(MIN_RECORDS, 1 << 31);
+        // There can always be another of a process's own.
+        let least = if kind == Kind::Own { 0 } else { 1 << 20 };
+        let records = (capacity / 256).max(least).min(affordable).clamp(MIN_RECORDS, 1 << 31);
         let plan = Plan::new(capacity, records).within(limits::file_size());
         let plan = plan.ok_or_else(|| os("fit an arena within ulimit -f")(Errno::FBIG))?;
 

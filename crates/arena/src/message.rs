@@ -3,15 +3,12 @@
 use std::borrow::Cow;
 use std::os::fd::{AsFd, OwnedFd};
 
-use rtorchptr_types::{DType, Dims, Geometry, MAX_DIMS};
 use smallvec::SmallVec;
 
 use crate::block::{Block, Cargo, copy_out};
-use crate::error::damaged;
 use crate::outgoing::{EMPTY, GUEST, HOME};
-use crate::{Error, Result, SharedBytes, Tensor, Wait, ticket};
-
-const WORD: usize = size_of::<usize>();
+use crate::words::{WORD, Words, cut_short, faulty, missing};
+use crate::{Result, SharedBytes, Tensor, Wait, ticket};
 
 /// What a [`Queue`](crate::Queue) or a [`Connection`](crate::Connection) delivers.
 #[derive(Debug)]
@@ -68,10 +65,10 @@ impl Message {
                 EMPTY => return Ok(SharedBytes::default()),
                 HOME => blocks.get_mut(words.next()?).and_then(Option::take).ok_or_else(missing)?,
                 GUEST => {
-                    let ticket = entry(tickets, words.next()?)?.as_fd();
+                    let ticket = tickets.get(words.next()?).ok_or_else(missing)?.as_fd();
                     ticket::redeem(ticket, [words.next()?, words.next()?], wait)?
                 }
-                _ => return Err(damaged("a storage is of no known kind")),
+                _ => return Err(faulty("a storage is of no known kind")),
             };
             SharedBytes::within(block, words.next()?, words.next()?)
         };
@@ -81,7 +78,7 @@ impl Message {
             storages.push(storage(&mut words)?);
         }
         for _ in 0..words.next()? {
-            tensors.push(tensor(&mut words, &storages)?);
+            tensors.push(words.tensor(&storages, SharedBytes::as_ptr)?);
         }
         let data = match words.next()?.checked_sub(1) {
             None => {
@@ -89,54 +86,10 @@ impl Message {
                 wait.copying(nbytes, || envelope.read(WORD + len, nbytes))?.into_owned()
             }
             Some(index) => {
-                let bytes = entry(&storages, index)?;
+                let bytes = storages.get(index).ok_or_else(missing)?;
                 wait.copying(bytes.len(), || bytes.read(0..bytes.len()))?
             }
         };
         Ok(Self { tensors, data })
-    }
-}
-
-fn tensor(words: &mut Words<'_>, storages: &[SharedBytes]) -> Result<Tensor> {
-    let storage = entry(storages, words.next()?)?.clone();
-    let dtype = i8::try_from(words.next()?).ok().and_then(DType::from_code);
-    let dtype = dtype.ok_or_else(|| damaged("a tensor is of no known dtype"))?;
-    let (requires_grad, offset, dims) = (words.next()? != 0, words.next()?, words.next()?);
-    if dims > MAX_DIMS || requires_grad && !dtype.has_gradients() {
-        return Err(damaged("a tensor is of no possible kind"));
-    }
-    let mut dims = || words.dims(dims);
-    let geometry = Geometry::new(dtype, dims()?, dims()?)
-        .and_then(|geometry| geometry.with_offset(offset))
-        .and_then(|it| it.check_fits(storage.as_ptr().addr(), storage.len()).map(|()| it))
-        .map_err(|error| Error::BadPeer(format!("a tensor cannot be received: {error}")))?;
-    Ok(Tensor { storage, geometry, requires_grad })
-}
-
-fn entry<T>(list: &[T], index: usize) -> Result<&T> {
-    list.get(index).ok_or_else(missing)
-}
-
-fn missing() -> Error {
-    damaged("an item refers to a part that it does not have")
-}
-
-fn cut_short() -> Error {
-    damaged("an envelope ends too soon")
-}
-
-struct Words<'a>(&'a [u8]);
-
-impl Words<'_> {
-    fn next(&mut self) -> Result<usize> {
-        let (word, rest) = self.0.split_first_chunk().ok_or_else(cut_short)?;
-        self.0 = rest;
-        Ok(usize::from_ne_bytes(*word))
-    }
-
-    fn dims(&mut self, count: usize) -> Result<Dims> {
-        let (words, rest) = self.0.split_at_checked(count * WORD).ok_or_else(cut_short)?;
-        self.0 = rest;
-        Ok(words.as_chunks().0.iter().copied().map(usize::from_ne_bytes).collect())
     }
 }

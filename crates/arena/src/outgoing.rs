@@ -8,13 +8,13 @@
 //! | A storage with no bytes | `EMPTY` |
 //! | One in the item's blocks | `HOME`, index after the envelope, offset, bytes |
 //! | One in another arena | `GUEST`, ticket, member, hold, offset, bytes |
-//! | A tensor | storage, dtype, requires grad, offset, dimensions, shape, strides |
+//! | A tensor | As [`words`](crate::words) has it |
 //! | The last | 0, or 1 more than the storage that has the item's bytes in the envelope's place |
 
 use std::collections::BTreeMap;
+use std::ptr;
 use std::sync::Arc;
 
-use rtorchptr_types::{DType, Geometry};
 use smallvec::SmallVec;
 
 use crate::arena::Arena;
@@ -24,7 +24,9 @@ use crate::layout::Kind;
 use crate::ledger::footprint;
 use crate::packing::{Move, Packing, Placement};
 use crate::socket::MAX_FILES;
-use crate::{Error, Result, SharedBytes, Storage, Tensor, Ticket, Transfer, Wait};
+use crate::tensor::{Target, by_storage};
+use crate::words::describe;
+use crate::{Error, Result, SharedBytes, Storage, Tensor, Ticket, Wait};
 
 pub(crate) const EMPTY: usize = 0;
 pub(crate) const HOME: usize = 1;
@@ -69,11 +71,7 @@ impl<'a, S: Storage> Outgoing<'a, S> {
     /// Decides how each storage travels.
     pub(crate) fn plan(&mut self, arena: &Arc<Arena>, wait: Wait) -> Result<()> {
         let tensors = self.tensors;
-        let mut order: SmallVec<[_; 4]> = (0..tensors.len()).collect();
-        order.sort_unstable_by_key(|&view| (tensors[view].storage.identity(), view));
-        let is_same =
-            |&a: &usize, &b: &usize| tensors[a].storage.identity() == tensors[b].storage.identity();
-        for views in order.chunk_by(is_same) {
+        for views in by_storage(tensors.len(), |index| &tensors[index].storage) {
             let (storage, mut all) =
                 (&tensors[views[0]].storage, views.iter().map(|&view| &tensors[view].geometry));
             all.clone().try_for_each(|geometry| geometry.check_fits(0, storage.nbytes()))?;
@@ -88,11 +86,7 @@ impl<'a, S: Storage> Outgoing<'a, S> {
                 }
                 _ => Way::Copied,
             };
-            self.sources.push(Source {
-                views: SmallVec::from_slice(views),
-                packing: Packing::default(),
-                way,
-            });
+            self.sources.push(Source { views, packing: Packing::default(), way });
         }
         self.pack(false);
         Ok(())
@@ -180,14 +174,8 @@ impl<'a, S: Storage> Outgoing<'a, S> {
             }
         }
         words.push(tensors.len());
-        for (Tensor { geometry, requires_grad, .. }, &(index, placement)) in
-            tensors.iter().zip(&places)
-        {
-            let offset = placement.map_or(geometry.offset(), |placement| placement.offset);
-            let (dtype, shape) = (geometry.dtype() as usize, geometry.shape());
-            words.extend([index, dtype, usize::from(*requires_grad), offset, shape.len()]);
-            words.extend(shape.iter().copied());
-            words.extend(strides(geometry, placement).iter().copied());
+        for (tensor, &(index, placement)) in tensors.iter().zip(&places) {
+            describe(words, tensor, index, placement);
         }
         words.push(self.data_source.map_or(0, |index| index + 1));
         words[0] = words.len() - 1;
@@ -232,28 +220,17 @@ impl<'a, S: Storage> Outgoing<'a, S> {
         arena: &Arena,
         block: &Grip,
     ) -> Result<()> {
-        let storage = &self.tensors[views[0]].storage;
-        packing.moves.iter().try_for_each(|step| match *step {
-            Move::Run(ref range, offset) => {
-                let target = block.part(offset, range.len())?;
-                arena.populate(block, offset, range.len());
-                let run =
-                    Geometry::strided(DType::U8, &[range.len()], &[1])?.with_offset(range.start)?;
-                storage.copy(Transfer { source: &run, target, strides: &[1] })
+        for step in &packing.moves {
+            if let Move::Run(range, offset) = step {
+                arena.populate(block, *offset, range.len());
             }
-            Move::View(rank) => {
-                let (source, placement) =
-                    (&self.tensors[views[rank]].geometry, &packing.placements[rank]);
-                let strides = strides(source, Some(placement));
-                let placed = Geometry::strided(source.dtype(), source.shape(), strides)?;
-                let range = placed.with_offset(placement.offset)?.byte_range();
-                storage.copy(Transfer {
-                    source,
-                    target: block.part(range.start, range.len())?,
-                    strides,
-                })
-            }
-        })
+        }
+        let target = Target::Memory(ptr::slice_from_raw_parts_mut(block.data, block.span.nbytes));
+        packing.fill(
+            &self.tensors[views[0]].storage,
+            |rank| &self.tensors[views[rank]].geometry,
+            target,
+        )
     }
 
     /// How many holds it needs beside those on its new blocks.
@@ -278,8 +255,4 @@ impl<'a, S: Storage> Outgoing<'a, S> {
             }
         }))
     }
-}
-
-fn strides<'a>(geometry: &'a Geometry, placement: Option<&'a Placement>) -> &'a [usize] {
-    placement.and_then(|placement| placement.strides.as_deref()).unwrap_or(geometry.strides())
 }

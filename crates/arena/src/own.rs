@@ -4,17 +4,26 @@
 use std::time::Duration;
 
 use crate::block::Block;
-use crate::ledger::{HeldBy, footprint};
+use crate::ledger::{HeldBy, Ledger, footprint};
 use crate::wait::Wait;
 use crate::waiter::{Need, Turn};
 use crate::{Result, limits, registry};
 
+/// Under `ulimit -v` they start small, since a receiver maps every sender's whole.
+fn next_capacity(total: usize, nbytes: usize) -> usize {
+    let most =
+        if limits::address_space() == usize::MAX { usize::MAX } else { (total / 3).max(8 << 20) };
+    (limits::ample_capacity().min(most) / nbytes).max(1) * nbytes
+}
+
+/// `nbytes` is not 0.
 pub(crate) fn allocate(nbytes: usize, wait: Wait) -> Result<Block> {
     let out_of_memory = || rtorchptr_types::Error::OutOfMemory { nbytes }.into();
     if nbytes > limits::beyond_memory() {
         return Err(out_of_memory());
     }
-    let (need, mut has_grown) = (Need { nbytes: footprint(nbytes), ..Need::default() }, 0);
+    let need = Need { nbytes: footprint(nbytes), ..Need::default() };
+    let (mut total, mut has_grown) = (0, 0);
     for number in 0.. {
         let arena = match registry::own(number) {
             Some(arena) => arena,
@@ -22,11 +31,17 @@ pub(crate) fn allocate(nbytes: usize, wait: Wait) -> Result<Block> {
             None if has_grown == 8 => break,
             None => {
                 has_grown += 1;
-                registry::grow(number, limits::ample_capacity().max(nbytes))?
+                registry::grow(number, next_capacity(total, nbytes))?
             }
         };
+        total += arena.mapping.plan.capacity;
         let mut turn = Turn::new(&arena, need);
         let mut locked = arena.lock(wait.restarted(Some(Duration::ZERO)))?;
+        // Each block needs a second hold to travel.
+        let is_crowded = |ledger: &Ledger<'_>| ledger.spare_holds() < ledger.holds().len() * 5 / 8;
+        if is_crowded(&locked.ledger) && (!locked.ledger.reap()? || is_crowded(&locked.ledger)) {
+            continue;
+        }
         let mut attempt = locked.allocate(&[nbytes], &mut turn, HeldBy::Keeper)?;
         if attempt.is_err() && locked.ledger.reap()? {
             attempt = locked.allocate(&[nbytes], &mut turn, HeldBy::Keeper)?;

@@ -2,11 +2,13 @@
 
 use std::ops::Range;
 
-use rtorchptr_types::{Dims, Geometry};
+use rtorchptr_types::{DType, Dims, Geometry};
 use smallvec::SmallVec;
 
 use crate::layout::ALIGN;
 use crate::squeeze::{overlapping_sets, squeeze};
+use crate::tensor::Target;
+use crate::{Result, Storage, Transfer};
 
 /// A span this short is copied whole, and its views keep their distances.
 const SHORT: usize = 4096;
@@ -19,7 +21,13 @@ pub(crate) struct Placement {
     /// In elements.
     pub(crate) offset: usize,
     /// `None` for those that it had.
-    pub(crate) strides: Option<Dims>,
+    strides: Option<Dims>,
+}
+
+impl Placement {
+    pub(crate) fn strides<'a>(&'a self, view: &'a Geometry) -> &'a [usize] {
+        self.strides.as_deref().unwrap_or(view.strides())
+    }
 }
 
 pub(crate) enum Move {
@@ -40,14 +48,15 @@ pub(crate) struct Packing {
 }
 
 impl Packing {
-    /// Views that share an element still do. They keep their strides unless `is_tight`. One of
-    /// them at least has elements.
+    /// Views that share an element still do. They keep their strides unless `is_tight`.
     pub(crate) fn arrange(&mut self, views: &[&Geometry], is_tight: bool) {
         (self.nbytes, self.has_gaps) = (0, false);
         self.moves.clear();
         self.placements.clear();
         views.iter().for_each(|_| self.placements.push(Placement::default()));
-        if let ([only], false) = (views, is_tight) {
+        if let ([only], false) = (views, is_tight)
+            && only.numel() > 0
+        {
             return self.add(views, &[0], only.byte_range().len() <= SHORT);
         }
         let mut order: SmallVec<[_; 4]> =
@@ -66,7 +75,7 @@ impl Packing {
                 }
             };
             let (group, later) = rest.split_at(1 + others.iter().take_while(continues).count());
-            if is_tight && used(views, group) < span(views, group).len() {
+            if is_tight && has_gaps(views, group) {
                 overlapping_sets(views, group).iter().for_each(|set| self.add_tightly(views, set));
             } else {
                 self.add(views, group, is_short);
@@ -74,6 +83,31 @@ impl Packing {
             rest = later;
         }
         self.has_gaps &= !is_tight;
+    }
+
+    /// Makes the moves. `view` gives each of those that were arranged. A file takes only runs.
+    #[inline]
+    pub(crate) fn fill<'a>(
+        &self,
+        storage: &impl Storage,
+        view: impl Fn(usize) -> &'a Geometry,
+        target: Target<'_>,
+    ) -> Result<()> {
+        self.moves.iter().try_for_each(|step| match *step {
+            Move::Run(ref range, offset) => {
+                let run =
+                    Geometry::strided(DType::U8, &[range.len()], &[1])?.with_offset(range.start)?;
+                let target = target.part(offset..offset + range.len());
+                storage.copy(Transfer { source: &run, target, strides: &[1] })
+            }
+            Move::View(rank) => {
+                let (source, placement) = (view(rank), &self.placements[rank]);
+                let strides = placement.strides(source);
+                let placed = Geometry::strided(source.dtype(), source.shape(), strides)?;
+                let target = target.part(placed.with_offset(placement.offset)?.byte_range());
+                storage.copy(Transfer { source, target, strides })
+            }
+        })
     }
 
     /// Takes `nbytes` more, and gives their offset.
@@ -90,7 +124,7 @@ impl Packing {
             let offset = start + views[view].byte_range().start - span.start;
             self.placements[view].offset = offset >> views[view].dtype().size().trailing_zeros();
         }
-        self.has_gaps |= used + ALIGN < span.len();
+        self.has_gaps |= has_gaps(views, group);
         match is_short || used >= span.len() / SPARSE {
             true => self.moves.push(Move::Run(span, start)),
             false => self.moves.extend(group.iter().copied().map(Move::View)),
@@ -119,13 +153,19 @@ fn span(views: &[&Geometry], group: &[usize]) -> Range<usize> {
         ..group.iter().map(|&view| views[view].byte_range().end).fold(0, usize::max)
 }
 
+/// At least the bytes that it touches.
+fn touched(view: &Geometry) -> usize {
+    let dims = view.shape().iter().zip(view.strides());
+    let distinct: usize = dims.filter(|(_, stride)| **stride > 0).map(|(size, _)| size).product();
+    distinct * view.dtype().size()
+}
+
 /// At least the bytes that they touch.
 fn used(views: &[&Geometry], group: &[usize]) -> usize {
-    let touched = |view: &Geometry| {
-        let dims = view.shape().iter().zip(view.strides());
-        let distinct: usize =
-            dims.filter(|(_, stride)| **stride > 0).map(|(size, _)| size).product();
-        (distinct * view.dtype().size()).min(view.byte_range().len())
-    };
-    group.iter().fold(0, |sum: usize, &view| (sum + touched(views[view])).min(isize::MAX as usize))
+    group.iter().map(|&view| touched(views[view])).fold(0, usize::saturating_add)
+}
+
+/// One that touches more than it spans overlaps itself, and may skip some bytes all the same.
+fn has_gaps(views: &[&Geometry], group: &[usize]) -> bool {
+    group.iter().any(|&view| touched(views[view]) != views[view].byte_range().len())
 }

@@ -9,9 +9,9 @@ use rtorchptr_types::unpoisoned;
 
 use crate::arena::Arena;
 use crate::block::Block;
-use crate::fork::{Bequest, Reserve, bequeath};
 use crate::layout::Kind;
 use crate::mapping::{Mapping, identify};
+use crate::ward::{Bequest, Reserve, bequeath};
 use crate::{Result, sweep};
 
 struct Registry {

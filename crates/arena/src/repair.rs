@@ -37,6 +37,7 @@ impl Ledger<'_> {
             side.first.set(0);
             side.used.set(0);
             side.kept.set(0);
+            side.carried.set(0);
         }
         queued.sort_unstable();
         queued.iter().try_for_each(|&(side, .., index)| self.append(self.side(side), index))?;

@@ -55,8 +55,16 @@ impl Locked<'_> {
         }
         let mut largest = Vec::from_iter(sums.into_iter().map(|(whose, sum)| (sum, Some(whose))));
         let account = ledger.side(side);
-        if let items @ 1.. = account.len() {
-            largest.push(((account.used.get().saturating_sub(account.kept.get()), items), None));
+        let carried = account.carried.get();
+        let queued = account.used.get().saturating_sub(account.kept.get()).saturating_sub(carried);
+        // What has been sent back in place is still counted on the side that it came from.
+        let items = if account.len() == 0 && queued > 0 {
+            ledger.side(1 - side).len()
+        } else {
+            account.len()
+        };
+        if items > 0 {
+            largest.push(((queued, items), None));
         }
         largest.sort_unstable_by(|a, b| b.cmp(a));
 
@@ -74,6 +82,9 @@ impl Locked<'_> {
         let mut parts = Vec::from_iter(largest.iter().take(NAMED).map(part));
         if largest.len() > NAMED {
             parts.push(format!("less is with {}", counted(largest.len() - NAMED, "other holder")));
+        }
+        if carried > 0 {
+            parts.push(format!("{} is being sent", Size(carried)));
         }
         let (free, and) = (ledger.free_bytes(side), if parts.is_empty() { "" } else { "and " });
         parts.push(format!("{and}{} is free", Size(free)));

@@ -48,7 +48,7 @@ pub(crate) fn send(socket: BorrowedFd<'_>, bytes: &[u8], files: &[BorrowedFd<'_>
 
 pub(crate) struct Packet {
     /// Its first bytes, and then zeros.
-    pub(crate) words: [[u8; 8]; 2],
+    pub(crate) words: [[u8; 8]; 3],
     pub(crate) len: usize,
     /// `None` if this process had no descriptors left to receive them with.
     files: Option<Vec<OwnedFd>>,
@@ -64,7 +64,7 @@ impl Packet {
 pub(crate) fn receive(socket: BorrowedFd<'_>, flags: RecvFlags) -> Result<Option<Packet>> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_FILES))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
-    let mut words = [[0; 8]; 2];
+    let mut words = [[0; 8]; 3];
     let all_flags = flags | RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
     let bytes = &mut [IoSliceMut::new(words.as_flattened_mut())];
     let received = match net::recvmsg(socket, bytes, &mut control, all_flags) {

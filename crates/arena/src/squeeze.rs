@@ -5,8 +5,14 @@ use std::cmp::Reverse;
 use rtorchptr_types::borrows::overlap;
 use rtorchptr_types::{Dims, Geometry};
 
+/// Each view is compared with every other, so more than this count as one set.
+const MAX_COMPARED: usize = 4096;
+
 /// Divides `group` into sets that have no element in common. Each keeps the group's order.
 pub(crate) fn overlapping_sets(views: &[&Geometry], group: &[usize]) -> Vec<Vec<usize>> {
+    if group.len() > MAX_COMPARED {
+        return vec![group.to_vec()];
+    }
     let mut sets = Vec::<Vec<usize>>::new();
     for &view in group {
         let meets = |set: &mut Vec<usize>| set.iter().any(|&it| overlap(views[it], views[view]));

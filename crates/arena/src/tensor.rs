@@ -1,8 +1,14 @@
 //! What an item carries: geometries over storages.
 
+use std::ops::Range;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::{io, iter, ptr};
+
 use rtorchptr_types::{Geometry, strided};
+use smallvec::SmallVec;
 
 use crate::block::copy;
+use crate::error::os;
 use crate::{Result, SharedBytes};
 
 /// Some elements of a storage.
@@ -44,15 +50,69 @@ pub trait Storage {
     fn copy(&self, transfer: Transfer<'_>) -> Result<()>;
 }
 
-/// A copy of some of a storage's elements into an arena.
+/// A copy of some of a storage's elements into shared memory.
 ///
 /// # Invariants
 /// `target` is valid for the elements of `source`, `strides` apart, for `'a`.
 #[derive(Debug)]
 pub struct Transfer<'a> {
     pub(crate) source: &'a Geometry,
-    pub(crate) target: *mut u8,
+    pub(crate) target: Target<'a>,
     pub(crate) strides: &'a [usize],
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Target<'a> {
+    Memory(*mut [u8]),
+    /// From an offset on. The source is then one run of bytes.
+    File(BorrowedFd<'a>, usize),
+}
+
+impl Target<'_> {
+    /// # Panics
+    /// If that is beyond its memory.
+    pub(crate) fn part(self, range: Range<usize>) -> Self {
+        match self {
+            Self::Memory(bytes) => {
+                assert!(range.end <= bytes.len());
+                let first = bytes.cast::<u8>().wrapping_add(range.start);
+                Self::Memory(ptr::slice_from_raw_parts_mut(first, range.len()))
+            }
+            Self::File(file, offset) => Self::File(file, offset + range.start),
+        }
+    }
+}
+
+/// It takes a pointer, since another process may be writing to the bytes. The kernel checks it.
+pub(crate) fn write_at(file: BorrowedFd<'_>, bytes: *const [u8], offset: usize) -> Result<()> {
+    let mut done = 0;
+    while done < bytes.len() {
+        let (rest, at) = (bytes.cast::<u8>().wrapping_add(done), (offset + done) as libc::off_t);
+        // SAFETY: it only reads, and fails where it cannot.
+        match unsafe { libc::pwrite(file.as_raw_fd(), rest.cast(), bytes.len() - done, at) } {
+            written @ 1.. => done += written as usize,
+            _ if io::Error::last_os_error().kind() == io::ErrorKind::Interrupted => {}
+            _ => return Err(os("write to shared memory")(io::Error::last_os_error())),
+        }
+    }
+    Ok(())
+}
+
+/// The indices below `count`, in a set for each storage.
+#[inline]
+pub(crate) fn by_storage<'a, S: Storage + 'a>(
+    count: usize,
+    storage: impl Fn(usize) -> &'a S,
+) -> impl Iterator<Item = SmallVec<[usize; 2]>> {
+    let mut order: SmallVec<[_; 4]> =
+        (0..count).map(|index| (storage(index).identity(), index)).collect();
+    order.sort_unstable();
+    let mut next = 0;
+    iter::from_fn(move || {
+        let set = order[next..].chunk_by(|a, b| a.0 == b.0).next()?;
+        next += set.len();
+        Some(set.iter().map(|&(_, index)| index).collect())
+    })
 }
 
 impl Transfer<'_> {
@@ -81,11 +141,18 @@ impl Transfer<'_> {
         let Self { source, target, strides } = self;
         source.check_fits(0, nbytes)?;
         let (range, elements) = (source.byte_range(), source.by_ref());
+        let first = storage.wrapping_add(range.start);
+        let target = match target {
+            Target::Memory(bytes) => bytes.cast(),
+            Target::File(file, at) => {
+                return write_at(file, ptr::slice_from_raw_parts(first, range.len()), at);
+            }
+        };
         // SAFETY: the source fits, as just checked, and the target by the invariant.
         unsafe {
             match elements.is_contiguous() && strides == source.strides() {
-                true => copy(target, storage.add(range.start), range.len()),
-                false => strided::restride(&elements, storage.add(range.start), target, strides),
+                true => copy(target, first, range.len()),
+                false => strided::restride(&elements, first, target, strides),
             }
         }
         Ok(())

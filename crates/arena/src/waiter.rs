@@ -5,7 +5,7 @@
 //! entry again each time that it looks, and anybody may remove one that has fallen silent.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::arena::{Arena, Locked, STALL};
 use crate::layout::Waiter;
@@ -26,11 +26,13 @@ pub(crate) struct Turn<'a> {
     arena: &'a Arena,
     pub(crate) need: Need,
     number: Option<usize>,
+    /// Since when its room has been with calls that have yet to finish.
+    obstructed: Option<Instant>,
 }
 
 impl<'a> Turn<'a> {
     pub(crate) fn new(arena: &'a Arena, need: Need) -> Self {
-        Self { arena, need, number: None }
+        Self { arena, need, number: None, obstructed: None }
     }
 
     /// What the earlier waiters are owed.
@@ -66,6 +68,14 @@ impl<'a> Turn<'a> {
 
     pub(crate) fn take(&mut self, Locked { ledger, local }: &Locked<'_>) {
         let number = *self.number.get_or_insert_with(|| ledger.header().turns.add(1));
+        let Need { side, nbytes, .. } = self.need;
+        let drained = ledger.unkept_bytes(side).saturating_sub(ledger.side(side).carried.get());
+        self.obstructed = (nbytes > drained).then(|| self.obstructed.unwrap_or_else(Instant::now));
+        if self.obstructed.is_some_and(|since| since.elapsed() > STALL) {
+            // Such a caller has been stopped, and it would not help to keep the others waiting.
+            ledger.dismiss(|waiter| waiter.turn.get() == number);
+            return;
+        }
         let count = ledger.waiting().len();
         let index = ledger.waiting().iter().position(|it| it.turn.get() == number).unwrap_or(count);
         // If the table is full, there will be a place in it once the earlier ones have gone.

@@ -91,3 +91,11 @@ fn columns_fit_where_their_spans_would_not() -> Result<()> {
     assert!(through(16 << 10, &table(), &views)?[0].storage.len() <= 4 * SIDE * 4);
     Ok(())
 }
+
+#[test]
+fn views_that_overlap_much_still_shed_their_gaps() -> Result<()> {
+    let strip = |offset| view(DType::F32, &[(SIDE, SIDE), (64, 1)], offset);
+    through(256 << 10, &table(), &[0, 1, 2, 3, 4, 5, 6, 7, 8].map(strip))?;
+    let windows = view(DType::F32, &[(SIDE, SIDE), (64, 1), (9, 1)], 0);
+    through(256 << 10, &table(), &[windows]).map(drop)
+}

@@ -3,13 +3,14 @@
 mod support;
 
 use std::collections::VecDeque;
+use std::sync::Barrier;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::Duration;
 
 use fastrand::Rng;
-use rtorchptr_arena::{Error, Queue, Result, Tensor, connect, listen};
+use rtorchptr_arena::{Error, Queue, Result, Storage, Tensor, Transfer, connect, listen};
 use support::{NOW, PATIENCE, check, check_all, put, whole};
 
 const CAPACITY: usize = 4 << 20;
@@ -170,4 +171,42 @@ fn each_direction_has_the_full_capacity() -> Result<()> {
         assert!(matches!(end.allocate(CAPACITY / 2, NOW), Err(Error::TimedOut(_))));
     }
     ends.iter().try_for_each(|end| end.recv(NOW).map(|message| check_all(&message)))
+}
+
+/// Its copy waits for the barrier twice.
+struct Stopped<'a>(&'a Barrier);
+
+impl Storage for Stopped<'_> {
+    fn identity(&self) -> [usize; 2] {
+        [0; 2]
+    }
+
+    fn nbytes(&self) -> usize {
+        CAPACITY
+    }
+
+    fn copy(&self, _: Transfer<'_>) -> Result<()> {
+        self.0.wait();
+        self.0.wait();
+        Ok(())
+    }
+}
+
+#[test]
+fn one_who_waits_for_a_stopped_sender_lets_the_others_by() -> Result<()> {
+    let (queue, barrier) = (Queue::new(0, CAPACITY)?, Barrier::new(2));
+    thread::scope(|scope| {
+        scope.spawn(|| queue.put(&[whole(Stopped(&barrier), CAPACITY * 3 / 4)], &[], NOW).unwrap());
+        barrier.wait();
+        let waiter = scope.spawn(|| put(&queue, &[CAPACITY / 2], &[2], PATIENCE));
+        await_a_waiter(&queue);
+        let passed = put(&queue, &[1], &[3], PATIENCE);
+        let refusal = queue.allocate(CAPACITY, NOW).unwrap_err().to_string();
+        barrier.wait();
+        assert!(refusal.contains("3 MiB is being sent"), "{refusal}");
+        (0..3)
+            .try_for_each(|_| queue.get(PATIENCE).map(drop))
+            .and(passed)
+            .and(waiter.join().unwrap())
+    })
 }

@@ -5,7 +5,7 @@ use std::ptr;
 
 use pyo3::prelude::*;
 use rtorchptr_types::table::{Memory, Stream};
-use rtorchptr_types::{bytemuck, contain_panic};
+use rtorchptr_types::{Aligned, bytemuck, contain_panic};
 
 use crate::{DType, Element, Error, Geometry, Result, TensorPtr, table};
 
@@ -65,6 +65,22 @@ impl TensorPtr {
     ) -> Result<Self> {
         let lend = |owner: &mut O| ptr::from_ref(O::as_ref(owner)).cast_mut();
         filling(owner, lend, dtype, shape, Memory::READ_ONLY)
+    }
+
+    /// As [`from_shared`](Self::from_shared), but bytes that are not aligned for `dtype` are copied,
+    /// and the owner is then dropped at once. The tensors of some checkpoints are not.
+    ///
+    /// # Errors
+    /// As for [`from_owner`](Self::from_owner), and if the copy cannot be allocated.
+    pub fn from_shared_or_copy(
+        owner: impl AsRef<[u8]> + Send + 'static,
+        dtype: DType,
+        shape: &[usize],
+    ) -> Result<Self> {
+        match Aligned::new(owner, dtype)? {
+            Aligned::Shared(owner) => Self::from_shared(owner, dtype, shape),
+            Aligned::Copied(bytes) => filling(bytes, writable, dtype, shape, Memory::EXCLUSIVE),
+        }
     }
 }
 

@@ -1,8 +1,10 @@
 //! `wrap`: a tensor over a source's memory, as the source describes it or as the caller says.
 
-use pyo3::exceptions::PyBufferError;
+use numpy::PyUntypedArray;
+use pyo3::exceptions::{PyBufferError, PyValueError};
 use pyo3::prelude::*;
-use rtorchptr::__private::{Int, Ints, wrap_usual_array};
+use pyo3::types::PyMemoryView;
+use rtorchptr::__private::{Int, Ints, Source, wrap_usual_array};
 use rtorchptr::{DType, TensorPtr};
 
 use crate::arguments::source_of;
@@ -10,12 +12,15 @@ use crate::arguments::source_of;
 /// A plain tensor over the memory of `obj`, which is held until the tensor's storage dies.
 ///
 /// `obj` is a buffer, a numpy array, an Arrow array, a DLPack producer, a CUDA array or a tensor.
-/// It is never copied here. If it is read-only, the tensor copies it before its first write;
+/// If it is read-only, the tensor copies it before its first write;
 /// `writable=True` refuses such a source instead. Device memory is held longer: until the work on
 /// the current stream, and on each recorded one, has finished.
 ///
 /// The shape, strides and dtype are the source's unless given. `dtype` reinterprets the bytes,
 /// `offset` skips some of them, and `shape` may have one -1.
+///
+/// By default it is never copied here. `copy=None` copies what a tensor cannot share: misaligned
+/// elements, negative strides, or foreign byte order. `copy=True` always copies.
 ///
 /// >>> data = bytearray(range(8))
 /// >>> rp.wrap(data, shape=(2, -1), offset=2).add_(10)
@@ -25,8 +30,8 @@ use crate::arguments::source_of;
 /// 12
 #[pyfunction]
 #[pyo3(
-    signature = (obj, *, dtype=None, shape=None, offset=Int(0), writable=false),
-    text_signature = "(obj, *, dtype=None, shape=None, offset=0, writable=False)"
+    signature = (obj, *, dtype=None, shape=None, offset=Int(0), writable=false, copy=Some(false)),
+    text_signature = "(obj, *, dtype=None, shape=None, offset=0, writable=False, copy=False)"
 )]
 pub(super) fn wrap(
     obj: &Bound<'_, PyAny>,
@@ -34,19 +39,47 @@ pub(super) fn wrap(
     shape: Option<Ints>,
     offset: Int,
     writable: bool,
+    copy: Option<bool>,
 ) -> PyResult<TensorPtr> {
     let offset = offset.unsigned("offset")?;
-    if let (None, None, 0) = (dtype, &shape, offset)
+    if writable && copy == Some(true) {
+        return Err(PyValueError::new_err("writable=True and copy=True contradict each other"));
+    }
+    if let (None, None, 0, None | Some(false)) = (dtype, &shape, offset, copy)
         && let Some(tensor) = wrap_usual_array(obj)
     {
         return Ok(tensor?);
     }
-    let source = source_of(obj)?;
+    let mut copy = if writable { Some(false) } else { copy };
+    let source = match source_of(obj) {
+        Err(error) if copy != Some(false) => {
+            copy = None;
+            Source::of(&in_native_order(obj, error)?)?
+        }
+        source => source?,
+    };
     if source.is_read_only() && writable {
         return Err(PyBufferError::new_err(format!(
             "writable=True, but this {} is read-only, so writes could not reach it",
             obj.get_type().name()?.to_str()?
         )));
     }
-    source.wrap(obj.py(), dtype, shape, offset)
+    source.wrap(obj.py(), dtype, shape, offset, copy)
+}
+
+/// A copy of an array or a buffer of foreign byte order. For anything else, it is the `refusal`.
+fn in_native_order<'py>(obj: &Bound<'py, PyAny>, refusal: PyErr) -> PyResult<Bound<'py, PyAny>> {
+    let py = obj.py();
+    let array = match obj.cast::<PyUntypedArray>() {
+        Ok(_) => Ok(obj.clone()),
+        Err(_) => PyMemoryView::from(obj)
+            .and_then(|it| py.import("numpy")?.call_method1("asarray", (it,))),
+    };
+    let Some(array) = array.ok().filter(|_| refusal.is_instance_of::<PyValueError>(py)) else {
+        return Err(refusal);
+    };
+    match array.getattr("dtype")? {
+        dtype if dtype.getattr("isnative")?.is_truthy()? => Err(refusal),
+        dtype => array.call_method1("astype", (dtype.call_method1("newbyteorder", ("=",))?, "C")),
+    }
 }

@@ -4,7 +4,7 @@ use std::mem;
 use std::ops::{Deref, DerefMut, Range};
 use std::sync::{Arc, Mutex, Weak};
 
-use crate::{Error, Result};
+use crate::{DType, Error, Result};
 
 /// What torch's own allocator gives, and its kernels are tuned for.
 const ALIGNMENT: usize = 64;
@@ -60,6 +60,48 @@ impl DerefMut for AlignedBytes {
     fn deref_mut(&mut self) -> &mut [u8] {
         let range = self.range();
         &mut self.padded[range]
+    }
+}
+
+impl AsMut<[u8]> for AlignedBytes {
+    fn as_mut(&mut self) -> &mut [u8] {
+        self
+    }
+}
+
+/// An owner's bytes, at an address that suits a dtype.
+#[derive(Debug)]
+pub enum Aligned<O> {
+    /// They were there already.
+    Shared(Boxed<O>),
+    /// They were not.
+    Copied(AlignedBytes),
+}
+
+/// An owner whose bytes stay where they are when it moves, even if they lie inside it.
+#[derive(Debug)]
+pub struct Boxed<O>(Box<O>);
+
+impl<O: AsRef<[u8]>> AsRef<[u8]> for Boxed<O> {
+    fn as_ref(&self) -> &[u8] {
+        O::as_ref(&self.0)
+    }
+}
+
+impl<O: AsRef<[u8]>> Aligned<O> {
+    /// Copies them only if it must.
+    ///
+    /// # Errors
+    /// If the copy cannot be allocated.
+    pub fn new(owner: O, dtype: DType) -> Result<Self> {
+        let owner = Boxed(Box::new(owner));
+        let bytes = owner.as_ref();
+        if bytes.as_ptr().addr().is_multiple_of(dtype.size()) {
+            return Ok(Self::Shared(owner));
+        }
+        let mut copy = AlignedBytes::zeroed(bytes.len())?;
+        copy.copy_from_slice(bytes);
+        Ok(Self::Copied(copy))
     }
 }
 

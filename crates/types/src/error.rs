@@ -30,7 +30,7 @@ pub enum Error {
 
     #[error(
         "address {address:#x} is not aligned for {dtype}, which needs a multiple of {}. Copy the \
-         bytes first", .dtype.size()
+         bytes first, as from_shared_or_copy and wrap(obj, copy=None) do", .dtype.size()
     )]
     Misaligned { address: usize, dtype: DType },
 

@@ -29,7 +29,7 @@ pub mod strided;
 mod sync;
 pub mod table;
 
-pub use aligned::{AlignedBytes, BytePool};
+pub use aligned::{Aligned, AlignedBytes, BytePool};
 pub use borrows::Access;
 pub use counters::Counters;
 pub use dims::{Dims, MAX_DIMS};

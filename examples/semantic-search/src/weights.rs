@@ -12,6 +12,8 @@ use rtorchptr_ext::{DType, TensorPtr};
 use safetensors::{Dtype, SafeTensors};
 
 /// Every tensor in the file, by name. The map is closed when the last of them dies.
+///
+/// A header of an odd length, as GPT-2's has, leaves them misaligned, and those are copied.
 #[pyfunction]
 pub fn map_weights(path: PathBuf) -> PyResult<HashMap<String, TensorPtr>> {
     let invalid = |why: String| PyValueError::new_err(format!("{}: {why}", path.display()));
@@ -28,11 +30,13 @@ pub fn map_weights(path: PathBuf) -> PyResult<HashMap<String, TensorPtr>> {
             Dtype::BF16 => DType::BF16,
             Dtype::I64 => DType::I64,
             Dtype::I32 => DType::I32,
+            Dtype::U8 => DType::U8,
             Dtype::BOOL => DType::Bool,
             other => return Err(invalid(format!("{name} holds {other}, which is not supported"))),
         };
         // Each weight gets its own slice as owner, so writing to one would copy only that one.
-        let weight = TensorPtr::from_shared(file.slice_ref(view.data()), dtype, view.shape());
+        let weight =
+            TensorPtr::from_shared_or_copy(file.slice_ref(view.data()), dtype, view.shape());
         weights.insert(name.into(), weight.map_err(|error| invalid(format!("{name}: {error}")))?);
     }
     Ok(weights)

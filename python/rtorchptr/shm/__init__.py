@@ -11,6 +11,7 @@ from ._connection import Connection, Listener, Message, connect, listen
 from ._loader import DataLoader, Patch, patch_dataloader
 from ._native import empty
 from ._queue import Queue
+from ._weights import Publisher, Subscriber
 
 __all__ = [
     "Connection",
@@ -18,7 +19,9 @@ __all__ = [
     "Listener",
     "Message",
     "Patch",
+    "Publisher",
     "Queue",
+    "Subscriber",
     "connect",
     "empty",
     "listen",

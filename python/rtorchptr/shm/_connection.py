@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from os import PathLike
-from typing import Generic, NamedTuple, Self, TypeVar
+from typing import NamedTuple
 
 import torch
 
 from . import _native
-
-Native = TypeVar("Native", _native.Listener, _native.Connection)
+from ._closable import Closable
 
 
 class Message(NamedTuple):
@@ -18,31 +17,7 @@ class Message(NamedTuple):
     data: bytes
 
 
-class _Socket(Generic[Native]):
-    def __init__(self, native: Native) -> None:
-        self._socket: Native | None = native
-
-    def _open(self) -> Native:
-        if (native := self._socket) is None:
-            raise ValueError(f"this {type(self).__name__} is closed")
-        return native
-
-    def fileno(self) -> int:
-        """A descriptor to poll, which is readable when there is something to accept or receive."""
-        return self._open().fileno()
-
-    def close(self) -> None:
-        """Closes it, once any call that another thread is making has returned."""
-        self._socket = None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-
-class Connection(_Socket[_native.Connection]):
+class Connection(Closable[_native.Connection]):
     """One end of a two-way channel for tensors and bytes. Nothing on it is pickled.
 
     A call that waits raises `TimeoutError` after `timeout` seconds.
@@ -66,6 +41,10 @@ class Connection(_Socket[_native.Connection]):
         """The oldest message. After the last from an end that has gone, it raises `EOFError`."""
         return Message(*self._open().recv(timeout))
 
+    def fileno(self) -> int:
+        """A descriptor to poll, which is readable when there is something to receive."""
+        return self._open().fileno()
+
     def empty_tensor(
         self,
         shape: int | Sequence[int],
@@ -77,7 +56,7 @@ class Connection(_Socket[_native.Connection]):
         return self._open().empty_tensor(shape, dtype, timeout)
 
 
-class Listener(_Socket[_native.Listener]):
+class Listener(Closable[_native.Listener]):
     """Accepts connections from processes of the same user. Closing it removes its socket file."""
 
     def accept(self, timeout: float | None = None) -> Connection:
@@ -86,6 +65,10 @@ class Listener(_Socket[_native.Listener]):
         One with another version of the layout raises `ConnectionError`, and the listener goes on.
         """
         return Connection(self._open().accept(timeout))
+
+    def fileno(self) -> int:
+        """A descriptor to poll, which is readable when there is somebody to accept."""
+        return self._open().fileno()
 
 
 def listen(path: str | PathLike[str]) -> Listener:

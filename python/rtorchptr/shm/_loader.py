@@ -120,10 +120,11 @@ class _MultiProcessingDataLoaderIter(dataloader._MultiProcessingDataLoaderIter):
             return
         if not any(worker.is_alive() for worker in self._workers):
             self._worker_result_queue.close()
-            with suppress(Empty):
-                while True:
+            # If it cannot be emptied, it is not used again.
+            with suppress(OSError, MemoryError, Empty):
+                while borrowed.qsize():
                     borrowed.get(0)
-            _idle.append(borrowed)
+                _idle.append(borrowed)
 
 
 class _WithContext:

@@ -8,8 +8,11 @@ __all__ = [
     "ArrivedTicket",
     "Connection",
     "Listener",
+    "Publisher",
     "Queue",
+    "Subscriber",
     "Ticket",
+    "Version",
     "empty",
     "is_in_arena",
     "is_in_torchs_shared_memory",
@@ -70,4 +73,22 @@ class Connection:
     def empty_tensor(
         self, shape: int | Sequence[int], dtype: torch.dtype | None, timeout: float | None
     ) -> torch.Tensor: ...
+    def fileno(self) -> int: ...
+
+@final
+class Publisher:
+    def __new__(cls, path: str | PathLike[str]) -> Self: ...
+    def publish(self, weights: Sequence[tuple[str, torch.Tensor]], number: int | None) -> int: ...
+
+@final
+class Version:
+    @property
+    def number(self) -> int: ...
+
+@final
+class Subscriber:
+    def __new__(cls, path: str | PathLike[str]) -> Self: ...
+    def is_newest(self, version: Version) -> bool: ...
+    def latest(self) -> tuple[Version, dict[str, torch.Tensor]] | None: ...
+    def wait(self, timeout: float | None) -> bool: ...
     def fileno(self) -> int: ...

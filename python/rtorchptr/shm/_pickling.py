@@ -50,16 +50,32 @@ class Pickler(ForkingPickler):
             whole = torch.empty(0, dtype=torch.uint8, device=obj.device).set_(obj)
             return _storage, (whole,)
         _native.warn_of_lost_gradient(obj)
-        if type(obj) not in (torch.Tensor, torch.nn.Parameter):
+        if type(obj) not in (torch.Tensor, torch.nn.Parameter) and type(obj) in self.dispatch_table:
             return NotImplemented
         # `multiprocessing` has torch's reducers for these two. Their own lead to storages instead.
-        return obj.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
+        return _without_the_storage(obj, obj.__reduce_ex__(pickle.DEFAULT_PROTOCOL))
 
     def reduce_on_device(self, obj: Any) -> Any:
         raise TypeError(
             f"a {obj.device.type.upper()} tensor cannot go through shared memory: this one is on "
             f"{obj.device}. Call cpu() first, or use torch.multiprocessing"
         )
+
+
+def _without_the_storage(tensor: torch.Tensor, reduced: Any) -> Any:
+    """A subclass, or a tensor with attributes, would otherwise take all of its storage along."""
+    torch_: Any = torch
+    dense = torch_._utils._rebuild_tensor_v2, torch_._utils._rebuild_tensor_v3
+    if reduced[0] is not torch_._tensor._rebuild_from_type_v2 or reduced[1][0] not in dense:
+        return reduced
+    _, kind, _, state = reduced[1]
+    with torch._C.DisableTorchFunctionSubclass():
+        bare = tensor.detach().requires_grad_(tensor.requires_grad)
+    return (reduced[0], (_same, kind, (bare,), state)) if _native.is_plain(bare) else reduced
+
+
+def _same(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor
 
 
 def _reduce_array(array: np.ndarray[Any, Any]) -> Any:

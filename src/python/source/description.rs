@@ -89,7 +89,7 @@ impl Source {
     }
 
     /// The size and the stride of each dimension.
-    fn dims(&self) -> impl DoubleEndedIterator<Item = (usize, isize)> {
+    pub(super) fn dims(&self) -> impl DoubleEndedIterator<Item = (usize, isize)> {
         self.shape.iter().copied().zip(self.strides.iter().copied())
     }
 
@@ -136,7 +136,7 @@ impl Source {
     #[cold]
     fn bad_strides(&self, fault: &str) -> PyErr {
         PyValueError::new_err(format!(
-            "the source's strides, {:?} bytes, {fault}. Copy it first: numpy.ascontiguousarray(obj)",
+            "the source's strides, {:?} bytes, {fault}. Copy it first, as wrap(obj, copy=None) does",
             self.strides
         ))
     }

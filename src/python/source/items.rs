@@ -36,7 +36,7 @@ pub(super) fn not_numbers(what: &str, name: impl std::fmt::Display) -> PyErr {
 #[cold]
 pub(super) fn foreign_byte_order(name: impl std::fmt::Display) -> PyErr {
     PyValueError::new_err(format!(
-        "the source's byte order ({name}) is not this machine's. Convert it first: \
-         array.astype(array.dtype.newbyteorder('='))"
+        "the source's byte order ({name}) is not this machine's. Convert it first, as \
+         wrap(obj, copy=None) does"
     ))
 }

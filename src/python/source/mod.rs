@@ -4,6 +4,7 @@ mod arrow;
 mod arrow_structs;
 mod bases;
 mod buffer;
+mod copy;
 mod cuda_array;
 mod description;
 mod dlpack;

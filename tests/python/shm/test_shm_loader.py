@@ -223,6 +223,18 @@ def test_it_grows_as_it_needs_under_a_limit(limit):
         assert batch["bytes"][1] == bytes([2 * number + 1]) * MiB
 
 
+@isolated
+def test_many_workers_and_many_small_batches_fit_within_limits():
+    torch.set_num_threads(1)
+    tighten(resource.RLIMIT_AS, 1536 * MiB)
+    loader = rp.shm.DataLoader(Samples(lambda _: filled(MiB, 1), 300), num_workers=8)
+    assert len(list(loader)) == 300
+    tighten(resource.RLIMIT_FSIZE, 32 * MiB)
+    loader = rp.shm.DataLoader(Samples(lambda _: [torch.ones(1)] * 20, 600), num_workers=1)
+    # The second has a new queue, as small as the limit makes it.
+    assert len(list(zip(loader, loader, strict=True))) == 600
+
+
 def test_what_is_in_torchs_shared_memory_is_not_copied(tmp_path):
     table = torch.zeros(4).share_memory_()
     torch.save(torch.ones(4), tmp_path / "saved")

@@ -200,6 +200,14 @@ def test_scattered_rows_and_a_column_take_only_their_own_bytes(queue):
     assert resident(roomy) < table.nbytes // 4 or resource.getpagesize() > 4096
 
 
+def test_a_subclass_or_a_tensor_with_attributes_leaves_its_storage_behind_too(queue):
+    table = torch.arange(4 * MiB)
+    noted = table[5:9]
+    noted.note = "kept"
+    noted, tagged = through(queue, (noted, table[-2:].as_subclass(Tagged)))
+    assert (noted.tolist(), noted.note) == ([5, 6, 7, 8], "kept") and tagged[1] == table[-1]
+
+
 def test_strides_give_way_to_what_is_held(queue):
     column = torch.arange(MiB // 4).reshape(64, -1)[:, 1]
     assert through(queue, column).stride() == column.stride()

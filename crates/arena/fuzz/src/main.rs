@@ -5,4 +5,6 @@
 #[path = "../../tests/support/peer.rs"]
 mod peer;
 
-libfuzzer_sys::fuzz_target!(|script: &[u8]| _ = peer::run(script));
+libfuzzer_sys::fuzz_target!(|script: &[u8]| {
+    peer::run(script);
+});

@@ -1,14 +1,15 @@
 //! What queues and connections take and give.
 
 use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
+use std::path::Path;
 use std::time::Duration;
 
-use pyo3::exceptions::PyValueError;
+use pyo3::exceptions::{PyOSError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use rtorchptr::__private::Ints;
 use rtorchptr::shm::Message;
-use rtorchptr::{DType, Dims, TensorPtr};
+use rtorchptr::{DType, Dims, Error, TensorPtr};
 
 use crate::arguments::dtype_or_default;
 
@@ -49,4 +50,15 @@ pub(super) fn duplicate(fd: RawFd) -> PyResult<OwnedFd> {
     }
     // SAFETY: it is only duplicated, which fails if it is not open.
     Ok(unsafe { BorrowedFd::borrow_raw(fd) }.try_clone_to_owned()?)
+}
+
+/// The system's errors get their number and the path, as those of Python's own calls have.
+pub(super) fn at(path: &Path) -> impl Fn(Error) -> PyErr {
+    move |error| match &error {
+        Error::Os { source, .. } if source.raw_os_error().is_some() => {
+            let arguments = (source.raw_os_error(), error.to_string(), path.as_os_str().to_owned());
+            PyOSError::new_err(arguments)
+        }
+        _ => error.into(),
+    }
 }

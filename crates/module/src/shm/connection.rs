@@ -1,26 +1,15 @@
 //! What is under `rtorchptr.shm.Listener` and `Connection`. Dropping one closes it.
 
 use std::os::fd::{AsRawFd, RawFd};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use pyo3::exceptions::{PyEOFError, PyOSError};
+use pyo3::exceptions::PyEOFError;
 use pyo3::prelude::*;
 use rtorchptr::__private::Ints;
 use rtorchptr::shm::{self, Connection, Listener};
 use rtorchptr::{DType, Error, Size, TensorPtr};
 
-use super::arguments::{Parts, duration, parts, shape_and_dtype};
-
-/// The system's errors get their number and the path, as those of Python's own calls have.
-fn at(path: &Path) -> impl Fn(Error) -> PyErr {
-    move |error| match &error {
-        Error::Os { source, .. } if source.raw_os_error().is_some() => {
-            let arguments = (source.raw_os_error(), error.to_string(), path.as_os_str().to_owned());
-            PyOSError::new_err(arguments)
-        }
-        _ => error.into(),
-    }
-}
+use super::arguments::{Parts, at, duration, parts, shape_and_dtype};
 
 /// A socket that accepts connections.
 #[pyclass(name = "Listener", module = "rtorchptr.shm._native", frozen)]

@@ -6,6 +6,7 @@ mod kinds;
 mod queue;
 mod simple;
 mod ticket;
+mod weights;
 
 pub(super) use queue::prepare;
 
@@ -25,6 +26,7 @@ pub(super) mod native {
         populate,
         queue::PyQueue,
         ticket::{PyArrivedTicket, PyTicket},
+        weights::{PyPublisher, PySubscriber, PyVersion},
     };
 }
 

@@ -1,0 +1,146 @@
+//! Having the newest version at hand.
+
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::path::Path;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::sync::{Arc, Weak};
+use std::thread;
+
+use rustix::event::PollFlags;
+
+use super::Version;
+use super::follow::{Follower, Inbox, Mail};
+use super::mapped::Bin;
+use crate::connection::address;
+use crate::error::os;
+use crate::fork::{Flag, ForkProof, generation};
+use crate::{Result, Wait, socket};
+
+/// Follows the [`Publisher`](super::Publisher) at a path, and whichever succeeds it there.
+///
+/// A thread of its own gets each new version ready, and unmaps the old. Its descriptor is readable
+/// while it [has news](Self::has_news). A forked child can use it as it is.
+#[derive(Debug)]
+pub struct Subscriber {
+    inbox: Arc<Inbox>,
+    /// In which its thread was last started.
+    generation: AtomicUsize,
+}
+
+impl Subscriber {
+    /// If a version has been published, this returns once that is ready, or `wait` is over.
+    /// Nobody need be publishing yet.
+    ///
+    /// # Errors
+    /// If `path` cannot be a socket's, or the system refuses.
+    pub fn new(path: impl AsRef<Path>, wait: impl Into<Wait>) -> Result<Self> {
+        let (given, wait) = (address(path.as_ref())?, wait.into());
+        // The thread goes on connecting to it, wherever the process is by then.
+        let absolute = std::path::absolute(path).ok().and_then(|path| address(&path).ok());
+        let inbox = Arc::new(Inbox {
+            address: absolute.unwrap_or(given),
+            mail: ForkProof::default(),
+            has_news: false.into(),
+            news: Flag::new()?,
+            newest: 0.into(),
+        });
+        let new = Self { inbox, generation: generation().into() };
+        let (settled, mut is_settled) = (new.start()?, false);
+        while !is_settled && !wait.is_over() {
+            wait.nap(|limit| {
+                is_settled = settled.recv_timeout(limit) != Err(RecvTimeoutError::Timeout)
+            })?;
+        }
+        Ok(new)
+    }
+
+    /// What it gives is disconnected once the thread knows whether there is a version.
+    fn start(&self) -> Result<Receiver<()>> {
+        let (bin, (unsettled, settled)) = (Arc::new(Bin::new()?), mpsc::channel());
+        let follower = Follower::new(self.inbox.clone(), bin.clone(), unsettled);
+        let _earlier = self.inbox.mail.with(|mail| mail.bin.replace(bin));
+        let builder = thread::Builder::new().name("rtorchptr-follow".into());
+        builder.spawn(|| follower.run()).map(|_| settled).map_err(os("start a thread"))
+    }
+
+    /// Gives a forked child a thread of its own.
+    #[inline]
+    fn revive(&self) -> Result<()> {
+        let (then, now) = (self.generation.load(Relaxed), generation());
+        if then != now && self.generation.swap(now, Relaxed) != now {
+            self.inbox
+                .mail
+                .with(|_| self.inbox.has_news.load(Relaxed).then(|| self.inbox.news.raise()));
+            self.start().inspect_err(|_| self.generation.store(then, Relaxed))?;
+        }
+        Ok(())
+    }
+
+    /// Whether [`latest`](Self::latest) has a version or an error that it has not given yet. This
+    /// makes no system call.
+    #[inline]
+    pub fn has_news(&self) -> bool {
+        self.revive().is_err() || self.inbox.has_news.load(Acquire)
+    }
+
+    /// Whether [`latest`](Self::latest) would give `version`, and has before. This makes no system call.
+    #[inline]
+    pub fn is_up_to_date(&self, version: &Weak<Version>) -> bool {
+        !self.has_news() && self.inbox.newest.load(Acquire) == version.as_ptr().addr()
+    }
+
+    /// The newest version that has arrived, if any has.
+    ///
+    /// # Errors
+    /// Once, if something could not be received: [`BadPeer`](crate::Error::BadPeer) if it did not
+    /// pass the checks. The subscriber goes on, with the version that it had.
+    pub fn latest(&self) -> Result<Option<Arc<Version>>> {
+        self.revive()?;
+        self.inbox.mail.with(|Mail { newest, is_unseen, failure, .. }| {
+            let failure = failure.take();
+            *is_unseen &= failure.is_some();
+            if !*is_unseen && self.inbox.has_news.swap(false, Relaxed) {
+                self.inbox.news.lower();
+            }
+            failure.map_or_else(|| Ok(newest.as_ref().map(|(_, version)| version.clone())), Err)
+        })
+    }
+
+    /// Waits until it [has news](Self::has_news), and returns whether it has.
+    ///
+    /// # Errors
+    /// Only if the [`Host`](crate::Host) ends the wait.
+    pub fn wait(&self, wait: impl Into<Wait>) -> Result<bool> {
+        let wait = wait.into();
+        while !self.has_news() {
+            if wait.is_over() {
+                return Ok(false);
+            }
+            wait.nap(|limit| _ = socket::ready(self.as_fd(), PollFlags::IN, limit))?;
+        }
+        Ok(true)
+    }
+}
+
+impl Drop for Subscriber {
+    fn drop(&mut self) {
+        let (bin, _newest) = self.inbox.mail.with(|mail| (mail.bin.take(), mail.newest.take()));
+        bin.inspect(|bin| bin.wake.raise());
+    }
+}
+
+impl AsFd for Subscriber {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        // If that fails, so does the next call.
+        self.revive().ok();
+        self.inbox.news.as_fd()
+    }
+}
+
+impl AsRawFd for Subscriber {
+    fn as_raw_fd(&self) -> RawFd {
+        self.as_fd().as_raw_fd()
+    }
+}
