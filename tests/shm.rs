@@ -7,7 +7,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 use std::{env, thread};
 
-use rtorchptr::shm::{self, Message, Queue};
+use rtorchptr::shm::{self, Message, Publisher, Queue, Subscriber, Weights};
 use rtorchptr::{DType, Error, Geometry, Result, Size, StoragePtr, TensorPtr};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{FdFlags, fcntl_setfd};
@@ -88,6 +88,28 @@ fn a_connection_can_be_polled_to_its_end() -> Result<()> {
     }
     assert_eq!(values, Vec::from_iter(0..=255));
     producer.join().unwrap()
+}
+
+#[test]
+fn weights_are_replaced_whole_or_not_at_all() -> Result<()> {
+    let folder = tempfile::tempdir().unwrap();
+    let (subscriber, mut weights) = (Subscriber::new(folder.path().join("w"))?, Weights::default());
+    assert!(!subscriber.update(&mut weights)? && !subscriber.wait(NOW)?);
+
+    let (publisher, tied) = (Publisher::new(folder.path().join("w"))?, filled(3, 1));
+    assert_eq!(publisher.publish(&[("a", tied.clone()), ("b", tied.clone())])?, 1);
+    assert!(subscriber.wait(PATIENCE)? && subscriber.update(&mut weights)?);
+    assert_eq!(weights.get("a"), weights.get("b"));
+
+    assert!(publisher.publish(&[("a", tied.clone()), ("a", tied)]).is_err());
+    publisher.publish_as(7, &[("a", filled(4, 2)), ("c", filled(3, 2))])?;
+    assert!(subscriber.wait(PATIENCE)?);
+    let refusal = subscriber.update(&mut weights).unwrap_err().to_string();
+    for fault in ["version 7", "a: uint8 [4], and was uint8 [3]", "b: absent", "c: uint8"] {
+        assert!(refusal.contains(fault), "{refusal}");
+    }
+    assert_eq!((weights.number(), weights.get("b").unwrap().to_vec::<u8>()?), (1, vec![1; 3]));
+    Ok(())
 }
 
 /// Every byte of every tensor is the message's one byte, which is returned.

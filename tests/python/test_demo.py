@@ -4,6 +4,7 @@ import http.client
 import itertools
 import json
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -57,6 +58,17 @@ def test_the_mapped_model_embeds_as_the_usual_one_and_copies_nothing(model):
     ours = Encoder(model, load_mapped(model)).embed(texts)
     torch.testing.assert_close(ours, Encoder(model, load_as_usual(model)).embed(texts))
     assert rp.counters().bytes_copied == before and not torch.allclose(*ours)
+
+
+def test_a_file_with_a_header_of_odd_length_is_copied_into_line(model, run, tmp_path):
+    odd = shutil.copytree(model, tmp_path / "odd")
+    data = (odd / "model.safetensors").read_bytes()
+    end = 8 + int.from_bytes(data[:8], "little")
+    header = (end - 7).to_bytes(8, "little") + data[8:end] + b" "
+    (odd / "model.safetensors").write_bytes(header + data[end:])
+    (tmp_path / "a.md").write_text("the cat sat")
+    output = run("--folder", tmp_path, "--model", odd)
+    assert re.search(rf"being misaligned +{len(data) - end:,} bytes", output)
 
 
 def test_rust_ranks_as_torch_does():

@@ -177,6 +177,60 @@ def test_bad_input_names_its_cause_and_holds_nothing(source, arguments, error, c
     assert sys.getrefcount(source) == references
 
 
+NUMBERS = np.arange(24.0, dtype=np.float32).reshape(2, 3, 4)
+
+
+def misaligned(array):
+    return np.frombuffer(b" " + array.tobytes(), array.dtype, offset=1).reshape(array.shape)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        NUMBERS[::-1, :, ::-2],
+        NUMBERS[:, ::-1],
+        NUMBERS.astype(">f4").T,
+        NUMBERS.astype(">c8")[::-1],
+        NUMBERS.astype(">i2").data,
+        misaligned(NUMBERS),
+        misaligned(NUMBERS).T,
+        np.array([(1, 0), (2, 0)], "f4,u1")["f0"],
+        memoryview(bytearray(b"abc"))[::-1],
+    ],
+)
+def test_what_cannot_be_shared_is_copied_when_that_is_allowed(source):
+    with pytest.raises(ValueError, match="copy=None"):
+        rp.wrap(source)
+    with pytest.raises((ValueError, BufferError)):
+        rp.wrap(source, copy=None, writable=True)
+    for copy in [None, True]:
+        tensor = rp.wrap(source, copy=copy)
+        assert tensor.tolist() == np.asarray(source).tolist() != tensor.zero_().tolist()
+
+
+def test_only_what_is_asked_for_is_copied():
+    data = bytearray(b"   " + NUMBERS.tobytes())
+    tensor = rp.wrap(data, dtype=torch.float32, shape=(2, 2), offset=7, copy=None)
+    assert tensor.tolist() == [[1, 2], [3, 4]] and tensor.untyped_storage().nbytes() == 16
+    data.clear()
+    flipped = rp.wrap(NUMBERS[:, ::-1], dtype=torch.int16, shape=13, offset=10, copy=None)
+    assert flipped.tolist() == NUMBERS[:, ::-1].copy().view("i2").ravel()[5:18].tolist()
+    with pytest.raises(ValueError, match="needs 400 bytes"):
+        rp.wrap(NUMBERS[::-1], shape=100, copy=None)
+
+
+def test_copy_none_shares_what_it_can_and_copy_true_nothing():
+    for source in [np.ones(3), NUMBERS.T, NUMBERS[1:, ::2], torch.ones(2).numpy()]:
+        assert rp.wrap(source, copy=None).data_ptr() == source.ctypes.data
+        copy = rp.wrap(source, copy=True)
+        assert copy.data_ptr() != source.ctypes.data and copy.tolist() == source.tolist()
+    assert rp.wrap(np.zeros((0, 2))[::-1], copy=True).shape == (0, 2)
+    with pytest.raises(ValueError, match="contradict"):
+        rp.wrap(NUMBERS, copy=True, writable=True)
+    with pytest.raises(TypeError, match="strings"):
+        rp.wrap(np.array(["a"], ">U1"), copy=None)
+
+
 def test_the_source_lives_exactly_as_long_as_the_storage():
     source = np.ones(4)
     alive = weakref.ref(source)

@@ -163,3 +163,16 @@ fn flush_inside_a_deleter_is_an_error() {
     drop(DataPtr::default().on_free(move || sender.send(rtorchptr::flush()).unwrap()));
     assert_fails(result.recv().unwrap(), "inside a deleter");
 }
+
+#[test]
+fn shared_bytes_are_copied_only_if_they_are_misaligned() {
+    let bytes = Bytes::from(bytemuck::cast_slice::<u32, u8>(&[0x0101_0101; 8]).to_vec());
+    let aligned = bytes.as_ptr().align_offset(4);
+    for start in aligned..aligned + 4 {
+        let part = bytes.slice(start..start + 8);
+        let tensor = TensorPtr::from_shared_or_copy(part.clone(), DType::I32, &[2]).unwrap();
+        assert_eq!(tensor.data_address().unwrap() == part.as_ptr().addr(), start == aligned);
+        assert_eq!(tensor.to_vec::<i32>().unwrap(), [0x0101_0101; 2]);
+        assert!(TensorPtr::from_shared_or_copy(part, DType::I32, &[1]).is_err());
+    }
+}

@@ -9,6 +9,7 @@ mod weights;
 #[pyo3::pymodule]
 mod _native {
     use std::collections::HashMap;
+    use std::sync::atomic::Ordering::Relaxed;
 
     use pyo3::prelude::*;
 
@@ -24,6 +25,7 @@ mod _native {
             ("owners_made", counters.owners_made),
             ("owners_released", counters.owners_released),
             ("bytes_shared", counters.bytes_shared),
+            ("bytes_aligned", super::weights::MISALIGNED.load(Relaxed)),
             ("bytes_copied", counters.bytes_copied),
         ]))
     }

@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::path::PathBuf;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use memmap2::Mmap;
@@ -10,6 +12,9 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use rtorchptr_ext::{DType, TensorPtr};
 use safetensors::{Dtype, SafeTensors};
+
+/// The bytes that have had to be copied.
+pub static MISALIGNED: AtomicU64 = AtomicU64::new(0);
 
 /// Every tensor in the file, by name. The map is closed when the last of them dies.
 ///
@@ -34,6 +39,9 @@ pub fn map_weights(path: PathBuf) -> PyResult<HashMap<String, TensorPtr>> {
             Dtype::BOOL => DType::Bool,
             other => return Err(invalid(format!("{name} holds {other}, which is not supported"))),
         };
+        if !view.data().as_ptr().addr().is_multiple_of(dtype.size()) {
+            MISALIGNED.fetch_add(view.data().len() as u64, Relaxed);
+        }
         // Each weight gets its own slice as owner, so writing to one would copy only that one.
         let weight =
             TensorPtr::from_shared_or_copy(file.slice_ref(view.data()), dtype, view.shape());

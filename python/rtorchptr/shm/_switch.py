@@ -117,12 +117,21 @@ def _leave_meta(pairs: Pairs) -> None:
                 setattr(old, hooks, registered)
 
 
+def _give(old: Tensor, new: Tensor) -> None:
+    if old.is_cpu:
+        old.data = new
+    else:
+        old.data.copy_(new)
+
+
 def _replace(pairs: Pairs) -> None:
     for old, new in pairs:
-        if old.is_cpu:
-            old.data = new
+        if old.is_inference():
+            # It has no version counter, so it has to stay an inference tensor.
+            with torch.inference_mode():
+                _give(old, new.new_empty(0).set_(new))
         else:
-            old.data.copy_(new)
+            _give(old, new)
     torch.autograd.graph.increment_version([old for old, _ in pairs])
     # It goes by the identity of a parameter, which has not changed.
     torch.clear_autocast_cache()

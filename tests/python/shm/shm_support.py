@@ -6,7 +6,9 @@ import multiprocessing
 import os
 import random
 import resource
+import select
 import signal
+import socket
 import struct
 import time
 from pathlib import Path
@@ -140,3 +142,11 @@ def as_a_main_process(body):
     """A daemon may have no children, and torch's signal handler should not outlive the test."""
     torch.multiprocessing.current_process().daemon = False
     body()
+
+
+def is_readable(pollable):
+    return bool(select.select([pollable], [], [], 0)[0])
+
+
+def plain_socket():
+    return socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)

@@ -2,14 +2,12 @@
 
 import fcntl
 import os
-import select
 import signal
 import socket
 import stat
 import struct
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import pytest
@@ -23,6 +21,8 @@ from shm_support import (
     finish,
     in_child,
     is_all,
+    is_readable,
+    plain_socket,
     running,
     start,
     use_up_descriptors,
@@ -34,20 +34,9 @@ ROOT = Path(__file__).parents[3]
 
 
 @pytest.fixture
-def path():
-    # pytest's own folders can be too long for a socket's address.
-    with tempfile.TemporaryDirectory() as folder:
-        yield Path(folder, "socket")
-
-
-@pytest.fixture
 def listener(path):
     with rp.shm.listen(path) as listener:
         yield listener
-
-
-def is_readable(pollable):
-    return bool(select.select([pollable], [], [], 0)[0])
 
 
 def test_tensors_and_bytes_go_both_ways(path, listener):
@@ -148,10 +137,6 @@ def test_a_path_is_taken_over_only_from_the_dead(path):
 
 def test_the_socket_file_is_private(path, listener):
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
-
-
-def plain_socket():
-    return socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
 
 
 def greet(path, words, fds):

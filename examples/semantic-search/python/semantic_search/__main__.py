@@ -64,6 +64,7 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default=DOCS, help="default: rtorchptr's docs")
     parser.add_argument("--query", default="What happens if I write to read-only memory?")
     parser.add_argument("--model", type=Path, help=f"a local folder; default: {DEFAULT_MODEL}")
+    parser.add_argument("--fetch", metavar="NAME", help="another model at Hugging Face")
     parser.add_argument("--count", type=int, default=3, help="how many matches; default: 3")
     parser.add_argument("--serve", action="store_true", help="answer POST /embed on loopback")
     parser.add_argument("--port", type=int, default=8000, help="0 for any free one; default: 8000")
@@ -77,9 +78,10 @@ def main() -> None:
 
     try:
         passages = [] if arguments.serve else read_passages(arguments.folder)
+        name = arguments.fetch or DEFAULT_MODEL
         if arguments.model is None:
-            progress(f"Fetching {DEFAULT_MODEL} (90 MB, the first time)")
-        folder = arguments.model or download()
+            progress(f"Fetching {name}" + ("" if arguments.fetch else " (90 MB, the first time)"))
+        folder = arguments.model or download(name)
         if arguments.serve:
             return serve(Encoder(folder, load_mapped(folder)), arguments.port)
         alike = search(folder, passages, arguments.query, arguments.count)
@@ -88,7 +90,11 @@ def main() -> None:
 
     gc.collect()
     totals = counters()
-    print(f"Weights shared, Rust to Python           {totals['bytes_shared']:,} bytes")
+    aligned = totals["bytes_aligned"]
+    shared = totals["bytes_shared"] - aligned
+    print(f"Weights shared, Rust to Python           {shared:,} bytes")
+    if aligned:
+        print(f"Weights copied, being misaligned         {aligned:,} bytes")
     print(f"Weights copied                           {totals['bytes_copied']:,} bytes")
     print(f"Owners made                              {totals['owners_made']}")
     print(f"Owners released                          {totals['owners_released']}")

@@ -15,9 +15,16 @@ WEIGHTS = "model.safetensors"
 MAX_TOKENS = 256
 
 
-def download() -> Path:
-    files = [WEIGHTS, "config.json", "tokenizer*", "vocab.txt", "special_tokens_map.json"]
-    return Path(snapshot_download(DEFAULT_MODEL, allow_patterns=files))
+def download(name: str = DEFAULT_MODEL) -> Path:
+    files = [
+        WEIGHTS,
+        "config.json",
+        "tokenizer*",
+        "vocab.*",
+        "merges.txt",
+        "special_tokens_map.json",
+    ]
+    return Path(snapshot_download(name, allow_patterns=files))
 
 
 def load_mapped(folder: Path) -> PreTrainedModel:
@@ -50,6 +57,7 @@ class Encoder:
     def __init__(self, folder: Path, model: PreTrainedModel) -> None:
         self.model = model
         self.tokenizer = AutoTokenizer.from_pretrained(folder)
+        self.tokenizer.pad_token = self.tokenizer.pad_token or self.tokenizer.eos_token
         self.width: int = model.config.hidden_size
         self.max_tokens = min(MAX_TOKENS, model.config.max_position_embeddings)
 
