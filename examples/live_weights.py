@@ -72,15 +72,13 @@ def main(name: str = MINILM) -> None:
         ]
         for process in processes:
             process.start()
-        expected = {}
+        expected: dict[int | None, torch.Tensor] = {}
         for step in range(10):
             expected.update([log.get(timeout=300)])
             requests.put(TEXTS)
             version, rows = answers.get(timeout=300)
             error = (rows - expected[version]).abs().max()
-            print(
-                f"version {version}: similarity {rows[0] @ rows[1]:.3f}, {error:.0e} from the trainer's"
-            )
+            print(f"version {version}: similarity {rows[0] @ rows[1]:.3f}, off by {error:g}")
             steps.put(step < 9)
         for _ in range(3):
             requests.put([])

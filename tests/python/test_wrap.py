@@ -203,8 +203,8 @@ def test_what_cannot_be_shared_is_copied_when_that_is_allowed(source):
         rp.wrap(source)
     with pytest.raises((ValueError, BufferError)):
         rp.wrap(source, copy=None, writable=True)
-    for copy in [None, True]:
-        tensor = rp.wrap(source, copy=copy)
+    for choice in [None, True]:
+        tensor = rp.wrap(source, copy=choice)
         assert tensor.tolist() == np.asarray(source).tolist() != tensor.zero_().tolist()
 
 
@@ -222,8 +222,8 @@ def test_only_what_is_asked_for_is_copied():
 def test_copy_none_shares_what_it_can_and_copy_true_nothing():
     for source in [np.ones(3), NUMBERS.T, NUMBERS[1:, ::2], torch.ones(2).numpy()]:
         assert rp.wrap(source, copy=None).data_ptr() == source.ctypes.data
-        copy = rp.wrap(source, copy=True)
-        assert copy.data_ptr() != source.ctypes.data and copy.tolist() == source.tolist()
+        own = rp.wrap(source, copy=True)
+        assert own.data_ptr() != source.ctypes.data and own.tolist() == source.tolist()
     assert rp.wrap(np.zeros((0, 2))[::-1], copy=True).shape == (0, 2)
     with pytest.raises(ValueError, match="contradict"):
         rp.wrap(NUMBERS, copy=True, writable=True)

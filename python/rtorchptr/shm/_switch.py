@@ -100,7 +100,7 @@ def _strays(modules: list[Any], replaced: dict[int, Any]) -> Iterator[str]:
 
 def _leave_meta(pairs: Pairs) -> None:
     """`.data =` cannot change the device so, and `swap_tensors` refuses what has been compiled."""
-    swap: Any = torch._C._swap_tensor_impl  # type: ignore[attr-defined]
+    swap: Any = torch._C._swap_tensor_impl
     fresh = [(old, new.detach().requires_grad_(old.requires_grad)) for old, new in pairs]
     try:
         for old, new in fresh:
@@ -129,7 +129,7 @@ def _replace(pairs: Pairs) -> None:
         if old.is_inference():
             # It has no version counter, so it has to stay an inference tensor.
             with torch.inference_mode():
-                _give(old, new.new_empty(0).set_(new))
+                _give(old, new.new_empty(0).set_(new))  # type: ignore[call-overload]
         else:
             _give(old, new)
     torch.autograd.graph.increment_version([old for old, _ in pairs])

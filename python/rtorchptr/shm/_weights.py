@@ -84,7 +84,7 @@ class Subscriber(Closable[_native.Subscriber]):
     def __init__(self, path: str | PathLike[str]) -> None:
         super().__init__(_native.Subscriber(path))
         self.version, self._path = None, path
-        self._applied = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+        self._applied = WeakIdKeyDictionary()
 
     def update(self, model: torch.nn.Module) -> bool:
         """Switches every parameter and buffer to the newest version, and returns whether it did.
