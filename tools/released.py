@@ -11,6 +11,8 @@ OLD = ROOT / "target/released"
 ITS_OWN = "not c10_map and not docs and not rust_producer"
 # This expects a tied tensor to have its target's node, where a hook saw both gradients.
 CORRECTED = "not backward_reaches_a_gradient_edge"
+# These forge the arenas' first layout, or expect its account of a full arena.
+LAYOUT = "not (version_is_named or false_arena or no_number_in_an_arena or says_what_holds_it)"
 
 
 def test_python() -> None:
@@ -20,7 +22,8 @@ def test_python() -> None:
         # In our own target folder they would overwrite today's, unknown to cargo.
         run(*install, "--target", "site", extension, cwd=OLD, CARGO_TARGET_DIR=OLD / "target")
     options = "--quiet", "-n", "logical", "--ignore", "tests/python/test_demo.py"
-    run("pytest", *options, "-k", f"{ITS_OWN} and {CORRECTED}", cwd=OLD, PYTHONPATH=OLD / "site")
+    chosen = f"{ITS_OWN} and {CORRECTED} and {LAYOUT}"
+    run("pytest", *options, "-k", chosen, cwd=OLD, PYTHONPATH=OLD / "site")
 
 
 def test_rust() -> None:

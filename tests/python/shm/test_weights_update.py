@@ -1,6 +1,7 @@
 """What `publish` takes, and what `update` does to a model."""
 
 import copy
+from pathlib import Path
 
 import pytest
 import rtorchptr as rp
@@ -98,6 +99,18 @@ def test_a_state_dict_will_do_if_nothing_would_stay_on_the_meta_device(feed):
     with pytest.raises(ValueError, match=r"positions is in no state dict.*\n.*mask is no param"):
         feed.weights.update(empty)
     assert empty.head.weight.is_meta
+
+
+def test_a_checkpoint_goes_through_safetensors_with_one_copy(feed, tmp_path):
+    safetensors = pytest.importorskip("safetensors.torch")
+    source, model = nn.Linear(64, 64), nn.Linear(64, 64, device="meta")
+    safetensors.save_file(source.state_dict(), tmp_path / "model.safetensors")
+    loaded = safetensors.load_file(tmp_path / "model.safetensors")
+    lines = Path("/proc/self/maps").read_text().splitlines()
+    spans = [line.split()[0].split("-") for line in lines if str(tmp_path) in line]
+    assert any(int(a, 16) <= loaded["weight"].data_ptr() < int(b, 16) for a, b in spans)
+    feed.give(loaded, model)
+    assert torch.equal(model.weight, source.weight)
 
 
 def test_what_does_not_fit_is_listed_and_changes_nothing(feed):
