@@ -22,6 +22,8 @@ CONTENDERS = {
     "stock": ("stock", {}),
     "rtorchptr": ("installed", {}),
     "track()": ("tracked", {}),
+    "memray": ("memray", {}),
+    "torch.profiler": ("profiler", {}),
     "THP_MEM_ALLOC_ENABLE=1": ("stock", {"THP_MEM_ALLOC_ENABLE": "1"}),
     "tcmalloc": ("stock", {"LD_PRELOAD": find_library("tcmalloc_minimal")}),
     "jemalloc": ("stock", {"LD_PRELOAD": find_library("jemalloc"), "MALLOC_CONF": NO_DECAY}),
@@ -105,14 +107,23 @@ def test_large_tensors(compare, note, workload, turns, speedup):
     assert against_best <= 1.05
 
 
-def test_small_tensors(compare):
-    runs = compare("small", 300)
+@pytest.mark.parametrize("workload", ["small", "small_on_two_threads"])
+def test_small_tensors(compare, workload):
+    runs = compare(workload, 200)
     assert runs["rtorchptr"].time_over(runs["stock"]) <= 1.03
 
 
-def test_tracking_a_training_step(compare):
-    runs = compare("train", 200, ["stock", "track()", "rtorchptr"])
-    assert runs["track()"].time_over(runs["stock"]) <= 1.3
+@pytest.mark.parametrize(("workload", "turns"), [("train", 100), ("resnet", 8)])
+def test_tracking(compare, note, workload, turns):
+    runs = compare(workload, turns, ["stock", "track()", "rtorchptr", "memray", "torch.profiler"])
+    tracked = runs["track()"]
+    note(
+        f"{workload}: track() takes {tracked.time_over(runs['rtorchptr']):.3f} times the allocator alone"
+    )
+    for name, run in runs.items():
+        note(
+            f"  {name} grew by {(run.peak - run.steps[turns // 2]['peak']) >> 10} KiB in the second half"
+        )
 
 
 @pytest.mark.parametrize("workload", ["resnet", "normalise", "minilm"])

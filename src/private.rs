@@ -17,6 +17,7 @@ use crate::c10::interpreter::dispatch::run;
 use crate::ffi::interpreter::{call_push, call_push_python};
 pub use crate::ffi::twins::Twin;
 pub use crate::memory::interface::Place;
+pub use crate::memory::recording::Scope;
 pub use crate::memory::track::Locate;
 use crate::memory::track::Tracker;
 pub use crate::ops::call::{Overloads, num_threads};
@@ -28,6 +29,7 @@ pub use crate::python::source::{Source, wrap_usual_array};
 pub use crate::python::torch::{is_exactly_a_tensor, is_storage, is_tensor, warn_of_copy_on_write};
 pub use crate::runtime::flush::Flush;
 pub use crate::runtime::gil::{call_python, is_held as holds_gil};
+pub use crate::runtime::guests::{Guest, Origin, arrived, left};
 use crate::runtime::range_lock::Access;
 pub use crate::runtime::shutdown::has_begun as is_shutting_down;
 pub use crate::shm::for_python::{

@@ -1,4 +1,4 @@
-"""Runs one workload in this process: python workloads.py WORKLOAD stock|installed|tracked
+"""Runs one workload in this process: python workloads.py WORKLOAD stock|installed|tracked|memray|profiler
 
 After each step it prints a line of JSON and stops itself, so that processes can take turns.
 """
@@ -7,12 +7,14 @@ import contextlib
 import hashlib
 import itertools
 import json
+import os
 import random
 import re
 import resource
 import signal
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import rtorchptr as rp
@@ -58,6 +60,11 @@ def small():
     return step
 
 
+def small_on_two_threads():
+    steps, pool = [small(), small()], ThreadPoolExecutor(2)
+    return lambda: sum(pool.map(lambda step: step(), steps))
+
+
 def train():
     layers = [torch.nn.Linear(64, 128), torch.nn.ReLU(), torch.nn.Linear(128, 10)]
     model = torch.nn.Sequential(*layers)
@@ -75,7 +82,9 @@ def train():
     return step
 
 
-WORKLOADS = {work.__name__: work for work in (resnet, normalise, minilm, small, train)}
+WORKLOADS = {
+    work.__name__: work for work in (resnet, normalise, minilm, small, small_on_two_threads, train)
+}
 
 
 def peak_resident():
@@ -86,12 +95,24 @@ def faults():
     return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 
 
+def watcher(mode):
+    if mode == "memray":
+        import memray
+
+        return memray.Tracker(
+            destination=memray.FileDestination(os.devnull, overwrite=True, compress_on_exit=False)
+        )
+    if mode == "profiler":
+        return torch.profiler.profile(profile_memory=True, with_stack=True)
+    return rp.memory.track() if mode == "tracked" else contextlib.nullcontext()
+
+
 def main(workload, mode):
     torch.manual_seed(0)
     if mode == "installed":
         rp.memory.install()
     step = WORKLOADS[workload]()
-    with rp.memory.track() if mode == "tracked" else contextlib.nullcontext():
+    with watcher(mode):
         while True:
             faults_before, start = faults(), time.perf_counter()
             result = step()

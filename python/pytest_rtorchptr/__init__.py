@@ -7,8 +7,8 @@ from typing import Any
 import pytest
 
 MARKERS = {
-    "limit_tensor_leaks": "(size=0): fail if the test leaves more CPU tensor memory alive",
-    "limit_tensor_peak": "(size): fail if the test has more CPU tensor memory alive at once",
+    "limit_tensor_leaks": "(size=0, every_kind=False): fail if more tensor memory is left alive",
+    "limit_tensor_peak": "(size, every_kind=False): fail if more tensor memory is alive at once",
 }
 
 
@@ -17,12 +17,12 @@ def pytest_configure(config: pytest.Config) -> None:
         config.addinivalue_line("markers", name + description)
 
 
-def _leaks(size: Any = 0) -> Any:
-    return size
+def _leaks(size: Any = 0, *, every_kind: bool = False) -> tuple[Any, bool]:
+    return size, every_kind
 
 
-def _peak(size: Any) -> Any:
-    return size
+def _peak(size: Any, *, every_kind: bool = False) -> tuple[Any, bool]:
+    return size, every_kind
 
 
 # The older kind of wrapper, since this is loaded by whatever pytest is installed.
@@ -33,11 +33,12 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
         yield
         return
 
-    from rtorchptr.memory import _report, _track, format_size, parse_size
+    from rtorchptr.memory import _document, _text, _track, format_size, parse_size
 
     try:
-        most_leaked = leaks and parse_size(_leaks(*leaks.args, **leaks.kwargs))
-        highest = peak and parse_size(_peak(*peak.args, **peak.kwargs))
+        left, all_left = _leaks(*leaks.args, **leaks.kwargs) if leaks else (0, False)
+        high, all_high = _peak(*peak.args, **peak.kwargs) if peak else (0, False)
+        most_leaked, highest = parse_size(left), parse_size(high)
     except (TypeError, ValueError) as error:
         outcome = yield
         problems = [f"{' and '.join(MARKERS)} each take one size: {error}"]
@@ -45,16 +46,17 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
         with _track.tracking(str(item.path)) as report:
             outcome = yield
             # Garbage is not a leak.
-            if leaks and report.live:
+            if leaks and report.all_live:
                 gc.collect()
         problems = []
         if outcome.excinfo:
             return
-        if most_leaked is not None and report.live_bytes > most_leaked:
+        findings, live = report._findings(), report.all_live if all_left else report.live
+        if leaks and sum(entry.nbytes for entry in live) > most_leaked:
             problems += [f"The test leaked tensors, beyond the {format_size(most_leaked)} allowed."]
-            problems += [_report.describe_live(report.live)]
-        if highest is not None and report.peak_bytes > highest:
+            problems += _text.section("Still alive", _document.live_rows(live))
+        if peak and (report.all_peak_bytes if all_high else report.peak_bytes) > highest:
             problems += [f"The test's tensors passed the {format_size(highest)} allowed."]
-            problems += [_report.describe_peak(report.peak)]
+            problems += _text.section("Peak", _document.peak_rows(findings, {}, all_high))
     if problems:
         outcome.force_exception(pytest.fail.Exception("\n".join(problems), pytrace=False))

@@ -18,6 +18,9 @@ def main() -> int:
     source = "rtorchptr's source folder or git URL; default: where this one was installed from"
     new.add_argument("--source", help=source)
     commands.add_parser("run", help="run a script, and report on the memory of its tensors")
+    report = commands.add_parser("report", help="show a report that run --json has saved")
+    report.add_argument("file")
+    report.add_argument("--html", metavar="FILE", help="write it as a page instead")
     # Its arguments include the script's, which only it can tell apart.
     if sys.argv[1:2] == ["run"]:
         from .memory import _run
@@ -26,6 +29,10 @@ def main() -> int:
     arguments = parser.parse_args()
     if arguments.command == "new":
         return _new.main(arguments.name, arguments.source)
+    if arguments.command == "report":
+        from .memory import _saved
+
+        return _saved.main(arguments.file, arguments.html)
     return _doctor.main()
 
 

@@ -1,4 +1,4 @@
-//! Small live: the C library's, with a stack of freed ones for each size.
+//! Small blocks: the C library's, with a stack of freed ones for each size.
 //!
 //! glibc's aligned allocation goes past its per-thread cache, so these stacks win back the time
 //! that the accounting takes.

@@ -4,11 +4,13 @@ use std::time::Duration;
 use std::{fmt, ptr};
 
 use super::bins::{self, Bins};
+use super::guests::Guests;
 use super::interface::{Id, Limits};
 use super::machine;
 use super::pages::Pages;
 use super::recording::{Live, Recording};
 use crate::Size;
+use crate::runtime::guests::Guest;
 use rustc_hash::FxHashMap;
 
 /// Reading the resident size takes microseconds, so it is done once for this many new bytes.
@@ -28,6 +30,7 @@ pub(super) struct Heap {
     pub(super) limits: Vec<(Id, Limits)>,
     pub(super) recordings: Vec<(Id, Recording)>,
     pub(super) live: FxHashMap<usize, Live>,
+    pub(super) guests: Guests,
     pub(super) live_bytes: usize,
     pub(super) peak_bytes: usize,
     serial: u64,
@@ -67,6 +70,30 @@ impl Heap {
         self.peak_bytes = self.peak_bytes.max(self.live_bytes);
         self.recordings.iter_mut().for_each(|(_, recording)| recording.allocated(address, block));
         Ok(address)
+    }
+
+    pub(super) fn is_watching_guests(&self) -> bool {
+        !self.guests.is_empty() || self.recordings.iter().any(|(_, it)| it.scope.has_guests)
+    }
+
+    pub(super) fn welcome(&mut self, Guest { key, origin, address, nbytes }: Guest) {
+        let is_wanted = self.recordings.iter().any(|(_, it)| it.scope.has_guests);
+        self.serial += 1;
+        let block = Live { nbytes, serial: self.serial };
+        // A block of ours may have been wrapped, and has been counted already.
+        if is_wanted
+            && nbytes > 0
+            && !self.live.contains_key(&address)
+            && self.guests.add(key, address, block)
+        {
+            self.recordings.iter_mut().for_each(|(_, it)| it.welcomed(origin, address, block));
+        }
+    }
+
+    pub(super) fn see_off(&mut self, key: usize) {
+        if let Some(address) = self.guests.remove(key).filter(|it| !self.live.contains_key(it)) {
+            self.recordings.iter_mut().for_each(|(_, recording)| recording.freed(address));
+        }
     }
 
     fn find(&mut self, nbytes: usize) -> Result<usize, Cause> {
@@ -207,6 +234,10 @@ impl fmt::Display for Refusal {
             Cause::System => write!(f, "is more than the system will give"),
         }?;
         let plural = if self.count == 1 { "" } else { "s" };
-        write!(f, ", with {} live in {} allocation{plural}", Size(self.live), self.count)
+        write!(f, ", with {} live in {} allocation{plural}", Size(self.live), self.count)?;
+        f.write_str(
+            ". If this was for resize_ or out=, torch has left that tensor too large for its bytes: \
+             replace it, since to use it again would crash",
+        )
     }
 }

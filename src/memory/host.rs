@@ -12,6 +12,7 @@ use super::Cache;
 use super::heap::Heap;
 use super::interface::Table;
 use crate::ffi::memory::forwarder_insert;
+use crate::runtime::guests::{IS_WATCHED, WATCHER, Watcher};
 use rtorchptr_types::fork::{Frozen, Handler};
 use rtorchptr_types::unpoisoned;
 
@@ -42,6 +43,7 @@ pub(super) fn change<R>(f: impl FnOnce(&mut Heap) -> R) -> R {
     with(|heap| {
         let (idle, result) = (heap.cache_idle, f(heap));
         IN_USE.store(heap.is_in_use(), Relaxed);
+        IS_WATCHED.store(heap.is_watching_guests(), Relaxed);
         heap.apply_cap();
         if !heap.is_in_use() {
             heap.sweep();
@@ -53,8 +55,19 @@ pub(super) fn change<R>(f: impl FnOnce(&mut Heap) -> R) -> R {
     })
 }
 
+static GUESTS: Watcher = Watcher {
+    arrived: |guest| with(|heap| heap.welcome(guest)),
+    left: |key| {
+        with(|heap| {
+            heap.see_off(key);
+            IS_WATCHED.store(heap.is_watching_guests(), Relaxed);
+        });
+    },
+};
+
 /// Has torch call this heap, unless another allocator was there first.
 pub(super) fn insert(table: &'static Table) {
+    WATCHER.set(&GUESTS).ok();
     // SAFETY: the lock keeps other callers out, and torch gives back only what it has done with.
     with(|_| unsafe { forwarder_insert(ptr::from_ref(table).cast(), take, |it| give_back(it)) });
 }

@@ -22,6 +22,7 @@
 mod bins;
 mod cache;
 mod extents;
+mod guests;
 mod heap;
 mod holders;
 mod host;
@@ -29,7 +30,7 @@ pub(crate) mod interface;
 mod limit;
 mod machine;
 mod pages;
-mod recording;
+pub(crate) mod recording;
 mod report;
 mod stats;
 mod table;

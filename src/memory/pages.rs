@@ -1,18 +1,21 @@
-//! Large live: runs of pages, cut from a few big mappings.
+//! Large blocks: runs of pages, cut from a few big mappings.
 //!
 //! A freed run merges with its neighbours, and a request takes the best fit. So blocks of ever
 //! changing sizes reuse the same pages, where size classes would each keep their own.
+//!
+//! Huge pages are not asked for, since a block that is barely touched would then take 2 MiB.
 
 use std::ops::Range;
 use std::{mem, ptr};
 
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 use rustix::param::page_size;
+use rustix::process::{Resource, getrlimit};
 
 use super::extents::Extents;
 
-/// The address space that is mapped at a time. It takes no memory until it is written to.
-const SEGMENT: usize = 1 << 30;
+/// The address space that is mapped at a time: as much again as there is, within these.
+const SEGMENT: Range<usize> = 16 << 20..1 << 30;
 const HUGE_PAGE: usize = 2 << 20;
 /// How much may stay idle in parts of huge pages while the rest of the cache is in use.
 const IDLE_SCRAPS: usize = 16 << 20;
@@ -42,8 +45,13 @@ impl Pages {
     pub(super) fn grow(&mut self, nbytes: usize) -> Option<usize> {
         let nbytes = whole_pages(nbytes)?;
         if self.free.best_fit(nbytes).is_none() {
+            let so_far: usize = self.segments.iter().map(|segment| segment.usable.len()).sum();
+            let is_scarce = getrlimit(Resource::As).current.is_some();
+            let usual = if is_scarce { 0 } else { so_far + nbytes.min(SEGMENT.end) };
             self.unmap_unused();
-            let segment = Segment::map(nbytes.max(SEGMENT)).or_else(|| Segment::map(nbytes))?;
+            let roomy = usual.clamp(SEGMENT.start, SEGMENT.end).max(nbytes);
+            let segment =
+                Segment::map(roomy, roomy > nbytes).or_else(|| Segment::map(nbytes, false))?;
             self.free.insert(segment.usable.clone());
             self.segments.push(segment);
         }
@@ -131,17 +139,15 @@ struct Segment {
 }
 
 impl Segment {
-    fn map(nbytes: usize) -> Option<Self> {
+    fn map(nbytes: usize, is_roomy: bool) -> Option<Self> {
         let length = nbytes.checked_add(HUGE_PAGE)?;
         // The system is left to refuse a request that it could never serve.
-        let spare = if nbytes == SEGMENT { MapFlags::NORESERVE } else { MapFlags::empty() };
+        let spare = if is_roomy { MapFlags::NORESERVE } else { MapFlags::empty() };
         let (access, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | spare);
-        // SAFETY: this makes a new mapping, and advises on that alone.
-        let start = unsafe {
-            let start = mm::mmap_anonymous(ptr::null_mut(), length, access, flags).ok()?;
-            mm::madvise(start, length, Advice::LinuxHugepage).ok();
-            start.expose_provenance()
-        };
+        // SAFETY: this makes a new mapping.
+        let start = unsafe { mm::mmap_anonymous(ptr::null_mut(), length, access, flags) }
+            .ok()?
+            .expose_provenance();
         let aligned = start.next_multiple_of(HUGE_PAGE);
         Some(Self { mapped: start..start + length, usable: aligned..aligned + nbytes })
     }

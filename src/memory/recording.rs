@@ -1,10 +1,10 @@
 //! What one tracker has seen. Beyond the blocks that are alive its size is bounded.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use super::interface::{Locator, Place, Row};
+use crate::runtime::guests::Origin;
 use rustc_hash::FxHashMap;
 
 /// Further lines count as unknown. Only generated code comes near this.
@@ -35,7 +35,7 @@ struct Amount {
 #[derive(Default)]
 struct HighWater {
     nbytes: usize,
-    /// RefCounts the highs.
+    /// Counts the highs.
     epoch: u64,
     saved: Vec<(u64, Amount)>,
 }
@@ -75,12 +75,24 @@ struct Highest {
     largest: Vec<(usize, Amount)>,
 }
 
+/// What a recording is of.
+#[derive(Clone, Copy, Debug)]
+pub struct Scope {
+    /// What the allocator hands out.
+    pub has_allocations: bool,
+    /// Wrapped, shared and mapped memory. The name of its origin then stands in place of a file's.
+    pub has_guests: bool,
+}
+
 /// # Invariants
 /// `locator` may be called.
 pub(super) struct Recording {
     locator: Locator,
+    pub(super) scope: Scope,
+    /// Called once, under the heap's lock, when the total passes this.
+    pub(super) alarm: Option<(usize, fn())>,
     /// By file and line. Site 0 is the unknown one.
-    sites: HashMap<Box<str>, HashMap<u32, usize>>,
+    sites: FxHashMap<Box<str>, FxHashMap<u32, usize>>,
     amounts: Vec<Amount>,
     live: FxHashMap<usize, (usize, Live)>,
     total: usize,
@@ -98,7 +110,9 @@ impl Recording {
     pub(super) unsafe fn new(locator: Locator) -> Self {
         let mut recording = Self {
             locator,
-            sites: HashMap::new(),
+            scope: Scope { has_allocations: true, has_guests: false },
+            alarm: None,
+            sites: FxHashMap::default(),
             amounts: Vec::new(),
             live: FxHashMap::default(),
             total: 0,
@@ -113,17 +127,49 @@ impl Recording {
     }
 
     pub(super) fn allocated(&mut self, address: usize, block: Live) {
+        if self.scope.has_allocations {
+            self.add(self.locate(), address, block);
+        }
+    }
+
+    pub(super) fn welcomed(&mut self, origin: Origin, address: usize, block: Live) {
+        let name = match origin {
+            Origin::Wrapped => "wrapped",
+            Origin::Shared => "shared",
+            Origin::Mapped => "mapped",
+        };
+        if self.scope.has_guests {
+            self.add(Place::new(name, self.locate().line), address, block);
+        }
+    }
+
+    /// It is good until the next call.
+    fn locate(&self) -> Place<'static> {
         // SAFETY: the invariant.
-        let site = self.site(unsafe { (self.locator.locate)(self.locator.state) });
-        self.live.insert(address, (site, block));
+        unsafe { (self.locator.locate)(self.locator.state) }
+    }
+
+    fn add(&mut self, place: Place<'_>, address: usize, block: Live) {
+        let site = self.site(place);
+        // torch may have moved a guest's storage, and its address been given out again.
+        if let Some(stale) = self.live.insert(address, (site, block)) {
+            self.subtract(stale);
+        }
         let Amount { nbytes, count } = self.amounts[site];
         self.update(site, Amount { nbytes: nbytes + block.nbytes, count: count + 1 });
+        if let Some((_, ring)) = self.alarm.take_if(|(level, _)| self.total > *level) {
+            ring();
+        }
+    }
+
+    fn subtract(&mut self, (site, block): (usize, Live)) {
+        let Amount { nbytes, count } = self.amounts[site];
+        self.update(site, Amount { nbytes: nbytes - block.nbytes, count: count - 1 });
     }
 
     pub(super) fn freed(&mut self, address: usize) {
-        if let Some((site, block)) = self.live.remove(&address) {
-            let Amount { nbytes, count } = self.amounts[site];
-            self.update(site, Amount { nbytes: nbytes - block.nbytes, count: count - 1 });
+        if let Some(gone) = self.live.remove(&address) {
+            self.subtract(gone);
         }
     }
 
@@ -168,6 +214,11 @@ impl Recording {
                 self.interval *= 2;
             }
         }
+    }
+
+    #[cfg(feature = "python")]
+    pub(super) fn total(&self) -> usize {
+        self.total
     }
 
     pub(super) fn read(&mut self, mut emit: impl FnMut(Row<'_>)) {

@@ -84,7 +84,10 @@ extern "C" fn reset_peak() {
 }
 
 extern "C" fn is_live(address: usize, serial: u64) -> bool {
-    with(|heap| heap.live.get(&address).is_some_and(|block| block.serial == serial))
+    with(|heap| {
+        let block = heap.live.get(&address).or_else(|| heap.guests.get(address));
+        block.is_some_and(|block| block.serial == serial)
+    })
 }
 
 extern "C" fn new_id() -> Id {

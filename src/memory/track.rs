@@ -87,6 +87,34 @@ impl Tracker {
     }
 }
 
+/// What the package needs beyond the table. If another copy of this crate has the heap, these give `None`.
+#[cfg(feature = "python")]
+#[doc(hidden)]
+impl Tracker {
+    fn with_recording<R>(
+        &self,
+        f: impl FnOnce(&mut super::recording::Recording) -> R,
+    ) -> Option<R> {
+        super::host::with(|heap| {
+            heap.recordings.iter_mut().find(|it| it.0 == self.id).map(|it| f(&mut it.1))
+        })
+    }
+
+    pub fn set_scope(&self, scope: super::recording::Scope) -> Option<()> {
+        self.with_recording(|recording| recording.scope = scope)
+            .map(|()| super::host::change(|_| ()))
+    }
+
+    /// Has `ring` called once the total passes `level`, inside the allocator.
+    pub fn set_alarm(&self, level: usize, ring: fn()) -> Option<()> {
+        self.with_recording(|recording| recording.alarm = Some((level, ring)))
+    }
+
+    pub fn total(&self) -> Option<usize> {
+        self.with_recording(|recording| recording.total())
+    }
+}
+
 impl Drop for Tracker {
     fn drop(&mut self) {
         (self.table.close)(self.id);

@@ -83,7 +83,7 @@ impl DataPtr {
         let bytes = lend(unsafe { &mut *owner });
         (new.raw.data, new.nbytes) = (bytes.cast(), bytes.len());
         // SAFETY: it was boxed above.
-        unsafe { owner::count_shared(&raw, new.nbytes) };
+        unsafe { owner::count_shared(&new.raw, new.nbytes) };
         new
     }
 
@@ -100,10 +100,10 @@ impl DataPtr {
         device: Device,
         owner: impl Send + 'static,
     ) -> Self {
-        let (raw, _) = owner::boxed(owner, Role::FOREIGN);
+        let raw = RawDataPtr { data, device, ..owner::boxed(owner, Role::FOREIGN).0 };
         // SAFETY: it has just been boxed.
         unsafe { owner::count_shared(&raw, nbytes) };
-        Self { raw: RawDataPtr { data, device, ..raw }, nbytes, read_only: false }
+        Self { raw, nbytes, read_only: false }
     }
 
     /// From c10's own parts. Without a deleter, or with a null context, it frees nothing.

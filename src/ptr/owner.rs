@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::ffi::data_ptr::{Deleter, RawDataPtr};
 use crate::runtime::callback::contain_panic;
+use crate::runtime::guests::{self, Guest, Origin};
 use crate::runtime::shared::totals;
 use crate::runtime::{changes, deleter, gil, release};
 
@@ -51,11 +52,15 @@ pub(crate) fn boxed<O: Send + 'static>(owner: O, role: Role) -> (RawDataPtr, *mu
 }
 
 /// # Safety
-/// `raw` is fresh from [`boxed`].
+/// `raw` is fresh from [`boxed`], and has been given its address and its device.
 pub(super) unsafe fn count_shared(raw: &RawDataPtr, nbytes: usize) {
     // SAFETY: the head is the same for every `O`, and nothing else has it yet.
     unsafe { (*raw.context.cast::<Boxed<()>>()).nbytes = nbytes };
     totals().bytes_shared.fetch_add(nbytes as u64, Relaxed);
+    if raw.device.is_cpu() {
+        let (key, address) = (raw.context.addr(), raw.data.addr());
+        guests::arrived(Guest { key, origin: Origin::Wrapped, address, nbytes });
+    }
 }
 
 /// # Safety
@@ -162,6 +167,7 @@ unsafe extern "C" fn drop_boxed<O>(context: *mut c_void) {
     // SAFETY: the caller's promise.
     let boxed = unsafe { Box::from_raw(context.cast::<Boxed<O>>()) };
     let (Role { counted, uses_pyo3, .. }, nbytes) = (boxed.role, boxed.nbytes);
+    guests::left(context.addr());
     contain_panic(|| if uses_pyo3 { drop_attached(boxed) } else { drop(boxed) });
     totals().bytes_released.fetch_add(nbytes as u64, Relaxed);
     totals().owners_released.fetch_add(counted.into(), Relaxed);

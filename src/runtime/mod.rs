@@ -11,6 +11,7 @@ pub(crate) mod deleter;
 pub(crate) mod flush;
 mod fork;
 pub(crate) mod gil;
+pub(crate) mod guests;
 pub(crate) mod orphans;
 pub(crate) mod range_lock;
 mod range_table;

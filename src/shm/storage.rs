@@ -4,6 +4,7 @@ use std::ffi::c_void;
 
 use rtorchptr_arena::{self as arena, SharedBytes, VersionBytes};
 
+use crate::runtime::guests::{self, Guest, Origin};
 use crate::{DType, DataPtr, Device, Geometry, Result, TensorPtr};
 
 pub(super) fn data_ptr(bytes: SharedBytes) -> DataPtr {
@@ -22,13 +23,20 @@ pub(super) fn private_data_ptr(bytes: VersionBytes) -> DataPtr {
 /// `data` is null, or valid for writing `nbytes` bytes while `owner` lives.
 unsafe fn owned_by<O: Send + 'static>(data: *mut u8, nbytes: usize, owner: O) -> DataPtr {
     unsafe extern "C" fn release<O>(context: *mut c_void) {
+        guests::left(context.addr());
         // SAFETY: it is the box made below, and a deleter is called once.
         drop(unsafe { Box::from_raw(context.cast::<O>()) });
     }
     if data.is_null() {
         return DataPtr::default();
     }
-    let context = Box::into_raw(Box::new(owner)).cast();
+    let context = Box::into_raw(Box::new(owner)).cast::<c_void>();
+    guests::arrived(Guest {
+        key: context.addr(),
+        origin: Origin::Shared,
+        address: data.addr(),
+        nbytes,
+    });
     // SAFETY: the box keeps the bytes mapped, and may be dropped on any thread.
     unsafe { DataPtr::from_raw_parts(data, nbytes, Device::CPU, context, Some(release::<O>)) }
 }

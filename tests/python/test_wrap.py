@@ -215,6 +215,8 @@ def test_only_what_is_asked_for_is_copied():
     data.clear()
     flipped = rp.wrap(NUMBERS[:, ::-1], dtype=torch.int16, shape=13, offset=10, copy=None)
     assert flipped.tolist() == NUMBERS[:, ::-1].copy().view("i2").ravel()[5:18].tolist()
+    with pytest.raises(ValueError, match="byte order"):
+        rp.wrap(NUMBERS.astype(">f4"), dtype=torch.uint8, copy=None)
     with pytest.raises(ValueError, match="needs 400 bytes"):
         rp.wrap(NUMBERS[::-1], shape=100, copy=None)
 

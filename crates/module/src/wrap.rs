@@ -54,7 +54,7 @@ pub(super) fn wrap(
     let source = match source_of(obj) {
         Err(error) if copy != Some(false) => {
             copy = None;
-            Source::of(&in_native_order(obj, error)?)?
+            Source::of(&in_native_order(obj, dtype, offset, error)?)?
         }
         source => source?,
     };
@@ -67,8 +67,14 @@ pub(super) fn wrap(
     source.wrap(obj.py(), dtype, shape, offset, copy)
 }
 
-/// A copy of an array or a buffer of foreign byte order. For anything else, it is the `refusal`.
-fn in_native_order<'py>(obj: &Bound<'py, PyAny>, refusal: PyErr) -> PyResult<Bound<'py, PyAny>> {
+/// A copy of an array or a buffer of foreign byte order. For anything else it is the `refusal`,
+/// as it is if the items are to be cut up: they would then have no one right value.
+fn in_native_order<'py>(
+    obj: &Bound<'py, PyAny>,
+    dtype: Option<DType>,
+    offset: usize,
+    refusal: PyErr,
+) -> PyResult<Bound<'py, PyAny>> {
     let py = obj.py();
     let array = match obj.cast::<PyUntypedArray>() {
         Ok(_) => Ok(obj.clone()),
@@ -78,8 +84,10 @@ fn in_native_order<'py>(obj: &Bound<'py, PyAny>, refusal: PyErr) -> PyResult<Bou
     let Some(array) = array.ok().filter(|_| refusal.is_instance_of::<PyValueError>(py)) else {
         return Err(refusal);
     };
+    let size: usize = array.getattr("itemsize")?.extract()?;
+    let is_cut_up = dtype.is_some_and(|it| it.size() != size) || !offset.is_multiple_of(size);
     match array.getattr("dtype")? {
-        dtype if dtype.getattr("isnative")?.is_truthy()? => Err(refusal),
+        dtype if is_cut_up || dtype.getattr("isnative")?.is_truthy()? => Err(refusal),
         dtype => array.call_method1("astype", (dtype.call_method1("newbyteorder", ("=",))?, "C")),
     }
 }

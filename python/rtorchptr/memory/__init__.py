@@ -21,12 +21,13 @@ from ._native import (
     trim,
     uninstall,
 )
-from ._records import Allocation, Sample, Share
+from ._records import Allocation, Frame, Sample, Share
 from ._report import Report
 from ._track import track
 
 __all__ = [
     "Allocation",
+    "Frame",
     "Holder",
     "Holders",
     "Report",

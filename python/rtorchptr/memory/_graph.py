@@ -35,8 +35,11 @@ _INDICES = {
 _OURS = __name__.rpartition(".")[0]
 
 
-def _roots() -> tuple[list[Step], list[object]]:
-    """Every variable, those of running code first, and the namespaces that they are in."""
+def _roots(is_wanted: Callable[[str], bool]) -> tuple[list[Step], list[object]]:
+    """Every variable, those of running code first, and the namespaces that they are in.
+
+    A module's count only if its file is wanted.
+    """
     variables: list[Step] = []
     namespaces: dict[int, tuple[str, Any]] = {}
     for frame in _frames():
@@ -55,7 +58,8 @@ def _roots() -> tuple[list[Step], list[object]]:
             )
     plain = [entry for entry in namespaces.values() if type(entry[1]) is dict]
     for prefix, namespace in plain:
-        variables += [(f"{prefix}{name}", value) for name, value in list(namespace.items())]
+        if is_wanted(str(namespace.get("__file__", "" if not prefix else "<frozen "))):
+            variables += [(f"{prefix}{name}", value) for name, value in list(namespace.items())]
     return variables, [namespace for _, namespace in plain]
 
 
@@ -166,8 +170,10 @@ class Graph:
             return named + steps
         return steps
 
-    def from_variables(self) -> Iterator[tuple[object, str | None, object]]:
-        variables, namespaces = _roots()
+    def from_variables(
+        self, is_wanted: Callable[[str], bool]
+    ) -> Iterator[tuple[object, str | None, object]]:
+        variables, namespaces = _roots(is_wanted)
         self._reached |= {id(namespace): (namespace, None, "") for namespace in namespaces}
         return self.walk(variables)
 

@@ -1,8 +1,10 @@
 """`holders`: why some memory is alive."""
 
+import functools
 import gc
 import re
-from collections.abc import Sequence
+import types
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -10,7 +12,7 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from .._native import DataPtr, MaybeOwned, StoragePtr, TensorPtr
+from .._native import DataPtr, MaybeOwned, StoragePtr, TensorPtr, WeakStoragePtr, WeakTensorPtr
 from ._graph import Graph, Route, is_node
 from ._native import format_size, objects
 from ._records import Allocation
@@ -22,10 +24,20 @@ MAX_HOLDERS = 20
 MAX_STEPS = 16
 
 Kind = Literal["variable", "view", "autograd", "cycle", "handle", "native"]
-Holdable = torch.Tensor | torch.UntypedStorage | TensorPtr | StoragePtr | MaybeOwned | Allocation
+Holdable = (
+    torch.Tensor
+    | torch.UntypedStorage
+    | TensorPtr
+    | StoragePtr
+    | MaybeOwned
+    | WeakTensorPtr
+    | WeakStoragePtr
+    | Allocation
+)
 
 _HANDLES = TensorPtr, StoragePtr, MaybeOwned, DataPtr
 _OWNERS = torch.Tensor, torch.UntypedStorage, *_HANDLES
+_LRU_CACHE = type(functools.cache(int))
 _NAME = r"\['(\w+)'\]"
 
 
@@ -65,20 +77,27 @@ def holders(x: Holdable, /) -> Holders:
     return holders_of_all([x])[0]
 
 
-def holders_of_all(targets: Sequence[Holdable]) -> list[Holders]:
+def holders_of_all(
+    targets: Sequence[Holdable | range], only_in: Callable[[str], bool] | None = None
+) -> list[Holders]:
+    """With `only_in` it is quick, and starts only from running code and from those files."""
     spans = [_span_of(target) for target in targets]
     # A collection could free a cycle that is the answer.
     collecting = gc.isenabled()
     gc.disable()
     try:
         with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-            return _search(spans)
+            return _search(spans, only_in)
     finally:
         if collecting:
             gc.enable()
 
 
-def _span_of(target: Holdable) -> range:
+def _span_of(target: Holdable | range) -> range:
+    if isinstance(target, range):
+        return target
+    if isinstance(target, WeakTensorPtr | WeakStoragePtr):
+        return range(0) if (strong := target.lock()) is None else _span_of(strong)
     if isinstance(target, Allocation):
         return range(target.address, target.address + target.nbytes * target.alive)
     storage = StoragePtr(target)
@@ -110,16 +129,16 @@ def _address(item: Any) -> int:
     return 0
 
 
-def _search(spans: list[range]) -> list[Holders]:
+def _search(spans: list[range], only_in: Callable[[str], bool] | None) -> list[Holders]:
     found = [Holders() for _ in spans]
     if not any(spans):
         return found
-    everything, graph = objects(), Graph(_owns_memory)
-    for owner, step, item in graph.from_variables():
+    everything, graph = [] if only_in else objects(), Graph(_owns_memory)
+    for owner, step, item in graph.from_variables(only_in or (lambda _: True)):
         address = _address(item)
         for span, reasons in zip(spans, found, strict=True):
             if address in span and len(reasons) < MAX_HOLDERS and _address(owner) not in span:
-                holder = _explain(graph.route(owner, step, item), span)
+                holder = _in_words(graph.route(owner, step, item), span)
                 if holder not in reasons:
                     reasons.append(holder)
 
@@ -129,7 +148,7 @@ def _search(spans: list[range]) -> list[Holders]:
         reasons.sort(key=lambda holder: "<" in holder.path)
         if cycle := _cycle_above([item for item in owners if _address(item) in span], referrers):
             reasons[MAX_HOLDERS - 1 :] = [_explain_cycle(cycle, span, graph)]
-        elif span and not reasons:
+        elif span and not reasons and not only_in:
             reasons.append(_NATIVE)
     return found
 
@@ -178,6 +197,27 @@ def _explain_cycle(cycle: list[object], span: range, named: Graph) -> Holder:
     holder = _explain(next(routes, [start]), span)
     note = "a reference cycle that no variable leads to, which gc.collect() may free"
     return Holder("cycle", holder.path, "; ".join(filter(None, [note, holder.note])))
+
+
+def _in_words(route: Route, span: range) -> Holder:
+    """The inside of a cache or of a traceback makes a path that nobody could follow."""
+    holder = _explain(route, span)
+    for position, (_, passed) in enumerate(route):
+        path = holder.path
+        if type(passed) is _LRU_CACHE:
+            path = _spell(route[: position + 1])
+            note = (
+                "the cache of an lru_cache has it, as an argument or a result, until cache_clear()"
+            )
+        elif issubclass(type(passed), BaseException | types.TracebackType) and (
+            frames := [at for at, step in enumerate(route) if type(step[1]) is types.FrameType]
+        ):
+            variable = re.sub(r"^\.<(.*?)>\.", r"\1().", _spell(route[frames[-1] + 1 :]))
+            note = f"an exception, whose traceback keeps the variable {variable}"
+        else:
+            continue
+        return Holder(holder.kind, path, "; ".join(filter(None, [note, holder.note])))
+    return holder
 
 
 def _explain(route: Route, span: range) -> Holder:

@@ -46,6 +46,10 @@ def step_between(owner: Any, item: object) -> str:
             for index, value in enumerate(list(sequence.__iter__(owner))):
                 if value is item:
                     return f"[{index}]"
+    if kind is types.FunctionType:
+        for name in "__defaults__", "__kwdefaults__", "__closure__":
+            if getattr(owner, name) is item:
+                return f".{name}"
     if kind is types.CellType:
         return ""
     if issubclass(kind, BaseException) and type(item) is types.TracebackType:

@@ -1,32 +1,49 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import FrameType
-from typing import Self, SupportsIndex, TypeAlias, final
+from typing import Self, SupportsIndex, TypeAlias, TypeVar, final
+
+from torch import UntypedStorage
+
+from ._report import Report
 
 __all__ = [
     "Block",
     "Limit",
     "Stats",
     "Tracker",
+    "adopt",
+    "await_alarm",
     "format_size",
     "install",
+    "is_in_backward",
     "objects",
     "parse_size",
+    "release",
     "reset_peak",
+    "resume",
     "saved_tensors",
     "set_limit",
     "stats",
     "trim",
     "uninstall",
     "variables",
+    "wake",
 ]
 
+_T = TypeVar("_T")
 _Size: TypeAlias = SupportsIndex | float | str
-_Where: TypeAlias = tuple[str | None, int | None]
-_Shares: TypeAlias = list[tuple[_Where, int, int]]
-_Reading: TypeAlias = tuple[
-    list[tuple[_Where, int, Block]], int, _Shares, list[tuple[float, int, _Shares]]
-]
+_Entry: TypeAlias = tuple[str, int, int, _T]
+_Shares: TypeAlias = list[_Entry[int]]
+_Reading: TypeAlias = tuple[list[_Entry[Block]], int, _Shares, list[tuple[float, int, _Shares]]]
+_Frames: TypeAlias = list[tuple[str, int, str]]
+_Stacks: TypeAlias = list[tuple[int, list[int], list[tuple[int, str]]]]
 
+def adopt(storage: UntypedStorage, is_shared: bool) -> int: ...
+def release(key: int) -> None: ...
+def await_alarm(seconds: float) -> bool: ...
+def is_in_backward() -> bool: ...
+def wake() -> None: ...
+def resume() -> None: ...
 def install(*, cache: _Size | None = None, idle: float | None = None) -> None: ...
 def uninstall() -> None: ...
 def objects() -> list[object]: ...
@@ -77,9 +94,18 @@ class Limit:
 
 @final
 class Tracker:
-    def __new__(cls, ranks: Sequence[tuple[str, int]]) -> Self: ...
-    def read(self) -> _Reading: ...
+    def __new__(
+        cls, ranks: Sequence[tuple[str, int]], reporter: Callable[[Tracker], Report]
+    ) -> Self: ...
+    def __enter__(self) -> Report: ...
+    def __exit__(self, *_exception: object) -> None: ...
     def close(self) -> None: ...
+    @property
+    def is_running(self) -> bool: ...
+    def read(self) -> tuple[list[_Reading], tuple[_Frames, _Stacks]]: ...
+    @property
+    def total(self) -> int: ...
+    def set_alarm(self, level: int) -> None: ...
 
 @final
 class Block:

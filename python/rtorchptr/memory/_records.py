@@ -2,9 +2,31 @@
 
 from dataclasses import dataclass, field
 
+from ._modules import ModuleNames
 from ._native import Block
 
-__all__ = ["Allocation", "Sample", "Share"]
+__all__ = ["Allocation", "Frame", "Sample", "Share"]
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    """One call of a stack."""
+
+    file: str
+    line: int
+    function: str
+
+
+@dataclass(eq=False, slots=True)
+class Stack:
+    """Where some memory came from. Both lists are outermost first."""
+
+    file: str | None
+    line: int | None
+    frames: tuple[Frame, ...]
+    # The address and the class of each `nn.Module` that was being called.
+    modules: list[tuple[int, str]]
+    names: ModuleNames
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,6 +37,19 @@ class Allocation:
     file: str | None
     line: int | None
     _block: Block = field(repr=False, compare=False)
+    _stack: Stack = field(repr=False, compare=False)
+    kind: str = field(repr=False)
+    """`"allocated"`, `"wrapped"`, `"shared"` or `"mapped"`."""
+
+    @property
+    def stack(self) -> tuple[Frame, ...]:
+        """The calls that led to it, outermost first, without those of torch and Python itself."""
+        return self._stack.frames
+
+    @property
+    def module(self) -> str | None:
+        """The innermost `nn.Module` that was being called, as in `"Net.blocks.0 (Linear)"`."""
+        return self._stack.names.of(self._stack.modules)
 
     @property
     def address(self) -> int:

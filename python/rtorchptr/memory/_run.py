@@ -2,15 +2,20 @@
 
 import argparse
 import builtins
+import functools
 import os
+import runpy
 import sys
+import tempfile
 import threading
 import types
-from contextlib import suppress
+from collections.abc import Callable
 from importlib.machinery import SourceFileLoader
+from importlib.util import find_spec
 
-from ._native import install, parse_size, set_limit
-from ._track import tracking
+from . import _follow
+from ._native import parse_size
+from ._watch import Settings
 
 __all__ = ["main"]
 
@@ -48,18 +53,45 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("--plot", type=_plot, metavar="FILE", help="draw memory over time by source line")
     add("--json", type=_output, metavar="FILE", help="write the whole report")
+    add("--html", type=_output, metavar="FILE", help="write it as a page, with a flame graph")
     add("--limit", type=_size, metavar="SIZE", help="cap live tensor bytes, such as 2GiB")
+    add("--limit-resident", type=_size, metavar="SIZE", help="cap all of a process's memory")
+    add("-m", action="store_true", help="run a module, as python -m does")
     add("command", nargs=argparse.PARSER, metavar="script.py", help="and its own arguments")
     return parser
 
 
-def _execute(source: bytes, path: str) -> int:
-    """Runs `source` as `__main__`, which `runpy` would not leave in place for the report."""
-    module = sys.modules["__main__"] = types.ModuleType("__main__")
-    loader = SourceFileLoader("__main__", path)
-    vars(module).update(__file__=path, __cached__=None, __loader__=loader, __builtins__=builtins)
+def _run_script(source: bytes, path: str) -> None:
+    """As `__main__`, which `runpy` would not leave in place for the report."""
+    module, loader = sys.modules["__main__"], SourceFileLoader("__main__", path)
+    vars(module).update(__file__=path, __cached__=None, __loader__=loader)
+    exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+
+
+def _find(
+    parser: argparse.ArgumentParser, name: str, is_module: bool
+) -> tuple[str, Callable[[], object]]:
+    """The user's file, and what runs it. It puts the folder that Python would on the path."""
+    path = os.path.abspath(name)
+    if not sys.flags.safe_path:
+        sys.path[0] = os.getcwd() if is_module else os.path.dirname(os.path.realpath(path))
+    if is_module:
+        # Looking for any but the outermost would import it.
+        if not (outermost := name.partition(".")[0]) or (spec := find_spec(outermost)) is None:
+            parser.error(f"no module named {name}")
+        return spec.origin or path, functools.partial(runpy._run_module_as_main, name)  # type: ignore[attr-defined]
     try:
-        exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+        with open(path, "rb") as file:
+            return path, functools.partial(_run_script, file.read(), path)
+    except OSError as error:
+        parser.error(f"cannot read {name}: {error.strerror}")
+
+
+def _execute(run: Callable[[], object]) -> int:
+    module = sys.modules["__main__"] = types.ModuleType("__main__")
+    vars(module).update(__builtins__=builtins)
+    try:
+        run()
     except SystemExit as leaving:
         if leaving.code is None or isinstance(leaving.code, int):
             return leaving.code or 0
@@ -67,7 +99,10 @@ def _execute(source: bytes, path: str) -> int:
         return 1
     except BaseException as error:
         # As Python keeps it. So the report has what the failed calls held, and says so.
-        sys.last_value = error.with_traceback(error.__traceback__ and error.__traceback__.tb_next)
+        calls = error.__traceback__
+        while calls and calls.tb_frame.f_code.co_filename == __file__:
+            calls = calls.tb_next
+        sys.last_value = error.with_traceback(calls)
         sys.excepthook(type(error), error, error.__traceback__)
         return 130 if isinstance(error, KeyboardInterrupt) else 1
     return 0
@@ -78,32 +113,19 @@ def main(argv: list[str]) -> int:
     parser = _parser()
     options = parser.parse_args(argv)
     command = options.command[options.command[0] == "--" :]
-    path = os.path.abspath(command[0])
-    try:
-        with open(path, "rb") as file:
-            source = file.read()
-    except OSError as error:
-        parser.error(f"cannot read {command[0]}: {error.strerror}")
+    path, run = _find(parser, command[0], options.m)
     sys.argv = command
-    if not sys.flags.safe_path:
-        sys.path[0] = os.path.dirname(os.path.realpath(path))
 
-    install()
-    set_limit(options.limit)
-    process, stderr = os.getpid(), os.dup(2)
-    with tracking(path) as report:
-        status = _execute(source, path)
-        # What Python does next: it stops thread pools, and waits for the other threads.
-        threading._shutdown()  # type: ignore[attr-defined]
-    if os.getpid() == process:
-        # The script may have closed or replaced either stream, and the files matter most.
-        for own in sys.stdout, sys.stderr:
-            with suppress(Exception):
-                own.flush()
-        with suppress(OSError), open(stderr, "w", errors="backslashreplace") as stream:
-            print(report, file=stream)
-        if options.json:
-            report.save_json(options.json)
-        if options.plot:
-            report.save_plot(options.plot)
+    first, folder = os.getpid(), tempfile.mkdtemp(prefix="rtorchptr-")
+    limits, files = (
+        (options.limit, options.limit_resident),
+        (options.json, options.html, options.plot),
+    )
+    _follow.begin(Settings(path, *limits, folder, *files), os.dup(2))
+    status = _execute(run)
+    # What Python does next: it stops thread pools, and waits for the other threads.
+    threading._shutdown()  # type: ignore[attr-defined]
+    if (excess := _follow.end().excess) and status == 0 and os.getpid() == first:
+        print(f"rtorchptr run: {excess}", file=sys.stderr)
+        return 1
     return status

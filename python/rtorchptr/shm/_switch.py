@@ -1,6 +1,6 @@
 """Gives a module other weights: all of them, or none."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 import torch
@@ -34,6 +34,20 @@ def tensors_of(model: Module) -> dict[str, Tensor]:
     return _tensors_in(list(_modules(model)))
 
 
+def hidden_state(model: Module) -> list[str]:
+    """A fault for each module whose state is in more than its parameters and buffers."""
+    return _hidden_in(list(_modules(model)))
+
+
+def _hidden_in(modules: list[Any]) -> list[str]:
+    return [
+        f"{prefix[:-1] or 'the model'} has packed weights or extra state, which cannot be shared"
+        for prefix, module in modules
+        if "_packed_params" in vars(module)
+        or type(module).get_extra_state is not Module.get_extra_state
+    ]
+
+
 def _tensors_in(modules: list[Any]) -> dict[str, Tensor]:
     return {
         prefix + name: tensor
@@ -59,11 +73,14 @@ def _kind(tensor: Tensor) -> str:
     return f"{str(tensor.dtype).removeprefix('torch.')} {list(tensor.shape)}"
 
 
-def _match(model: Module, weights: dict[str, Tensor]) -> tuple[Pairs, list[str]]:
+def _match(
+    model: Module, weights: dict[str, Tensor], given: Container[str]
+) -> tuple[Pairs, list[str]]:
     """Each of the model's tensors with what replaces it, and all that stands in the way."""
     modules = list(_modules(model))
     ours = _tensors_in(modules)
     faults = [f"{name} is not in the model" for name in weights if name not in ours]
+    faults += _hidden_in(modules)
     pairs: dict[int, tuple[Tensor, Tensor]] = {}
     for name, old in ours.items():
         if (new := weights.get(name)) is None:
@@ -86,6 +103,9 @@ def _match(model: Module, weights: dict[str, Tensor]) -> tuple[Pairs, list[str]]
                 faults.append(f"{name} is missing")
             elif ours[name].is_meta:
                 faults.append(f"{name} is in no state dict, and would stay on the meta device")
+            elif name in given and ours[name].is_cpu:
+                # It would keep the whole of the last version alive.
+                pairs[id(ours[name])] = ours[name], ours[name].clone()
     if any(old.is_meta for old in ours.values()):
         faults += _strays(modules, pairs)
     return list(pairs.values()), faults
@@ -94,7 +114,16 @@ def _match(model: Module, weights: dict[str, Tensor]) -> tuple[Pairs, list[str]]
 def _strays(modules: list[Any], replaced: dict[int, Any]) -> Iterator[str]:
     for prefix, module in modules:
         for name, value in vars(module).items():
-            if isinstance(value, Tensor) and value.is_meta and id(value) not in replaced:
+            inside = (
+                value.values()
+                if type(value) is dict
+                else value
+                if type(value) in (list, tuple)
+                else [value]
+            )
+            is_table = value is module._parameters or value is module._buffers
+            left = (it for it in inside if isinstance(it, Tensor) and id(it) not in replaced)
+            if not is_table and any(tensor.is_meta for tensor in left):
                 yield f"{prefix}{name} is no parameter or buffer, and would stay on the meta device"
 
 
@@ -137,8 +166,9 @@ def _replace(pairs: Pairs) -> None:
     torch.clear_autocast_cache()
 
 
-def switch(model: Module, weights: dict[str, Tensor], number: int) -> None:
-    pairs, faults = _match(model, weights)
+def switch(model: Module, weights: dict[str, Tensor], number: int, given: Container[str]) -> None:
+    """`given` has the names in the version that the model had last."""
+    pairs, faults = _match(model, weights, given)
     if faults:
         raise ValueError(listing(f"version {number} does not fit the model", faults))
     _leave_meta([pair for pair in pairs if pair[0].is_meta])

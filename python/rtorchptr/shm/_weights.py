@@ -39,12 +39,12 @@ class Publisher(Closable[_native.Publisher]):
         if number is not None and not 0 <= operator.index(number) < 1 << 64:
             raise ValueError(f"number must be from 0 to 2**64 - 1, not {number}")
         if isinstance(weights, torch.nn.Module):
-            named = _switch.tensors_of(weights)
+            named, faults = _switch.tensors_of(weights), _switch.hidden_state(weights)
         elif isinstance(weights, Mapping):
-            named = dict(weights)
+            named, faults = dict(weights), []
         else:
             raise TypeError(f"expected a module or a state dict, not {type(weights).__name__}")
-        faults = [f"{name!r} {fault}" for name, it in named.items() if (fault := _fault(name, it))]
+        faults += [f"{name!r} {fault}" for name, it in named.items() if (fault := _fault(name, it))]
         if faults:
             raise TypeError(_switch.listing("these cannot be published", faults))
         copies: dict[object, torch.Tensor] = {}
@@ -95,7 +95,7 @@ class Subscriber(Closable[_native.Subscriber]):
         native = self._open()
         if not isinstance(model, torch.nn.Module):
             raise TypeError(f"expected a module, not {type(model).__name__}")
-        applied = self._applied.get(model)  # type: ignore[no-untyped-call]
+        applied, given = self._applied.get(model, (None, ()))  # type: ignore[no-untyped-call]
         if applied is not None and native.is_newest(applied):
             return False
         with torch.inference_mode(False), torch.no_grad():
@@ -104,8 +104,8 @@ class Subscriber(Closable[_native.Subscriber]):
                     raise self._nothing_yet()
                 return False
             version, weights = latest
-            _switch.switch(model, weights, version.number)
-        self._applied[model], self.version = version, version.number
+            _switch.switch(model, weights, version.number, given)
+        self._applied[model], self.version = (version, set(weights)), version.number
         return True
 
     def latest(self) -> dict[str, torch.Tensor]:

@@ -2,10 +2,12 @@
 
 import gc
 import sys
+import textwrap
 
 import pytest
 import rtorchptr as rp
 import torch
+import zygote
 
 MIB = 2**20
 
@@ -34,3 +36,11 @@ def here(offset=0):
 
 def where(entry):
     return entry.file, entry.line
+
+
+def run_script(folder, script, *options, name="script.py"):
+    """Under `rtorchptr run`. Gives its exit code and all that it printed."""
+    imports = "import functools, gc, os, signal, time, torch, rtorchptr as rp"
+    (folder / "script.py").write_text(imports + textwrap.dedent(script))
+    main = f"from rtorchptr.memory._run import main; exit(main({[*options, name]}))"
+    return zygote.run(f"import os; os.chdir({str(folder)!r}); {main}")

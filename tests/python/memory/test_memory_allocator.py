@@ -14,7 +14,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from memory_support import MIB, block, installed, live  # noqa: F401
-from support import run_python
+from support import isolated, run_python
 
 memory = rp.memory
 pytestmark = pytest.mark.usefixtures("installed")
@@ -191,18 +191,24 @@ def test_a_busy_cache_gives_back_the_part_that_is_idle():
 
 
 @slow
-@pytest.mark.skipif(
-    not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="Linux has no huge pages"
-)
-def test_large_blocks_ask_for_huge_pages():
-    tensor = block(8 * MIB)
-    for line in Path("/proc/self/smaps").read_text().splitlines():
-        name, *values = line.split()
-        if not name.endswith(":"):
-            span = range(*(int(end, 16) for end in name.split("-")))
-        elif name == "VmFlags:" and tensor.data_ptr() in span:
-            flags = values
-    assert "hg" in flags
+def test_blocks_that_are_barely_touched_take_barely_any_memory():
+    always = Path("/sys/kernel/mm/transparent_hugepage/enabled")
+    if always.exists() and "[always]" in always.read_text():
+        pytest.skip("stock torch gets huge pages here too")
+    before, blocks = rp.memory.stats().resident_bytes, [block(2 * MIB) for _ in range(100)]
+    for each in blocks:
+        each[:1024] = 1
+    assert rp.memory.stats().resident_bytes - before < 20 * MIB
+
+
+@isolated
+def test_a_small_tensor_takes_little_address_space():
+    def mapped():
+        return int(Path("/proc/self/statm").read_text().split()[0]) * os.sysconf("SC_PAGE_SIZE")
+
+    rp.memory.install()
+    before, _kept = mapped(), block(MIB)
+    assert mapped() - before < 32 * MIB
 
 
 def test_an_impossible_request_is_an_error():

@@ -237,3 +237,11 @@ def test_a_subclass_that_raises_when_asked_about_itself_is_passed_over():
     options = {"dispatch_layout": True, "dispatch_device": True}
     tensors = [Unanswering._make_wrapper_subclass(Unanswering, (1,), **options), torch.ones(4)]
     assert any(str(it).endswith("tensors[1]") for it in memory.holders(tensors[1]))
+
+
+def test_a_weak_handle_is_followed_while_it_can_be():
+    cache = {"needle": torch.ones(64)}
+    weak = rp.WeakStoragePtr(cache["needle"])
+    assert "cache['needle']" in str(rp.memory.holders(weak))
+    cache.clear()
+    assert not rp.memory.holders(weak)

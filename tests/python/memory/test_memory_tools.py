@@ -120,6 +120,29 @@ def test_the_markers_fail_a_test_and_name_the_line(monkeypatch):
     assert '"lots" is not a size' in output and "argument: 'size'" in output
 
 
+def test_the_markers_count_every_kind_only_if_asked(monkeypatch):
+    output = run_pytest(
+        monkeypatch,
+        """
+        import pytest, rtorchptr as rp
+        KEPT = []
+        @pytest.mark.limit_tensor_leaks
+        @pytest.mark.limit_tensor_peak(100)
+        def test_as_released():
+            KEPT.append(rp.shm.empty(1024))
+        @pytest.mark.limit_tensor_leaks(every_kind=True)
+        def test_leaks():
+            KEPT.append(rp.shm.empty(1024))
+        @pytest.mark.limit_tensor_peak(100, every_kind=True)
+        def test_peaks():
+            rp.wrap(bytearray(4096))
+        """,
+    )
+    assert "2 failed, 1 passed" in output and "test_as_released PASSED" in output
+    assert "[shared] test_user.py:9" in output and "held by test_user.KEPT[1]" in output
+    assert "[wrapped] test_user.py:12" in output
+
+
 def test_the_plugin_imports_nothing_where_it_is_unused(monkeypatch):
     tests = "import sys\ndef test(): assert not {'torch', 'rtorchptr'} & set(sys.modules)"
     assert "1 passed" in run_pytest(monkeypatch, tests)

@@ -1,3 +1,4 @@
+import itertools
 import json
 import site
 import sys
@@ -207,3 +208,60 @@ def test_the_report_prints_and_saves(tmp_path):
     pytest.importorskip("matplotlib")
     report.save_plot(tmp_path / "plot.svg")
     assert r"# $\oops$" in (tmp_path / "plot.svg").read_text()
+
+
+def test_every_kind_has_its_line_and_the_released_fields_only_allocations(tmp_path):
+    (tmp_path / "file").write_bytes(bytes(5000))
+    data = bytearray(3000)
+    with memory.track() as report:
+        own, first = torch.empty(250), here()
+        kept = [rp.shm.empty(2000, torch.uint8)]
+        kept += [rp.wrap(data), rp.wrap(data), rp.wrap(own)]
+        kept += [torch.empty(1000).share_memory_()]
+        kept += [torch.UntypedStorage.from_file(str(tmp_path / "file"), False, 5000)]
+        rp.wrap(bytearray(6000))
+    found = [(it.kind, it.nbytes, it.line - first[1]) for it in report.all_live]
+    kinds = ["allocated", "shared", "wrapped", "shared", "mapped"]
+    assert found[::-1] == [(kind, 1000 * (at + 1), at) for at, kind in enumerate(kinds)]
+    assert (report.live_bytes, report.peak_bytes, report.all_peak_bytes) == (1000, 5000, 21000)
+    kept.clear()
+    assert [entry.alive for entry in report.all_live] == [False] * 4 + [True]
+
+
+def test_an_entry_has_its_stack_and_its_module():
+    def infer():
+        return model(torch.ones(10, 4)), here()
+
+    layers = torch.nn.Linear(4, 8), torch.nn.Sequential(torch.nn.Tanh(), torch.nn.Linear(8, 2))
+    model = torch.nn.Sequential(*layers)
+    with memory.track() as report:
+        (_kept, inner), outer = infer(), here()
+    modules = {entry.nbytes: entry.module for entry in report.live}
+    assert modules == {320: "Sequential.1.0 (Tanh)", 160: None, 80: "Sequential.1.1 (Linear)"}
+    assert [where(frame) for frame in report.live[0].stack[-2:]] == [outer, inner]
+    assert report.live[0].stack[-1].function.endswith(".infer")
+
+
+@slow
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_an_interrupt_leaves_no_tracker_running():
+    def interrupt(*_):
+        if next(events) == moment:
+            raise KeyboardInterrupt
+        return interrupt
+
+    for moment in itertools.count():  # noqa: B007
+        events, before, tracer = itertools.count(), memory.stats().live_count, sys.gettrace()
+        try:
+            sys.settrace(interrupt)
+            with memory.track():
+                pass
+        except KeyboardInterrupt as error:
+            _kept = error, block(1)
+        else:
+            break
+        finally:
+            sys.settrace(tracer)
+        assert memory.stats().live_count == before
+        del _kept
+    assert moment > 5

@@ -95,7 +95,7 @@ def test_a_state_dict_will_do_if_nothing_would_stay_on_the_meta_device(feed):
     del state["head.weight"]
     feed.give(state, model)
     assert torch.equal(model.head.weight, source.head.weight)
-    empty.mask = torch.ones(1, device="meta")
+    empty.mask = [torch.ones(1, device="meta")]
     with pytest.raises(ValueError, match=r"positions is in no state dict.*\n.*mask is no param"):
         feed.weights.update(empty)
     assert empty.head.weight.is_meta
@@ -111,6 +111,27 @@ def test_a_checkpoint_goes_through_safetensors_with_one_copy(feed, tmp_path):
     assert any(int(a, 16) <= loaded["weight"].data_ptr() < int(b, 16) for a, b in spans)
     feed.give(loaded, model)
     assert torch.equal(model.weight, source.weight)
+
+
+def test_a_buffer_that_later_versions_leave_out_pins_none(feed):
+    model = on_meta()
+    feed.give(source := Model(), model)
+    first = rp.WeakStoragePtr(model.positions)
+    feed.give(source.state_dict(), model)
+    assert first.expired and torch.equal(model(), source())
+
+
+def test_state_outside_parameters_and_buffers_is_refused(feed):
+    class Counting(nn.Linear):
+        def get_extra_state(self):
+            return 0
+
+    model = nn.Sequential(Counting(1, 1))
+    with pytest.raises(TypeError, match="0 has packed weights or extra state"):
+        feed.publisher.publish(model)
+    feed.publish(nn.Sequential(nn.Linear(1, 1)))
+    with pytest.raises(ValueError, match="0 has packed weights or extra state"):
+        feed.weights.update(model)
 
 
 def test_what_does_not_fit_is_listed_and_changes_nothing(feed):
@@ -164,6 +185,7 @@ def test_an_interrupt_leaves_no_mix(feed):
 
 def test_only_dense_tensors_with_names_are_published(feed):
     feed.publish({"good": torch.ones(1)})
+    assert list(feed.weights.latest()) == ["good"]
     bad = {kind: tensor_of_kind(kind) for kind in ["meta", "sparse", "quantized", "wrapper"]}
     with pytest.raises(TypeError) as raised:
         feed.publisher.publish({**bad, "step": 3, 4: torch.ones(1)})

@@ -5,8 +5,10 @@
 //! the line could deadlock. But a thread's frames stay as they are while it is inside a call, and
 //! what they refer to stays alive, so it can read its own as `faulthandler` does.
 
+use std::borrow::Cow;
 use std::ffi::{CStr, c_int, c_void};
-use std::{array, iter, mem, slice};
+use std::hash::Hasher;
+use std::{iter, mem, ptr, slice};
 
 use pyo3::ffi;
 use pyo3::prelude::*;
@@ -41,8 +43,11 @@ const FRAME_INSTRUCTION: usize = 56;
 const FRAME_LOCALS: usize = 72;
 const FRAME_OBJECT_FRAME: usize = 24;
 const CODE_FILENAME: usize = 112;
+const CODE_QUALNAME: usize = 128;
 const CODE_LINE_TABLE: usize = 136;
 const STRING_LENGTH: usize = 16;
+const STRING_HASH: usize = 24;
+const TYPE_NAME: usize = 24;
 const STRING_STATE: usize = 32;
 
 /// # Safety
@@ -138,21 +143,65 @@ impl<'a> Frame<'a> {
         self.position().1 <= 0
     }
 
-    /// The name of the file. Unless that is ASCII it is decoded into `buffer`.
-    pub(super) fn file<'b>(self, buffer: &'b mut String) -> &'b str
-    where
-        'a: 'b,
-    {
-        // SAFETY: by the invariant the code keeps its name alive. A string never changes, and its
-        // state says how wide its characters are and where.
-        unsafe {
+    /// An instruction that belongs to no line counts as the first.
+    pub(super) fn line(self) -> u32 {
+        let (offset, first, _) = self.position();
+        // SAFETY: by the invariant the code is alive.
+        unsafe { (self.offsets.line_of)(self.code, offset) }.max(first) as u32
+    }
+
+    /// What tells its place from others, quickly. A code object's address may pass to another, so
+    /// some of its contents count too.
+    pub(super) fn fingerprint(self, hasher: &mut impl Hasher) {
+        let (offset, first, table) = self.position();
+        // SAFETY: by the invariant the code keeps its file's name alive.
+        let file: [usize; 3] = unsafe {
             let name: *const u8 = field(self.code, CODE_FILENAME);
+            [name.addr(), field(name, STRING_LENGTH), field(name, STRING_HASH)]
+        };
+        let place = (offset as usize) << 32 | first as u32 as usize;
+        [self.code.addr(), place, table.len()]
+            .into_iter()
+            .chain(file)
+            .for_each(|it| hasher.write_usize(it));
+        hasher.write(&table[..table.len().min(32)]);
+    }
+
+    /// If it is a call of `code`: the address of its first argument, and the name of that one's class.
+    /// `code` has an argument, which is in no cell.
+    pub(super) fn receiver(self, code: usize) -> Option<(usize, &'a CStr)> {
+        // SAFETY: by the invariant the frame keeps its variables alive, and an object its class.
+        unsafe {
+            let object =
+                (self.code.addr() == code).then(|| field::<usize>(self.frame, FRAME_LOCALS))?;
+            let object = ptr::with_exposed_provenance::<ffi::PyObject>(object).as_ref()?;
+            Some((
+                ptr::from_ref(object).addr(),
+                CStr::from_ptr(field(object.ob_type.cast(), TYPE_NAME)),
+            ))
+        }
+    }
+
+    pub(super) fn file(self) -> Cow<'a, str> {
+        self.string(CODE_FILENAME)
+    }
+
+    pub(super) fn function(self) -> Cow<'a, str> {
+        self.string(CODE_QUALNAME)
+    }
+
+    /// `offset` is that of a string in the code.
+    fn string(self, offset: usize) -> Cow<'a, str> {
+        // SAFETY: by the invariant the code keeps it alive. A string never changes, and its state
+        // says how wide its characters are and where.
+        unsafe {
+            let name: *const u8 = field(self.code, offset);
             let (length, state) = (field(name, STRING_LENGTH), field::<u8>(name, STRING_STATE));
             let (width, is_compact, is_ascii) = (state >> 2 & 7, state & 32 != 0, state & 64 != 0);
             let data = match (is_compact, is_ascii) {
                 (true, true) => {
                     let bytes = slice::from_raw_parts(name.add(self.offsets.ascii), length);
-                    return str::from_utf8_unchecked(bytes);
+                    return str::from_utf8_unchecked(bytes).into();
                 }
                 (true, false) => name.add(self.offsets.compact),
                 (false, _) => field(name, self.offsets.compact),
@@ -162,41 +211,7 @@ impl<'a> Frame<'a> {
                 2 => field::<u16>(data, 2 * index).into(),
                 _ => field::<u32>(data, 4 * index),
             });
-            buffer.clear();
-            buffer
-                .extend(points.map(|it| char::from_u32(it).unwrap_or(char::REPLACEMENT_CHARACTER)));
-            buffer
+            points.map(|it| char::from_u32(it).unwrap_or(char::REPLACEMENT_CHARACTER)).collect()
         }
-    }
-}
-
-/// The lines last looked up. CPython decodes a table from its start, which in a long script takes
-/// longer than an operator. An entry is known by its contents, since a code object's address may
-/// pass to another.
-pub(super) struct Lines(Box<[KnownLine; 61]>);
-
-#[derive(Default)]
-struct KnownLine {
-    offset: c_int,
-    first: c_int,
-    table: Vec<u8>,
-    line: u32,
-}
-
-impl Lines {
-    pub(super) fn new() -> Self {
-        Self(Box::new(array::from_fn(|_| KnownLine::default())))
-    }
-
-    /// An instruction that belongs to no line counts as the first.
-    pub(super) fn of(&mut self, frame: Frame<'_>) -> u32 {
-        let (offset, first, table) = frame.position();
-        let known = &mut self.0[(offset ^ first) as usize % self.0.len()];
-        if (known.offset, known.first, &known.table[..]) != (offset, first, table) {
-            // SAFETY: by `Frame`'s invariant the code is alive.
-            let line = unsafe { (frame.offsets.line_of)(frame.code, offset) }.max(first) as u32;
-            *known = KnownLine { offset, first, table: table.into(), line };
-        }
-        known.line
     }
 }

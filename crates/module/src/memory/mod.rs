@@ -1,6 +1,8 @@
 //! `rtorchptr.memory._native`.
 
+mod alarm;
 mod frames;
+mod stacks;
 mod track;
 mod walk;
 
@@ -17,10 +19,12 @@ use crate::slot::Slot;
 pub(super) mod native {
     #[pymodule_export]
     use super::{
-        PyLimit, PyStats, format_size, install, parse_size, reset_peak, set_limit, stats,
-        track::{PyAllocation, PyTracker, variables},
+        PyLimit, PyStats,
+        alarm::{await_alarm, resume, wake},
+        format_size, install, parse_size, reset_peak, set_limit, stats,
+        track::{PyAllocation, PyTracker, adopt, release},
         trim, uninstall,
-        walk::{objects, saved_tensors},
+        walk::{is_in_backward, objects, saved_tensors, variables},
     };
 }
 

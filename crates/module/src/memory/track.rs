@@ -1,105 +1,213 @@
-//! The tracker behind `track`, which finds the user's line on Python's stack.
+//! The tracker behind `track`.
 
-use std::collections::HashMap;
 use std::ffi::CString;
+use std::sync::{Arc, Mutex};
 
-use pyo3::exceptions::PyRuntimeWarning;
+use pyo3::exceptions::{PyRuntimeError, PyRuntimeWarning};
 use pyo3::prelude::*;
-use pyo3::types::PyString;
-use rtorchptr::__private::{Locate, Place, is_shutting_down, track_with};
-use rtorchptr::memory::{Allocation, Line, Share, Tracker};
-use rtorchptr_types::python::expected;
+use pyo3::types::{PyString, PyTuple};
+use rtorchptr::__private::{Guest, Locate, Origin, Place, Scope, arrived, left, track_with};
+use rtorchptr::StoragePtr;
+use rtorchptr::memory::{Allocation, Line, Report, Share, Tracker};
+use rtorchptr_types::unpoisoned;
 
-use super::frames::{Frame, Lines, Offsets, find};
+use super::alarm::ring;
+use super::frames::Offsets;
+use super::stacks::{Stacks, Tables};
+use crate::release::flush;
 use crate::slot::Slot;
 
-/// Chooses the innermost frame of the lowest rank.
-struct UsersLine {
-    offsets: Option<Offsets>,
-    /// The first prefix that a file's name has gives its rank. With none it is the user's, 0.
-    ranks: Vec<(String, u8)>,
-    buffer: String,
-    lines: Lines,
+/// A place's file is the kind of its memory, and its line is the number of a stack or of a frame.
+struct Locator {
+    stacks: Arc<Mutex<Stacks>>,
+    /// The heap asks each recording in turn, so the others take the answer of the first.
+    is_first: bool,
 }
 
-impl Locate for UsersLine {
+impl Locate for Locator {
     fn locate(&mut self) -> Place<'_> {
-        let Some(offsets) = self.offsets.as_ref().filter(|_| !is_shutting_down()) else {
-            return Place::UNKNOWN;
-        };
-        let mut best: Option<(u8, Frame<'_>)> = None;
+        let mut stacks = unpoisoned(self.stacks.lock());
         // SAFETY: we are inside the allocator, and `atexit` waits for that to stop every tracker.
-        for frame in unsafe { offsets.frames() } {
-            let file = frame.file(&mut self.buffer);
-            let rule = self.ranks.iter().find(|rule| file.starts_with(&rule.0));
-            let rank = rule.map_or(0, |rule| rule.1);
-            if best.is_none_or(|best| rank < best.0) && !frame.is_hidden() {
-                best = Some((rank, frame));
-                if rank == 0 {
-                    break;
-                }
-            }
-        }
-        let Some((_, frame)) = best else { return Place::UNKNOWN };
-        Place::new(frame.file(&mut self.buffer), self.lines.of(frame))
+        let number = if self.is_first { unsafe { stacks.walk() } } else { stacks.last_line() };
+        Place::new("allocated", number)
     }
 }
 
-/// A file and a line, or two `None`s.
-type Where<'py> = (Option<Bound<'py, PyString>>, Option<u32>);
-type Shares<'py> = Vec<(Where<'py>, usize, usize)>;
-type Reading<'py> =
-    (Vec<(Where<'py>, usize, PyAllocation)>, usize, Shares<'py>, Vec<(f64, usize, Shares<'py>)>);
+/// They end in this order, so that each is asked only while the one by stack is.
+struct Recordings {
+    allocations_by_line: Tracker,
+    guests_by_line: Option<Tracker>,
+    all_by_stack: Tracker,
+}
 
-/// Records allocations until it is closed.
-#[pyclass(name = "Tracker", module = "rtorchptr.memory._native", frozen)]
-pub(super) struct PyTracker(Slot<Tracker>);
+impl Recordings {
+    fn start(stacks: &Arc<Mutex<Stacks>>) -> PyResult<Self> {
+        let start = |is_first| track_with(Locator { stacks: stacks.clone(), is_first });
+        let all_by_stack = start(true)?;
+        all_by_stack.set_scope(Scope { has_allocations: true, has_guests: true });
+        let (guests, scope) = (start(false)?, Scope { has_allocations: false, has_guests: true });
+        let guests_by_line = guests.set_scope(scope).map(|()| guests);
+        Ok(Self { allocations_by_line: start(false)?, guests_by_line, all_by_stack })
+    }
+
+    fn reports(&self) -> [Report; 3] {
+        let guests = self.guests_by_line.as_ref().map(Tracker::report).unwrap_or_default();
+        [self.allocations_by_line.report(), guests, self.all_by_stack.report()]
+    }
+}
+
+enum State {
+    New,
+    Running(Recordings),
+    Ended(Box<[Report; 3]>),
+}
+
+/// A kind, a number, and a size.
+type Entry<T> = (&'static str, u32, usize, T);
+type Shares = Vec<Entry<usize>>;
+/// The live blocks, the peak, its shares and the timeline.
+type Reading = (Vec<Entry<PyAllocation>>, usize, Shares, Vec<(f64, usize, Shares)>);
+
+fn reading(report: Report) -> Reading {
+    fn entry<T>(line: Option<&Line>, nbytes: usize, rest: T) -> Entry<T> {
+        let is_it = |kind: &&str| line.is_some_and(|line| *line.file == **kind);
+        let kind = ["wrapped", "shared", "mapped"].into_iter().find(is_it).unwrap_or("allocated");
+        (kind, line.map_or(0, |line| line.number), nbytes, rest)
+    }
+    let shares =
+        |all: &[Share]| all.iter().map(|it| entry(it.line.as_ref(), it.nbytes, it.count)).collect();
+    let live =
+        report.live.iter().map(|it| entry(it.line.as_ref(), it.nbytes, PyAllocation(it.clone())));
+    let timeline =
+        report.timeline.iter().map(|it| (it.time.as_secs_f64(), it.nbytes, shares(&it.largest)));
+    (live.collect(), report.peak_bytes, shares(&report.peak), timeline.collect())
+}
+
+/// Records memory inside a `with` block. Both ends of that are native, so no interrupt can come
+/// between them and leave it running.
+#[pyclass(name = "Tracker", module = "rtorchptr.memory._native", frozen, weakref)]
+pub(super) struct PyTracker {
+    state: Slot<State>,
+    stacks: Arc<Mutex<Stacks>>,
+    /// Given this, it makes what the block gets.
+    reporter: Py<PyAny>,
+    /// Kept so that its address stays its own.
+    _module_call: Py<PyAny>,
+}
 
 #[pymethods]
 impl PyTracker {
     #[new]
-    fn new(py: Python<'_>, ranks: Vec<(Bound<'_, PyString>, u8)>) -> PyResult<Self> {
+    fn new(
+        py: Python<'_>,
+        ranks: Vec<(Bound<'_, PyString>, u8)>,
+        reporter: Py<PyAny>,
+    ) -> PyResult<Self> {
         let offsets = Offsets::of(py);
         if offsets.is_none() {
             let message =
                 format!("tracking finds no source lines on Python {}", Python::version_str());
             PyErr::warn(py, &py.get_type::<PyRuntimeWarning>(), &CString::new(message)?, 1)?;
         }
+        let call = py
+            .import("torch.nn")?
+            .getattr("Module")?
+            .getattr("_wrapped_call_impl")?
+            .getattr("__code__")?;
+        let has_receiver = call.getattr("co_argcount")?.is_truthy()?
+            && !call.getattr("co_cellvars")?.is_truthy()?;
         let ranks = ranks.iter().map(|(prefix, rank)| (prefix.to_string_lossy().into(), *rank));
-        let locator = UsersLine {
+        let stacks = Stacks::new(
             offsets,
-            ranks: ranks.collect(),
-            buffer: String::new(),
-            lines: Lines::new(),
-        };
-        Ok(Self(Slot::new(track_with(locator)?)))
+            ranks.collect(),
+            if has_receiver { call.as_ptr().addr() } else { 0 },
+        );
+        Ok(Self {
+            state: Slot::new(State::New),
+            stacks: Arc::new(Mutex::new(stacks)),
+            reporter,
+            _module_call: call.unbind(),
+        })
     }
 
-    /// The live blocks, the peak, its shares and the timeline.
-    fn read<'py>(&self, py: Python<'py>) -> PyResult<Reading<'py>> {
-        let report = self.0.with(|tracker| tracker.report())?;
-        let mut files = HashMap::new();
-        let mut place = |line: &Option<Line>| {
-            let found = line.as_ref().map(|Line { file, number, .. }| {
-                let name = files.entry(file.clone()).or_insert_with(|| PyString::new(py, file));
-                (name.clone(), *number)
-            });
-            found.unzip()
-        };
-        let live = report.live.into_iter().map(|it| (place(&it.line), it.nbytes, PyAllocation(it)));
-        let live = live.collect();
-        let mut shares = |shares: &[Share]| -> Shares<'py> {
-            shares.iter().map(|share| (place(&share.line), share.nbytes, share.count)).collect()
-        };
-        let samples = report.timeline.iter();
-        let timeline = samples.map(|it| (it.time.as_secs_f64(), it.nbytes, shares(&it.largest)));
-        let timeline = timeline.collect();
-        Ok((live, report.peak_bytes, shares(&report.peak), timeline))
+    fn __enter__(this: &Bound<'_, Self>) -> PyResult<Py<PyAny>> {
+        let Self { state, stacks, reporter, .. } = this.get();
+        let report = reporter.call1(this.py(), (this,))?;
+        state.with(|state| match state {
+            State::New => Recordings::start(stacks).map(|new| *state = State::Running(new)),
+            _ => Err(PyRuntimeError::new_err("this tracker has been used. Call track() again")),
+        })??;
+        Ok(report)
     }
 
+    #[pyo3(signature = (*_exception))]
+    fn __exit__(&self, py: Python<'_>, _exception: &Bound<'_, PyTuple>) -> PyResult<()> {
+        // What a Rust thread has dropped is not alive, though its release may still be queued.
+        let flushed = flush(py, Some(1.));
+        self.close();
+        flushed.or_else(|it| {
+            if it.is_instance_of::<pyo3::exceptions::PyException>(py) { Ok(()) } else { Err(it) }
+        })
+    }
+
+    /// Stops it. What it has found can still be read.
     fn close(&self) {
-        self.0.close();
+        self.state.if_open(|state| {
+            if let State::Running(recordings) = state {
+                *state = State::Ended(Box::new(recordings.reports()));
+            }
+        });
     }
+
+    #[getter]
+    fn is_running(&self) -> PyResult<bool> {
+        self.state.with(|state| matches!(state, State::Running(_)))
+    }
+
+    /// Allocations by line, other memory by line, both by stack, and what those numbers stand for.
+    fn read(&self) -> PyResult<([Reading; 3], Tables)> {
+        let reports = self.state.with(|state| match state {
+            State::New => Default::default(),
+            State::Running(recordings) => recordings.reports(),
+            State::Ended(reports) => (**reports).clone(),
+        })?;
+        Ok((reports.map(reading), unpoisoned(self.stacks.lock()).tables()))
+    }
+
+    /// The memory of every kind that is alive.
+    #[getter]
+    fn total(&self) -> PyResult<usize> {
+        Ok(self.while_running(Tracker::total)?.unwrap_or(0))
+    }
+
+    /// Has the alarm ring once that passes `level`.
+    fn set_alarm(&self, level: usize) -> PyResult<()> {
+        self.while_running(|tracker| tracker.set_alarm(level, ring)).map(drop)
+    }
+}
+
+impl PyTracker {
+    fn while_running<R>(&self, ask: impl FnOnce(&Tracker) -> Option<R>) -> PyResult<Option<R>> {
+        self.state.with(|state| match state {
+            State::Running(recordings) => ask(&recordings.all_by_stack),
+            _ => None,
+        })
+    }
+}
+
+/// Tells trackers of a storage that torch has shared or mapped, until `release` is given the result.
+#[pyfunction]
+pub(super) fn adopt(storage: StoragePtr, is_shared: bool) -> PyResult<usize> {
+    let (key, bytes) = (storage.address(), storage.data_ptr()?);
+    let origin = if is_shared { Origin::Shared } else { Origin::Mapped };
+    arrived(Guest { key, origin, address: bytes.address, nbytes: bytes.nbytes });
+    Ok(key)
+}
+
+/// Ends what `adopt` began.
+#[pyfunction]
+pub(super) fn release(key: usize) {
+    left(key);
 }
 
 /// The identity of an allocation.
@@ -117,28 +225,4 @@ impl PyAllocation {
     fn alive(&self) -> bool {
         self.0.is_alive()
     }
-}
-
-type Variable<'py> = (String, Bound<'py, PyAny>);
-
-/// The variables of a function's frame, or `None` if `f_locals` is the way to them.
-///
-/// Before Python 3.13 that leaves a copy in the frame, which would keep a deleted tensor alive.
-#[pyfunction]
-pub(super) fn variables<'py>(frame: &Bound<'py, PyAny>) -> PyResult<Option<Vec<Variable<'py>>>> {
-    let py = frame.py();
-    if Some(frame.get_type_ptr().cast()) != find(c"PyFrame_Type") {
-        return Err(expected("a frame", frame.as_borrowed()));
-    }
-    let Some(offsets) = Offsets::of(py).filter(|_| py.version_info() < (3, 13)) else {
-        return Ok(None);
-    };
-    let code = frame.getattr("f_code")?;
-    let name = |slot: usize| code.call_method1("_varname_from_oparg", (slot,))?.extract::<String>();
-    let names: Vec<_> = (0..).map_while(|slot| name(slot).ok()).collect();
-    // SAFETY: the code has a variable for each of those names.
-    let values = unsafe { offsets.locals(frame, names.len()) };
-    Ok(Some(
-        names.into_iter().zip(values).filter_map(|(name, value)| Some((name, value?))).collect(),
-    ))
 }

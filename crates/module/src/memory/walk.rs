@@ -2,7 +2,9 @@
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
-use rtorchptr_types::python::name;
+use rtorchptr_types::python::{expected, name};
+
+use super::frames::{Offsets, find};
 
 /// What `gc.get_objects` gives, without tuples. One that another thread is still building cannot be
 /// resized while anyone else refers to it.
@@ -31,7 +33,9 @@ pub(super) fn saved_tensors<'py>(
     all.iter().filter(|one| !one.is_none()).map(|one| one.getattr(name!(py, "data"))).collect()
 }
 
-fn is_in_backward(py: Python<'_>) -> PyResult<bool> {
+/// Whether any thread is.
+#[pyfunction]
+pub(super) fn is_in_backward(py: Python<'_>) -> PyResult<bool> {
     let threads = py.import("sys")?.call_method0("_current_frames")?.cast_into::<PyDict>()?;
     for mut frame in threads.values() {
         while !frame.is_none() {
@@ -43,4 +47,28 @@ fn is_in_backward(py: Python<'_>) -> PyResult<bool> {
         }
     }
     Ok(false)
+}
+
+type Variable<'py> = (String, Bound<'py, PyAny>);
+
+/// The variables of a function's frame, or `None` if `f_locals` is the way to them.
+///
+/// Before Python 3.13 that leaves a copy in the frame, which would keep a deleted tensor alive.
+#[pyfunction]
+pub(super) fn variables<'py>(frame: &Bound<'py, PyAny>) -> PyResult<Option<Vec<Variable<'py>>>> {
+    let py = frame.py();
+    if Some(frame.get_type_ptr().cast()) != find(c"PyFrame_Type") {
+        return Err(expected("a frame", frame.as_borrowed()));
+    }
+    let Some(offsets) = Offsets::of(py).filter(|_| py.version_info() < (3, 13)) else {
+        return Ok(None);
+    };
+    let code = frame.getattr("f_code")?;
+    let name = |slot: usize| code.call_method1("_varname_from_oparg", (slot,))?.extract::<String>();
+    let names: Vec<_> = (0..).map_while(|slot| name(slot).ok()).collect();
+    // SAFETY: the code has a variable for each of those names.
+    let values = unsafe { offsets.locals(frame, names.len()) };
+    Ok(Some(
+        names.into_iter().zip(values).filter_map(|(name, value)| Some((name, value?))).collect(),
+    ))
 }

@@ -1,0 +1,148 @@
+"""A report as plain data. It is what the JSON has, and what the text and the page are made from."""
+
+import linecache
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict
+from typing import Any
+
+from . import _resident
+from ._findings import Findings, Source
+from ._growth import growing
+from ._holders import Holders, holders_of_all
+from ._records import Allocation, Share, Stack
+
+__all__ = ["VERSION", "Document", "Row", "describe", "first_fields", "holders_by_source"]
+
+# Keys may be added under one version, and never change their meaning.
+VERSION = 1
+# How many lines of source get their holders, and how many of a line's stacks are kept.
+LINES = 10
+STACKS = 200
+
+Document = dict[str, Any]
+# One line's memory of one kind.
+Row = dict[str, Any]
+Known = Mapping[Source, Holders]
+
+
+def _row(source: Source, nbytes: int, count: int, known: Known) -> Row:
+    kind, file, line = source
+    text = linecache.getline(file, line or 0).strip() if file else ""
+    holders = [asdict(holder) for holder in known.get(source, ())]
+    row = {"kind": kind, "file": file, "line": line, "source": text, "holders": holders}
+    return row | {"nbytes": nbytes, "count": count, "stacks": []}
+
+
+def _rows(parts: Iterable[tuple[str, Stack, int, int]], known: Known) -> list[Row]:
+    sums = defaultdict[Source, dict[Stack, tuple[int, int]]](dict)
+    for kind, stack, nbytes, count in parts:
+        stacks = sums[kind, stack.file, stack.line]
+        before = stacks.get(stack, (0, 0))
+        stacks[stack] = before[0] + nbytes, before[1] + count
+    every = [stack for stacks in sums.values() for stack in stacks]
+    if every:
+        every[0].names.learn(call for stack in every for call in stack.modules[-1:])
+    rows = []
+    for source, stacks in sums.items():
+        nbytes, count = map(sum, zip(*stacks.values(), strict=True))
+        rows.append(row := _row(source, nbytes, count, known))
+        for stack, (nbytes, count) in sorted(stacks.items(), key=lambda it: -it[1][0])[:STACKS]:
+            frames = [[it.file, it.line, it.function] for it in stack.frames]
+            module = stack.names.of(stack.modules)
+            row["stacks"].append(
+                {"nbytes": nbytes, "count": count, "module": module, "frames": frames}
+            )
+    return sorted(rows, key=lambda row: -row["nbytes"])
+
+
+def holders_by_source(
+    live: list[Allocation],
+    also: Iterable[Source] = (),
+    only_in: Callable[[str], bool] | None = None,
+    unrecorded: _resident.Spans | None = None,
+) -> dict[Source, Holders]:
+    """Those of the largest block of each of the largest lines. `live` is largest first."""
+    targets: dict[Source, Allocation | range] = {}
+    sizes = defaultdict[Source, int](int)
+    for entry in live:
+        targets.setdefault(source := (entry.kind, entry.file, entry.line), entry)
+        sizes[source] += entry.nbytes
+    for kind, spans in (unrecorded or {}).items():
+        targets[kind, None, None] = max(spans, key=len)
+        sizes[kind, None, None] += sum(map(len, spans))
+    largest = sorted(sizes, key=lambda source: -sizes[source])[:LINES]
+    wanted = list(dict.fromkeys([*largest, *(it for it in also if it in targets)]))
+    return dict(zip(wanted, holders_of_all([targets[it] for it in wanted], only_in), strict=True))
+
+
+def live_rows(live: list[Allocation], known: Known | None = None) -> list[Row]:
+    known = holders_by_source(live) if known is None else known
+    return _rows(((it.kind, it._stack, it.nbytes, 1) for it in live), known)
+
+
+def peak_rows(findings: Findings, known: Known, every_kind: bool = True) -> list[Row]:
+    if every_kind:
+        return _rows(findings.all_peak, known)
+    return [
+        _row(("allocated", it.file, it.line), it.nbytes, it.count, known) for it in findings.peak
+    ]
+
+
+def describe(
+    findings: Findings, near_peak: Known, *, is_quick: bool = False, is_whole_run: bool = False
+) -> Document:
+    """A quick one goes through none of Python's objects, and has only the holders near the peak."""
+    live, rising = findings.all_live, growing(findings)
+    spans: _resident.Spans = defaultdict(list)
+    for entry in live:
+        spans[entry.kind].append(range(entry.address, entry.address + entry.nbytes * entry.alive))
+    others = {} if is_quick else _resident.unrecorded(it for each in spans.values() for it in each)
+    for kind, more in others.items():
+        spans[kind] += more
+    # In a whole run these are the script's own, from some library that has not told us.
+    listed = {kind: it for kind, it in others.items() if is_whole_run and kind != "earlier"}
+
+    sources = [source for source, *_ in rising[:LINES]]
+    at_end = near_peak if is_quick else holders_by_source(live, sources, None, listed)
+    either = {**near_peak, **{source: found for source, found in at_end.items() if found}}
+    rows = live_rows(live, at_end)
+    rows += [
+        _row((kind, None, None), sum(map(len, it)), len(it), at_end) for kind, it in listed.items()
+    ]
+    return {
+        "version": VERSION,
+        "growing": [
+            _row(source, nbytes, 0, either) | {"bytes_per_second": rate}
+            for source, nbytes, rate in rising
+        ],
+        "every_kind": {
+            "peak": peak_rows(findings, {**either, **near_peak}),
+            "live": sorted(rows, key=lambda row: -row["nbytes"]),
+            "timeline": findings.all_timeline,
+        },
+        "resident": _resident.account(spans),
+    }
+
+
+def first_fields(findings: Findings, is_quick: bool = False) -> Document:
+    """The allocator's memory alone, block by block."""
+    blocks = [entry for entry in findings.all_live if entry.kind == "allocated"]
+    live: list[Row] = [{"nbytes": it.nbytes, "file": it.file, "line": it.line} for it in blocks]
+    for entry, found in zip(live, [] if is_quick else holders_of_all(blocks[:LINES]), strict=False):
+        entry["holders"] = [asdict(holder) for holder in found]
+    timeline = [
+        {"seconds": it.seconds, "nbytes": it.nbytes, "largest": list(map(_share, it.largest))}
+        for it in findings.timeline
+    ]
+    return {
+        "live_bytes": sum(entry.nbytes for entry in blocks),
+        "live": live,
+        "peak_bytes": findings.peak_bytes,
+        "peak": list(map(_share, findings.peak)),
+        "timeline": timeline,
+    }
+
+
+def _share(share: Share) -> Row:
+    return {"nbytes": share.nbytes, "count": share.count, "file": share.file, "line": share.line}
