@@ -116,14 +116,11 @@ def test_small_tensors(compare, workload):
 @pytest.mark.parametrize(("workload", "turns"), [("train", 100), ("resnet", 8)])
 def test_tracking(compare, note, workload, turns):
     runs = compare(workload, turns, ["stock", "track()", "rtorchptr", "memray", "torch.profiler"])
-    tracked = runs["track()"]
-    note(
-        f"{workload}: track() takes {tracked.time_over(runs['rtorchptr']):.3f} times the allocator alone"
-    )
+    alone = runs["track()"].time_over(runs["rtorchptr"])
+    note(f"{workload}: track() takes {alone:.3f} times as long as the allocator alone")
     for name, run in runs.items():
-        note(
-            f"  {name} grew by {(run.peak - run.steps[turns // 2]['peak']) >> 10} KiB in the second half"
-        )
+        growth = run.peak - run.steps[turns // 2]["peak"]
+        note(f"  {name} grew by {growth >> 10} KiB in the second half")
 
 
 @pytest.mark.parametrize("workload", ["resnet", "normalise", "minilm"])

@@ -20,7 +20,10 @@ PORTABLE = WORK / "portable"
 HARNESS = ROOT / "tests/harness"
 # The last one before ours, and the last with the old ABI of libstdc++.
 UNSUPPORTED = ["2.10.0", "2.6.0"]
-SLOW = "holders or memory_tools or compiled or docs or exit or kills or start_method"
+SLOW = (
+    "holders or memory_tools or memory_run or memory_leaks or compiled or docs or exit or kills "
+    "or start_method or under_a_limit or within_limits"
+)
 
 
 def install(version: str, active: Variables) -> None:

@@ -9,8 +9,9 @@ RELEASED = "f21acb6"
 OLD = ROOT / "target/released"
 # These check the release's own docs, or run cargo on it.
 ITS_OWN = "not c10_map and not docs and not rust_producer"
-# This expects a tied tensor to have its target's node, where a hook saw both gradients.
-CORRECTED = "not backward_reaches_a_gradient_edge"
+# One expects a tied tensor to have its target's node, where a hook saw both gradients.
+# The other expects huge pages, which made a block that is barely touched take 2 MiB.
+CORRECTED = "not backward_reaches_a_gradient_edge and not ask_for_huge_pages"
 # These forge the arenas' first layout, or expect its account of a full arena.
 LAYOUT = "not (version_is_named or false_arena or no_number_in_an_arena or says_what_holds_it)"
 

@@ -1,4 +1,4 @@
-"""Runs one workload in this process: python workloads.py WORKLOAD stock|installed|tracked|memray|profiler
+"""Runs one workload: python workloads.py WORKLOAD stock|installed|tracked|memray|profiler
 
 After each step it prints a line of JSON and stops itself, so that processes can take turns.
 """

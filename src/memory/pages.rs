@@ -14,7 +14,8 @@ use rustix::process::{Resource, getrlimit};
 
 use super::extents::Extents;
 
-/// The address space that is mapped at a time: as much again as there is, within these.
+/// The address space that is mapped at a time: as much again as there is, and four times the
+/// request, within these. Under `ulimit -v` it is the least.
 const SEGMENT: Range<usize> = 16 << 20..1 << 30;
 const HUGE_PAGE: usize = 2 << 20;
 /// How much may stay idle in parts of huge pages while the rest of the cache is in use.
@@ -47,7 +48,7 @@ impl Pages {
         if self.free.best_fit(nbytes).is_none() {
             let so_far: usize = self.segments.iter().map(|segment| segment.usable.len()).sum();
             let is_scarce = getrlimit(Resource::As).current.is_some();
-            let usual = if is_scarce { 0 } else { so_far + nbytes.min(SEGMENT.end) };
+            let usual = if is_scarce { 0 } else { so_far + 4 * nbytes.min(SEGMENT.end) };
             self.unmap_unused();
             let roomy = usual.clamp(SEGMENT.start, SEGMENT.end).max(nbytes);
             let segment =

@@ -3,6 +3,7 @@
 import functools
 import gc
 import inspect
+import itertools
 import sys
 import traceback
 import types
@@ -35,17 +36,19 @@ _INDICES = {
 _OURS = __name__.rpartition(".")[0]
 
 
-def _roots(is_wanted: Callable[[str], bool]) -> tuple[list[Step], list[object]]:
+def _roots(is_wanted: Callable[[str], bool]) -> tuple[list[Step], list[Step], list[object]]:
     """Every variable, those of running code first, and the namespaces that they are in.
 
-    A module's count only if its file is wanted.
+    Of a file that is not wanted only the running code's are given, in a second list.
     """
     variables: list[Step] = []
+    others: list[Step] = []
     namespaces: dict[int, tuple[str, Any]] = {}
     for frame in _frames():
         if frame.f_code.co_flags & inspect.CO_OPTIMIZED:
             function = frame.f_code.co_qualname.rpartition("<locals>.")[2]
-            variables += [(f"{function}().{name}", value) for name, value in variables_of(frame)]
+            chosen = variables if is_wanted(frame.f_code.co_filename) else others
+            chosen += [(f"{function}().{name}", value) for name, value in variables_of(frame)]
         else:
             namespaces[id(frame.f_locals)] = "", frame.f_locals
         namespaces[id(frame.f_globals)] = "", frame.f_globals
@@ -60,7 +63,7 @@ def _roots(is_wanted: Callable[[str], bool]) -> tuple[list[Step], list[object]]:
     for prefix, namespace in plain:
         if is_wanted(str(namespace.get("__file__", "" if not prefix else "<frozen "))):
             variables += [(f"{prefix}{name}", value) for name, value in list(namespace.items())]
-    return variables, [namespace for _, namespace in plain]
+    return variables, others, [namespace for _, namespace in plain]
 
 
 def _frames() -> list[types.FrameType]:
@@ -173,9 +176,9 @@ class Graph:
     def from_variables(
         self, is_wanted: Callable[[str], bool]
     ) -> Iterator[tuple[object, str | None, object]]:
-        variables, namespaces = _roots(is_wanted)
+        variables, others, namespaces = _roots(is_wanted)
         self._reached |= {id(namespace): (namespace, None, "") for namespace in namespaces}
-        return self.walk(variables)
+        return itertools.chain(self.walk(variables), self.walk(others))
 
     def walk(self, starts: list[Step]) -> Iterator[tuple[object, str | None, object]]:
         """Each reference to an object of a wanted type: its owner or `None`, a step, and it."""

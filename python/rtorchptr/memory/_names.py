@@ -47,7 +47,7 @@ def step_between(owner: Any, item: object) -> str:
                 if value is item:
                     return f"[{index}]"
     if kind is types.FunctionType:
-        for name in "__defaults__", "__kwdefaults__", "__closure__":
+        for name in "__defaults__", "__kwdefaults__":
             if getattr(owner, name) is item:
                 return f".{name}"
     if kind is types.CellType:

@@ -31,7 +31,7 @@ def _by_line(entries: list[Row]) -> list[Row]:
     lines = defaultdict(list)
     for entry in entries:
         lines[entry["file"], entry["line"]].append(entry)
-    rows = [
+    rows: list[Row] = [
         {"holders": [], "stacks": []}
         | each[0]
         | {

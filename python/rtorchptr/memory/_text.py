@@ -97,7 +97,8 @@ def total(document: Document) -> str:
     shared = sum(len(run) for runs in files.values() for run in merged(runs))
     return (
         f"All {1 + len(document['children'])} processes, each as it was last seen: "
-        f"{format_size(own + shared)} in tensors, of which {format_size(shared)} is shared or mapped"
+        f"{format_size(own + shared)} in tensors, "
+        f"of which {format_size(shared)} is shared or mapped"
     )
 
 

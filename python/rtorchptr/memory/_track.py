@@ -56,9 +56,9 @@ def _watch_torchs_mappings() -> None:
 def track() -> AbstractContextManager[Report]:
     """Records the CPU tensor memory of every thread, inside a `with` block.
 
-    Each allocation is put down to the innermost line of the user's code: the package that calls this, or any
-    file outside the standard library and installed packages. The allocator is in use meanwhile,
-    whether or not it is installed.
+    Each allocation is put down to the innermost line of the user's code: the package that calls
+    this, or any file outside the standard library and installed packages. The allocator is in use
+    meanwhile, whether or not it is installed.
 
     >>> with rp.memory.track() as report:
     ...     kept = (torch.ones(1000) + 1)[:10]

@@ -94,15 +94,16 @@ GALLERY = {
     "views of our loader's batches": (
         r"kept\[0\]: a view with 4 bytes",
         """
-        kept = []
-        for batch in rp.shm.DataLoader(torch.ones(1, 1 << 18).expand(20, -1), num_workers=1):  # leak
+        kept, rows = [], torch.ones(1, 1 << 18).expand(20, -1)
+        for batch in rp.shm.DataLoader(rows, num_workers=1):  # leak
             kept.append(batch[0, 0])
         """,
     ),
     "batches of torch's loader": (
         r"kept\[0\]",
         """
-        kept = list(torch.utils.data.DataLoader(torch.ones(1, 1 << 18).expand(9, -1), num_workers=1))  # leak
+        rows = torch.ones(1, 1 << 18).expand(9, -1)
+        kept = list(torch.utils.data.DataLoader(rows, num_workers=1))  # leak
         """,
     ),
     "wrapped buffers": (

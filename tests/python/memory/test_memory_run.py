@@ -26,7 +26,8 @@ def test_the_parts_add_up_to_what_is_resident(tmp_path):
         allocated, untouched = torch.ones(1 << 20), torch.empty(1 << 24)
         wrapped, shared = rp.wrap(bytearray(b"1") * (2 << 20)), rp.shm.empty(3 << 18).fill_(1)
         open("file", "wb").write(bytes(5 << 20))
-        mapped = torch.frombuffer(mmap.mmap(os.open("file", os.O_RDWR), 0), dtype=torch.uint8).add_(1)
+        pages = mmap.mmap(os.open("file", os.O_RDWR), 0)
+        mapped = torch.frombuffer(pages, dtype=torch.uint8).add_(1)
     """
     _, report = run_script(tmp_path, script, "--json", "out.json")
     resident = saved(tmp_path)["resident"]
