@@ -80,7 +80,7 @@ check-rust: .venv/.synced
 	$(LINT) clippy $(EVERYTHING) --all-targets -- -D warnings
 	$(LINT) clippy --locked --no-default-features -- -D warnings
 	cargo clippy --locked $(EXT_HARNESS) -- -D warnings
-	CUSTOM_LIBFUZZER_PATH=libunused.a cargo clippy --locked $(FUZZ) -- -D warnings
+	cargo clippy --locked $(FUZZ) --no-default-features -- -D warnings
 	cargo clippy --locked $(ROUND_TRIP) -- -D warnings
 	RUSTDOCFLAGS="-D warnings" $(LINT) doc $(EVERYTHING) --no-deps
 	clang-format --dry-run --Werror $$(git ls-files '*.h' '*.cc')

@@ -39,6 +39,7 @@ mod bridge {
 
         fn tensor_calls_python(tensor: &TensorImpl) -> bool;
         fn tensor_is_ordinary(tensor: &TensorImpl) -> bool;
+        #[cfg(feature = "python")]
         fn is_plain(tensor: &TensorImpl) -> bool;
         /// Its storage, borrowed, if that is all that it holds. Otherwise null.
         fn tensor_only_part(tensor: &TensorImpl) -> *mut StorageImpl;

@@ -13,6 +13,7 @@ pub enum Origin {
     /// Memory that other processes have too.
     Shared,
     /// A file.
+    #[cfg_attr(not(feature = "python"), expect(dead_code, reason = "only Python is told of them"))]
     Mapped,
 }
 
