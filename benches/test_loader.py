@@ -29,6 +29,8 @@ def epochs(dataset, batch_size, use):
     return {name: epoch(kind) for name, kind in KINDS.items()}
 
 
+# SPDL closes its segments while the last batch still has one.
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_large_batches(note):
     batches, samples = 50, [torch.ones(3, 224, 224) for _ in range(64)]
     out = torch.stack(samples)
