@@ -10,13 +10,14 @@ use std::{mem, ptr};
 
 use rtorchptr_types::unpoisoned;
 
-use crate::block::Grip;
+use crate::fork::Reserve;
+use crate::grip::Grip;
+use crate::inheritance::Inheritance;
 use crate::layout::Hold;
 use crate::ledger::{HeldBy, Ledger};
 use crate::mapping::Mapping;
 use crate::member::{FOREVER, Member, Tenure};
 use crate::wait::{Delay, TICK, Wait};
-use crate::ward::{Inheritance, Reserve};
 use crate::{Error, Result};
 
 /// The lock is held for microseconds. A living process that keeps it this long has been stopped.

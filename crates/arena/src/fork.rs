@@ -130,3 +130,18 @@ impl AsFd for Flag {
         self.0.as_fd()
     }
 }
+
+/// A descriptor that a child can close to make its members with, if its parent had none free.
+#[derive(Debug, Default)]
+pub(crate) struct Reserve(Mutex<Option<OwnedFd>>);
+
+impl Reserve {
+    pub(crate) fn refill(&self) {
+        let mut reserve = unpoisoned(self.0.lock());
+        *reserve = reserve.take().or_else(|| event().ok());
+    }
+
+    pub(crate) fn spend(&self) {
+        unpoisoned(self.0.lock()).take();
+    }
+}

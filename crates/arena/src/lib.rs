@@ -45,6 +45,8 @@ mod waiter;
 mod arena;
 mod block;
 mod bytes;
+mod grip;
+mod inheritance;
 mod own;
 mod registry;
 mod report;

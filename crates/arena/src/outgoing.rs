@@ -18,8 +18,9 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use crate::arena::Arena;
-use crate::block::{Grip, copy};
+use crate::block::copy;
 use crate::fifo::Contribution;
+use crate::grip::Grip;
 use crate::layout::Kind;
 use crate::ledger::footprint;
 use crate::packing::{Move, Packing, Placement};

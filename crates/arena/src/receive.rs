@@ -12,8 +12,9 @@ use rustix::net::RecvFlags;
 use smallvec::{SmallVec, smallvec};
 
 use crate::arena::{Arena, Locked, STALL};
-use crate::block::{Block, Cargo, Grip, Grips, copy};
+use crate::block::{Block, Cargo, copy};
 use crate::error::{damaged, os};
+use crate::grip::{Grip, Grips};
 use crate::layout::Side;
 use crate::ledger::HeldBy;
 use crate::message::Envelope;

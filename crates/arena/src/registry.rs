@@ -9,9 +9,10 @@ use rtorchptr_types::unpoisoned;
 
 use crate::arena::Arena;
 use crate::block::Block;
+use crate::fork::Reserve;
 use crate::layout::Kind;
 use crate::mapping::{Mapping, identify};
-use crate::ward::{Bequest, Reserve, bequeath};
+use crate::ward::{Bequest, bequeath};
 use crate::{Result, sweep};
 
 struct Registry {

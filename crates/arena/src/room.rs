@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::arena::{Arena, Locked, STALL};
-use crate::block::{Grip, Grips};
+use crate::grip::{Grip, Grips};
 use crate::layout::Kind;
 use crate::ledger::{HeldBy, Ledger, ROOM};
 use crate::wait::{Delay, TICK, Wait};

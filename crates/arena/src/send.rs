@@ -3,7 +3,8 @@
 use std::os::fd::AsFd;
 
 use crate::arena::Locked;
-use crate::block::{Block, Cargo, Grips};
+use crate::block::{Block, Cargo};
+use crate::grip::Grips;
 use crate::layout::{Kind, MAX_CAPACITY};
 use crate::ledger::{HeldBy, footprint};
 use crate::outgoing::Outgoing;

@@ -4,8 +4,9 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
 use crate::arena::Arena;
-use crate::block::{Block, Grip};
+use crate::block::Block;
 use crate::error::damaged;
+use crate::grip::Grip;
 use crate::ledger::HeldBy;
 use crate::member::{FOREVER, Member, Tenure};
 use crate::room::Lack;

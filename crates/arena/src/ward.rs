@@ -6,42 +6,15 @@
 //! does takes holds of its own on the rest, and ceases to be a ward.
 
 use std::mem;
-use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard};
-
-use rtorchptr_types::unpoisoned;
-use rustix::event::{EventfdFlags, eventfd};
+use std::sync::{Arc, MutexGuard};
 
 use crate::Result;
 use crate::arena::{Arena, Local, Locked};
+use crate::inheritance::Inheritance;
 use crate::ledger::{HeldBy, ROOM};
 use crate::mapping::Mapping;
 use crate::member::{Fork, Member};
-
-/// What a forked process has by its forebears' holds.
-#[derive(Debug, Default)]
-pub(crate) struct Inheritance {
-    /// Those that we are a ward of.
-    forks: Vec<Fork>,
-    /// Blocks that were born before this are inherited.
-    before: u32,
-    blocks: usize,
-    /// Whether we have let go of one, which a ward cannot do.
-    pub(crate) is_due: bool,
-    /// Whether a child with no member may be leaning on our locks.
-    is_entailed: bool,
-}
-
-impl Inheritance {
-    /// Lets go of a block if it is inherited, and returns whether it was.
-    pub(crate) fn forgo(&mut self, born: u32) -> bool {
-        let is_inherited = born < self.before;
-        self.blocks -= usize::from(is_inherited);
-        self.is_due |= is_inherited;
-        is_inherited
-    }
-}
 
 impl Locked<'_> {
     /// Ceases to be a ward, unless that would take more than half of the spare holds.
@@ -61,21 +34,6 @@ impl Locked<'_> {
         }
         self.ledger.fire(ROOM);
         Ok(())
-    }
-}
-
-/// A descriptor that a child can close to make its members with, if its parent had none free.
-#[derive(Debug, Default)]
-pub(crate) struct Reserve(Mutex<Option<OwnedFd>>);
-
-impl Reserve {
-    pub(crate) fn refill(&self) {
-        let mut reserve = unpoisoned(self.0.lock());
-        *reserve = reserve.take().or_else(|| eventfd(0, EventfdFlags::CLOEXEC).ok());
-    }
-
-    pub(crate) fn spend(&self) {
-        unpoisoned(self.0.lock()).take();
     }
 }
 

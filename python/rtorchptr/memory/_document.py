@@ -12,7 +12,7 @@ from ._growth import growing
 from ._holders import Holders, holders_of_all
 from ._records import Allocation, Share, Stack
 
-__all__ = ["VERSION", "Document", "Row", "describe", "first_fields", "holders_by_source"]
+__all__ = ["VERSION", "Document", "Row", "describe", "holders_by_source"]
 
 # Keys may be added under one version, and never change their meaning.
 VERSION = 1
@@ -60,20 +60,25 @@ def holders_by_source(
     live: list[Allocation],
     also: Iterable[Source] = (),
     only_in: Callable[[str], bool] | None = None,
-    unrecorded: _resident.Spans | None = None,
 ) -> dict[Source, Holders]:
-    """Those of the largest block of each of the largest lines. `live` is largest first."""
+    targets = _targets(live, also, {})
+    return dict(zip(targets, holders_of_all(list(targets.values()), only_in), strict=True))
+
+
+def _targets(
+    live: list[Allocation], also: Iterable[Source], unrecorded: _resident.Spans
+) -> dict[Source, Allocation | range]:
+    """The largest block of each of the largest lines. `live` is largest first."""
     targets: dict[Source, Allocation | range] = {}
     sizes = defaultdict[Source, int](int)
     for entry in live:
         targets.setdefault(source := (entry.kind, entry.file, entry.line), entry)
         sizes[source] += entry.nbytes
-    for kind, spans in (unrecorded or {}).items():
+    for kind, spans in unrecorded.items():
         targets[kind, None, None] = max(spans, key=len)
         sizes[kind, None, None] += sum(map(len, spans))
     largest = sorted(sizes, key=lambda source: -sizes[source])[:LINES]
-    wanted = list(dict.fromkeys([*largest, *(it for it in also if it in targets)]))
-    return dict(zip(wanted, holders_of_all([targets[it] for it in wanted], only_in), strict=True))
+    return {source: targets[source] for source in [*largest, *also] if source in targets}
 
 
 def live_rows(live: list[Allocation], known: Known | None = None) -> list[Row]:
@@ -90,7 +95,12 @@ def peak_rows(findings: Findings, known: Known, every_kind: bool = True) -> list
 
 
 def describe(
-    findings: Findings, near_peak: Known, *, is_quick: bool = False, is_whole_run: bool = False
+    findings: Findings,
+    near_peak: Known,
+    *,
+    is_quick: bool = False,
+    is_whole_run: bool = False,
+    has_blocks: bool = False,
 ) -> Document:
     """A quick one goes through none of Python's objects, and has only the holders near the peak."""
     live, rising = findings.all_live, growing(findings)
@@ -104,14 +114,18 @@ def describe(
     listed = {kind: it for kind, it in others.items() if is_whole_run and kind != "earlier"}
 
     sources = [source for source, *_ in rising[:LINES]]
-    at_end = near_peak if is_quick else holders_by_source(live, sources, None, listed)
-    either = {**near_peak, **{source: found for source, found in at_end.items() if found}}
+    blocks = [entry for entry in live if entry.kind == "allocated"]
+    targets = _targets(live, sources, listed)
+    found = [] if is_quick else holders_of_all([*targets.values(), *blocks[: LINES * has_blocks]])
+    at_end = near_peak if is_quick else dict(zip(targets, found, strict=False))
+    either = {**near_peak, **{source: some for source, some in at_end.items() if some}}
     rows = live_rows(live, at_end)
     rows += [
         _row((kind, None, None), sum(map(len, it)), len(it), at_end) for kind, it in listed.items()
     ]
     return {
         "version": VERSION,
+        **(_by_block(findings, blocks, found[len(targets) :]) if has_blocks else {}),
         "growing": [
             _row(source, nbytes, 0, either) | {"bytes_per_second": rate}
             for source, nbytes, rate in rising
@@ -125,11 +139,10 @@ def describe(
     }
 
 
-def first_fields(findings: Findings, is_quick: bool = False) -> Document:
-    """The allocator's memory alone, block by block."""
-    blocks = [entry for entry in findings.all_live if entry.kind == "allocated"]
+def _by_block(findings: Findings, blocks: list[Allocation], holders: list[Holders]) -> Document:
+    """The allocator's memory alone."""
     live: list[Row] = [{"nbytes": it.nbytes, "file": it.file, "line": it.line} for it in blocks]
-    for entry, found in zip(live, [] if is_quick else holders_of_all(blocks[:LINES]), strict=False):
+    for entry, found in zip(live, holders, strict=False):
         entry["holders"] = [asdict(holder) for holder in found]
     timeline = [
         {"seconds": it.seconds, "nbytes": it.nbytes, "largest": list(map(_share, it.largest))}

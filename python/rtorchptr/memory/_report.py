@@ -77,8 +77,7 @@ class Report:
 
     def save_json(self, path: str | os.PathLike[str]) -> None:
         """Writes everything to a file, in a format that its `version` key names."""
-        findings = self._findings()
-        document = _document.describe(findings, {}) | _document.first_fields(findings)
+        document = _document.describe(self._findings(), {}, has_blocks=True)
         _saved.write(path, json.dumps(document) + "\n")
 
     def save_html(self, path: str | os.PathLike[str]) -> None:

@@ -18,7 +18,7 @@ import torch
 
 from . import _document, _native, _resident, _saved
 from ._document import Document
-from ._findings import Findings, Source, read
+from ._findings import Source, read
 from ._growth import growing
 from ._holders import Holders
 from ._modules import ModuleNames
@@ -177,7 +177,11 @@ class Watch:
             is_first or sum(it.nbytes for it in findings.all_live) >= NEGLIGIBLE
         )
         document = _document.describe(
-            findings, self._near_peak, is_quick=is_brief, is_whole_run=True
+            findings,
+            self._near_peak,
+            is_quick=is_brief,
+            is_whole_run=True,
+            has_blocks=bool(is_first and self.settings.json),
         )
         name = multiprocessing.current_process().name
         document["process"] = {"pid": os.getpid(), "name": name, "state": state}
@@ -186,7 +190,7 @@ class Watch:
             with suppress(OSError):
                 _saved.write(Path(self.settings.folder, self._name), json.dumps(document))
         else:
-            self._publish(document | {"children": self._read_children()}, findings, is_quick)
+            self._publish(document | {"children": self._read_children()}, is_quick)
 
     def _read_children(self) -> list[Document]:
         for path in Path(self.settings.folder).glob("*.json"):
@@ -200,7 +204,7 @@ class Watch:
 
         return sorted((child for _, child in self._children.values()), key=sizes, reverse=True)
 
-    def _publish(self, document: Document, findings: Findings, is_quick: bool) -> None:
+    def _publish(self, document: Document, is_quick: bool) -> None:
         settings = self.settings
         if not is_quick and self._stderr is not None:
             # The script may have closed or replaced either stream, and the files matter most.
@@ -211,8 +215,7 @@ class Watch:
             with suppress(OSError), open(self._stderr, "w", **options) as stream:  # type: ignore[call-overload]
                 print(text(document), file=stream)
         if settings.json and (not is_quick or _saved.can_be_replaced(settings.json)):
-            whole = document | _document.first_fields(findings, is_quick)
-            _saved.write(settings.json, json.dumps(whole) + "\n")
+            _saved.write(settings.json, json.dumps(document) + "\n")
         if settings.html and (not is_quick or _saved.can_be_replaced(settings.html)):
             _saved.write(settings.html, page(document))
         if settings.plot and not is_quick:
