@@ -57,7 +57,7 @@ build-rust: .venv/.synced
 	cargo build --locked --no-default-features --examples
 
 test-rust: build-rust
-	cargo test --locked --package rtorchptr-types --package rtorchptr-arena
+	cargo check --locked --package rtorchptr-types --package rtorchptr-arena --all-targets
 	RUSTFLAGS="--cfg loom" cargo test --locked --package rtorchptr-types --test loom --target-dir target/loom
 	$(EMBEDDING) cargo test $(EVERYTHING)
 	$(EMBEDDING) target/debug/examples/embedding

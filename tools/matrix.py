@@ -21,8 +21,8 @@ HARNESS = ROOT / "tests/harness"
 # The last one before ours, and the last with the old ABI of libstdc++.
 UNSUPPORTED = ["2.10.0", "2.6.0"]
 SLOW = (
-    "holders or memory_tools or memory_run or memory_leaks or compiled or docs or exit or kills "
-    "or start_method or under_a_limit or within_limits or sweep or weights_processes or test_shm_fork"
+    "holders or memory_tools or memory_run or memory_leaks or compiled or docs or exit or sweep "
+    "or under_a_limit or within_limits or _processes or test_shm_fork or test_shm_arena"
 )
 
 
