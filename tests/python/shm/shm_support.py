@@ -85,6 +85,13 @@ def pid_with_the_lock(queue):
     return length if kind == fcntl.F_WRLCK else None
 
 
+def put_and_get_forever(queue, count):
+    many = [torch.ones(1) for _ in range(count)]
+    while True:
+        queue.put(many)
+        queue.get()
+
+
 def stop_with_the_lock(queue, process):
     """Stops it again and again, until that finds it half way through a change."""
     deadline = time.monotonic() + PATIENCE

@@ -18,6 +18,7 @@ from shm_support import (
     in_child,
     is_all,
     kill,
+    put_and_get_forever,
     running,
     start,
     stop_with_the_lock,
@@ -123,13 +124,7 @@ def test_a_fork_with_every_descriptor_in_use_leaks_nothing():
 def test_a_fork_beside_a_stopped_peer_leaks_nothing():
     queue = rp.shm.Queue(capacity="1MiB")
 
-    def churn():
-        many = [torch.ones(1) for _ in range(100)]
-        while True:
-            queue.put(many)
-            queue.get()
-
-    with running(churn, exitcode=-signal.SIGKILL) as peer:
+    with running(put_and_get_forever, queue, 100, exitcode=-signal.SIGKILL) as peer:
         held = queue.empty_tensor(MiB // 2, torch.uint8)
         stop_with_the_lock(queue, peer)
         child = start(signal.pause)

@@ -28,6 +28,7 @@ from shm_support import (
     is_all,
     is_asleep,
     kill,
+    put_and_get_forever,
     running,
     start,
     stop_with_the_lock,
@@ -215,13 +216,7 @@ def test_a_thousand_random_kills(seed):
 def test_a_stopped_holder_of_the_lock_is_named_and_its_death_frees_it():
     queue = rp.shm.Queue(capacity="1MiB")
 
-    def churn():
-        many = [torch.ones(1) for _ in range(1000)]
-        while True:
-            queue.put(many)
-            queue.get()
-
-    with running(churn, exitcode=-signal.SIGKILL) as process:
+    with running(put_and_get_forever, queue, 1000, exitcode=-signal.SIGKILL) as process:
         stop_with_the_lock(queue, process)
         with pytest.raises(Empty, match=f"process {process.pid} is keeping the arena locked"):
             queue.get(timeout=0)
