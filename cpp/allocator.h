@@ -52,6 +52,12 @@ inline Allocator* allocator_new(const Void* state, AllocateFn allocate, CopyFn c
   return new RustAllocator(state, allocate, copy);
 }
 
+// Also true of one that a pluggable allocator has replaced.
+inline bool allocator_is_cudas(const Allocator& allocator) noexcept {
+  return c10::impl::hasDeviceGuardImpl(c10::kCUDA) &&
+         (&allocator == allocator_of(c10::kCUDA) || &allocator == c10::GetAllocator(c10::kCUDA));
+}
+
 inline RawDataPtr allocator_allocate(const Allocator& allocator, size_t nbytes,
                                      bool& out_of_memory) try {
   return give(cell(allocator).allocate(nbytes));

@@ -5,7 +5,7 @@
 #include <ATen/core/Tensor.h>
 #include <c10/core/DeviceGuard.h>
 
-#include "rtorchptr/cpp/data_ptr.h"
+#include "rtorchptr/cpp/storage.h"
 #include "rtorchptr/cpp/tensor.h"
 
 namespace rtorchptr {
@@ -54,7 +54,7 @@ inline void device_fill(const TensorImpl& tensor, uint8_t value) {
 inline RawDataPtr device_clone(RawDataPtr source, size_t nbytes) try {
   const PlainDispatch plain;
   const c10::DeviceGuard guard(source.device);
-  c10::DataPtr fresh = c10::GetAllocator(source.device.type())->allocate(nbytes);
+  c10::DataPtr fresh = allocator_of(source.device)->allocate(nbytes);
   const auto bytes = [&](const void* data) {
     return borrowing(data, source.device, static_cast<int64_t>(nbytes),
                      caffe2::TypeMeta::Make<uint8_t>());

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <ATen/detail/CUDAHooksInterface.h>
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/StorageImpl.h>
+#include <c10/core/impl/DeviceGuardImplInterface.h>
 
 #include "rtorchptr/cpp/data_ptr.h"
 #include "rtorchptr/cpp/strict.h"
@@ -10,11 +12,22 @@ namespace rtorchptr {
 
 using c10::StorageImpl;
 
-// c10 has no way to ask whether a device has one, and asserts if it does not.
+// The one that torch allocates with now, or null.
 inline c10::Allocator* allocator_of(c10::Device device) noexcept try {
+  // A pluggable allocator is not registered with c10, where the one that it replaces stays.
+  if (device.is_cuda() && c10::impl::hasDeviceGuardImpl(c10::kCUDA)) {
+    return at::detail::getCUDAHooks().getCUDADeviceAllocator();
+  }
   return c10::GetAllocator(device.type());
 } catch (const c10::Error&) {
+  // c10 has no way to ask whether a device has one, and asserts if it does not.
   return nullptr;
+}
+
+// torch knows its own memory on a device by the deleter.
+inline bool is_from_device_allocator(RawDataPtr bytes) noexcept {
+  const c10::Allocator* allocator = bytes.device.is_cpu() ? nullptr : allocator_of(bytes.device);
+  return allocator && bytes.deleter == allocator->raw_deleter();
 }
 
 using ReleaseFn = rust::Fn<void(RawDataPtr)>;
@@ -81,9 +94,13 @@ inline c10::Device storage_device(const StorageImpl& storage) noexcept {
   return storage.device();
 }
 
+inline RawDataPtr storage_peek_unchecked(const StorageImpl& storage) noexcept {
+  return peek(cell(storage)._mutable_data_ptr_no_checks());
+}
+
 inline RawDataPtr storage_peek(const StorageImpl& storage) {
-  return peek(is_borrowed_for_writing(storage) ? cell(storage)._mutable_data_ptr_no_checks()
-                                               : storage.data_ptr());
+  return is_borrowed_for_writing(storage) ? storage_peek_unchecked(storage)
+                                          : peek(storage.data_ptr());
 }
 
 // Puts `bytes` in the storage and hands back what was there. Runs no deleter and no materializer.

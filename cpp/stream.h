@@ -57,11 +57,30 @@ inline c10::Device device_start(c10::Device device) {
   return device.has_index() ? device : current;
 }
 
-// It says no until torch has started its accelerator.
+// A context takes hundreds of MiB of a device, so work that needs just any looks for one first.
+inline c10::Device device_with_context(c10::Device preferred) {
+  const auto& hooks = at::globalContext().getAcceleratorHooksInterface(preferred.type());
+  const int count = getDeviceGuardImpl(preferred.type())->deviceCount();
+  for (int step = 0; step < count; step++) {
+    const auto index = static_cast<c10::DeviceIndex>((preferred.index() + step) % count);
+    if (hooks.hasPrimaryContext(index)) {
+      return {preferred.type(), index};
+    }
+  }
+  return preferred;
+}
+
+// In a child that was forked after CUDA had started, every call fails so, and throwing is slow.
+inline constexpr int kCudaErrorInitializationError = 3;
+inline std::atomic<bool> cuda_is_lost;
+
+// It says no until torch has started CUDA.
 inline bool is_pinned(const uint8_t* data) noexcept try {
-  // Left to find the accelerator, torch would ask every backend each time.
-  const auto kind = c10::is_privateuse1_backend_registered() ? c10::kPrivateUse1 : c10::kCUDA;
-  return at::globalContext().isPinnedPtr(data, kind);
+  return !cuda_is_lost.load(std::memory_order_relaxed) &&
+         at::globalContext().isPinnedPtr(data, c10::kCUDA);
+} catch (const c10::AcceleratorError& error) {
+  cuda_is_lost = error.get_error_code() == kCudaErrorInitializationError;
+  return false;
 } catch (...) {
   return false;
 }
@@ -97,8 +116,12 @@ inline void event_record(Event& event, c10::Stream stream) {
   event.record(stream);
 }
 
-inline void event_block(const Event& event, c10::Stream stream) {
-  const c10::DeviceGuard guard(stream.device());
+// Destroying the event would make one too, so that happens under the guard.
+inline void stream_wait_for(c10::Stream stream, c10::Stream other) {
+  const c10::DeviceGuard outer(other.device());
+  Event event(other.device_type());
+  event.record(other);
+  const c10::DeviceGuard inner(stream.device());
   event.block(stream);
 }
 

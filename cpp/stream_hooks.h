@@ -7,6 +7,7 @@
 #include <torch/library.h>
 
 #include "rtorchptr/cpp/compat.h"
+#include "rtorchptr/cpp/storage.h"
 #include "rtorchptr/cpp/tensor.h"
 
 namespace rtorchptr {
@@ -37,8 +38,7 @@ inline void record_stream_kernel(c10::DispatchKeySet keys, at::Tensor& self, c10
     check_stream(bytes.device(), stream);
     // Memory of torch's may have been wrapped too, after a trip through another library.
     if ((*record_in_rust)(reinterpret_cast<size_t>(bytes.get()), stream) &&
-        (bytes.device().is_cpu() ||
-         bytes.get_deleter() != c10::GetAllocator(bytes.device().type())->raw_deleter())) {
+        !is_from_device_allocator(peek(bytes))) {
       return;
     }
   }

@@ -3,6 +3,7 @@
 
 mod contiguous;
 pub(crate) mod copy;
+pub(crate) mod device_share;
 mod guards;
 mod in_place;
 mod into_bytes;

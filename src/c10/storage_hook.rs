@@ -122,6 +122,7 @@ impl StorageCreate {
         resizable: bool,
     ) -> Result<StoragePtr> {
         check_size(nbytes)?;
+        let allocator = allocator.started()?;
         // SAFETY: `get` saw a hook, and none is ever removed. The bridge hands its reference over.
         unsafe {
             let call = || ffi::storage_create_call(self.0, nbytes, allocator.raw(), resizable);

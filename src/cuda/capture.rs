@@ -8,6 +8,7 @@ use std::sync::{Condvar, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use super::Stream;
+use super::per_thread::Named;
 use crate::runtime::gil;
 use rtorchptr_types::unpoisoned;
 
@@ -19,7 +20,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 const STARTING: Duration = Duration::from_secs(1);
 
 struct Capture {
-    stream: Stream,
+    stream: Named,
     thread: libc::pthread_t,
     announced: Option<Instant>,
 }
@@ -37,7 +38,8 @@ static NO_LULLS: Condvar = Condvar::new();
 fn lock() -> MutexGuard<'static, State> {
     let mut state = unpoisoned(STATE.lock());
     state.captures.retain(|capture| {
-        capture.announced.is_some_and(|at| at.elapsed() < STARTING) || capture.stream.is_capturing()
+        capture.announced.is_some_and(|at| at.elapsed() < STARTING)
+            || capture.stream.here().is_capturing()
     });
     state
 }
@@ -82,7 +84,7 @@ pub(super) fn starting(stream: Stream) {
         let mut state = lock();
         // In the future, so that it cannot expire while we wait.
         let announced = Some(Instant::now() + PATIENCE);
-        state.captures.push(Capture { stream, thread: this_thread(), announced });
+        state.captures.push(Capture { stream: stream.into(), thread: this_thread(), announced });
         announce(&mut wait_for_lulls(state), Some(Instant::now()));
     });
 }
@@ -103,7 +105,7 @@ pub(super) fn notice(stream: Stream) -> bool {
     if !stream.is_capturing() {
         return false;
     }
-    let mut state = lock();
+    let (stream, mut state) = (stream.into(), lock());
     if !state.captures.iter().any(|capture| capture.stream == stream) {
         state.captures.push(Capture { stream, thread: this_thread(), announced: None });
     }

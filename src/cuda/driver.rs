@@ -1,7 +1,4 @@
 //! What c10 cannot do, done through the driver.
-//!
-//! A PrivateUse1 backend stands in for CUDA by exporting the same calls with `rtorchptr_` in front.
-//! The test device does, so that this code too runs without a GPU.
 
 use std::ffi::{CStr, c_int};
 use std::ptr::{null, null_mut};
@@ -10,43 +7,27 @@ use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::ffi::driver::{self as ffi, Api, Handle, Status};
-use crate::ffi::stream::{Stream, has_backend};
+use crate::ffi::stream::Stream;
 use crate::{Device, Error, Result};
 
 pub(crate) struct Driver {
     api: Api,
-    kind: Device,
     /// The primary context of each device. Like the runtime, we keep one for good.
     contexts: [AtomicPtr<std::ffi::c_void>; 128],
 }
 
-static CUDA: OnceLock<Driver> = OnceLock::new();
-static STAND_IN: OnceLock<Driver> = OnceLock::new();
-
 impl Driver {
-    /// The driver of `device`, whose backend has been started.
-    pub(crate) fn of(device: Device) -> Result<&'static Self> {
-        let (slot, prefix) = if device.is_cuda() { (&CUDA, "") } else { (&STAND_IN, "rtorchptr_") };
-        if let Some(driver) = slot.get() {
+    /// Call it once CUDA has been started.
+    pub(crate) fn get() -> Result<&'static Self> {
+        static DRIVER: OnceLock<Driver> = OnceLock::new();
+        if let Some(driver) = DRIVER.get() {
             return Ok(driver);
         }
-        // SAFETY: this is NVIDIA's library, which torch has loaded, or a backend that mimics it.
-        let api = unsafe {
-            match device.is_cuda() {
-                true => (libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_LAZY).as_mut())
-                    .and_then(|library| Api::find(library, prefix)),
-                false => Api::find(libc::RTLD_DEFAULT, prefix),
-            }
-        };
-        let api = api.ok_or_else(|| unavailable(device, "its driver is missing or too old"))?;
+        let api = Api::find();
+        let api =
+            api.ok_or_else(|| Device::CUDA.unavailable("its driver is missing or too old"))?;
         let contexts = [const { AtomicPtr::new(null_mut()) }; _];
-        Ok(slot.get_or_init(|| Self { api, kind: device.kind(), contexts }))
-    }
-
-    /// What a call that names no device works on.
-    pub(crate) fn default_kind() -> Device {
-        let stands_in = has_backend(Device::PRIVATE_USE) && Self::of(Device::PRIVATE_USE).is_ok();
-        if stands_in { Device::PRIVATE_USE } else { Device::CUDA }
+        Ok(DRIVER.get_or_init(|| Self { api, contexts }))
     }
 
     fn check(&self, what: &str, status: Status) -> Result<()> {
@@ -63,8 +44,9 @@ impl Driver {
         Err(Error::DeviceUnavailable(format!("could not {what}: {text} (CUDA error {status})")))
     }
 
-    /// Runs `call` in the primary context of `device`, where another thread's capture allows it.
-    fn on<R>(&self, device: Device, call: impl FnOnce() -> Result<R>) -> Result<R> {
+    /// Puts this thread in the primary context of `device`, and in the mode where its calls do not
+    /// break another thread's capture, as by default they would. Returns the mode that it was in.
+    pub(super) fn enter(&self, device: Device) -> Result<c_int> {
         let index = device.index().unwrap_or(0);
         let (mut context, mut ordinal) = (self.contexts[index].load(Relaxed), 0);
         let mut mode = ffi::STREAM_CAPTURE_MODE_RELAXED;
@@ -77,21 +59,20 @@ impl Driver {
             }
             self.check("enter the context", (self.api.push_context)(context))?;
             (self.api.exchange_capture_mode)(&mut mode);
-            let result = call();
-            (self.api.exchange_capture_mode)(&mut mode);
-            (self.api.pop_context)(&mut context);
-            result
         }
+        Ok(mode)
     }
 
-    /// From now on, this thread's queries do not break another's capture, as by default they would.
-    pub(super) fn relax_this_thread() {
-        for driver in [&CUDA, &STAND_IN].into_iter().filter_map(OnceLock::get) {
-            // SAFETY: that is a valid mode.
-            unsafe {
-                (driver.api.exchange_capture_mode)(&mut { ffi::STREAM_CAPTURE_MODE_RELAXED })
-            };
+    /// Runs `call` after [`enter`](Self::enter), and then undoes that.
+    fn on<R>(&self, device: Device, call: impl FnOnce() -> Result<R>) -> Result<R> {
+        let mut mode = self.enter(device)?;
+        let result = call();
+        // SAFETY: the mode is one that the driver gave, and we pushed the context.
+        unsafe {
+            (self.api.exchange_capture_mode)(&mut mode);
+            (self.api.pop_context)(&mut null_mut());
         }
+        result
     }
 
     /// Whether an event recorded on `stream` would become part of a graph, or break its capture.
@@ -131,7 +112,7 @@ impl Driver {
         let (mut index, attribute) = (0, ffi::POINTER_ATTRIBUTE_DEVICE_ORDINAL);
         // SAFETY: that attribute is an `int`, and any address may be asked about.
         let status = unsafe { (self.api.pointer_attribute)(&mut index, attribute, address as u64) };
-        self.kind.with_index(index).filter(|_| status == 0)
+        Device::CUDA.with_index(index).filter(|_| status == 0)
     }
 
     /// As [`Stream::wait_for`], for a stream that torch has no name for.
@@ -150,9 +131,4 @@ impl Driver {
             waiting
         })
     }
-}
-
-#[cold]
-pub(super) fn unavailable(device: Device, cause: impl std::fmt::Display) -> Error {
-    Error::DeviceUnavailable(format!("{device} cannot be used: {cause}"))
 }

@@ -1,19 +1,23 @@
 //! Handing over memory that a device uses, and saying which streams do.
 
+use std::convert::Infallible;
 use std::ptr;
 
-use super::Stream;
-use super::driver::Driver;
-use super::order::Ready;
-use crate::ffi::storage::storage_has_allocator;
+use super::order::{Ready, behind_streams};
+use super::{Stream, pending};
+use crate::ffi::libtorch;
+use crate::ffi::storage::{is_from_device_allocator, storage_has_allocator, storage_peek};
 use crate::ffi::stream::is_pinned;
 use crate::ffi::stream_hooks::tensor_record_stream;
-use crate::ptr::owner::Detached;
-use crate::{DataPtr, Error, Geometry, Result, TensorImpl, TensorPtr};
+use crate::ptr::owner::{self, Detached};
+use crate::runtime::gil;
+use crate::runtime::range_lock::{Access, RangeLock};
+use crate::{DataPtr, Device, Error, Geometry, Result, StorageImpl, TensorImpl, TensorPtr};
 
 impl DataPtr {
     /// Makes the release wait for the work that is then queued on `stream`, and on each stream that
-    /// is recorded later. It runs on a thread of ours, so no drop waits for the device.
+    /// is recorded later. It runs on a thread of ours, so no drop waits for the device. This call
+    /// does, past the [limit](super::set_pending_limit) on what is waiting to be released.
     ///
     /// # Errors
     /// Unless the bytes are on the host or on that kind of device. They are then released at once.
@@ -24,18 +28,66 @@ impl DataPtr {
                 "a stream of {device} cannot use memory on {memory}"
             )));
         }
-        Ok(Ready::new(device)?.order(self, Some(stream)))
+        let ordered = Ready::new(device)?.order(self, Some(stream));
+        pending::wait_for_room(gil::check_signals).map(|()| ordered)
     }
 
     /// If these are pinned host bytes, makes their release wait for each `non_blocking` copy to or
     /// from them. Others come back as they are, and so do all until torch has started CUDA.
     #[must_use]
     pub fn watching_copies(self) -> Self {
+        let Ok(watched) = self.watching_copies_unless(|| Ok::<_, Infallible>(()));
+        watched
+    }
+
+    /// As [`watching_copies`](Self::watching_copies), whose wait ends if `interrupted` fails.
+    #[inline]
+    pub(crate) fn watching_copies_unless<E>(
+        self,
+        interrupted: fn() -> Result<(), E>,
+    ) -> Result<Self, E> {
+        let Some(ready) = self.ready_if_pinned() else { return Ok(self) };
+        let ordered = ready.order(self, None);
+        pending::wait_for_room(interrupted).map(|()| ordered)
+    }
+
+    #[inline]
+    fn ready_if_pinned(&self) -> Option<Ready> {
         // SAFETY: it only asks about the address.
         let pinned = self.device().is_cpu() && unsafe { is_pinned(self.as_ptr()) };
-        match pinned.then(|| Ready::new(Driver::default_kind())) {
-            Some(Ok(ready)) => ready.order(self, None),
-            _ => self,
+        pinned.then(|| Device::in_use().and_then(Ready::new).ok())?
+    }
+
+    /// Adds `callback`, to be called once, just after the bytes have been freed.
+    ///
+    /// On a GPU or in pinned memory, that is after the work that uses them: it is as if this also
+    /// called [`used_on`](Self::used_on) with the current stream, or
+    /// [`watching_copies`](Self::watching_copies).
+    #[doc(alias = "compare_exchange_deleter")]
+    #[must_use]
+    pub fn on_free(self, callback: impl FnOnce() + Send + 'static) -> Self {
+        // SAFETY: we own the bytes, and put what releases them in their place.
+        let bytes = unsafe {
+            self.map_ffi(|mut raw| {
+                let last = behind_streams(&mut raw);
+                *last = owner::then_call(*last, Box::new(callback));
+                raw
+            })
+        };
+        match bytes.users() {
+            Some((ready, stream)) => ready.order(bytes, stream),
+            None => bytes,
+        }
+    }
+
+    /// The device that may use the bytes asynchronously, and the stream on which it would.
+    fn users(&self) -> Option<(Ready, Option<Stream>)> {
+        if self.address() == 0 || libtorch::mismatch().is_some() {
+            None
+        } else if self.device().is_cuda() {
+            Some((Ready::new(self.device()).ok()?, Stream::current(self.device()).ok()))
+        } else {
+            Some((self.ready_if_pinned()?, None))
         }
     }
 }
@@ -72,9 +124,8 @@ impl TensorPtr {
 pub fn record_stream(tensor: &TensorImpl, stream: Stream) -> Result<()> {
     let ready = Ready::new(stream.device())?;
     // torch would pass over such memory without a word, unless it is ours.
-    let foreign = tensor.storage().ok().filter(|storage| {
-        storage.device().kind() == ready.device.kind() && !storage_has_allocator(storage)
-    });
+    let foreign = tensor.storage().ok();
+    let foreign = foreign.filter(|it| it.device().kind() == ready.device.kind() && !is_torchs(it));
     let recorded = match foreign.map(|storage| storage.data_ptr()).transpose()? {
         Some(bytes) => bytes.nbytes == 0 || ready.record(bytes.address, stream),
         None => tensor.ask(|| Ok(tensor_record_stream(tensor, stream)?))?,
@@ -84,4 +135,9 @@ pub fn record_stream(tensor: &TensorImpl, stream: Stream) -> Result<()> {
                      recorded for it. Take that library's array in through rtorchptr instead";
         Error::Invalid(cause.into())
     })
+}
+
+fn is_torchs(storage: &StorageImpl) -> bool {
+    let _lock = RangeLock::object(storage, Access::Read);
+    storage_has_allocator(storage) || storage_peek(storage).is_ok_and(is_from_device_allocator)
 }

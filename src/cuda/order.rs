@@ -9,13 +9,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::Sender;
 use std::sync::{Mutex, MutexGuard, OnceLock};
 
-use super::driver::Driver;
-use super::driver::unavailable;
 use super::poll::{self, Job};
 use super::ranges::{Key, Ranges, Streams};
-use super::stream::start;
 use super::{Stream, capture};
-use crate::ffi::data_ptr::RawDataPtr;
+use crate::ffi::data_ptr::{Deleter, RawDataPtr};
 use crate::ffi::stream::stream_current;
 use crate::ffi::stream_hooks as ffi;
 use crate::ptr::cow;
@@ -40,16 +37,15 @@ pub(super) struct Ready {
 
 impl Ready {
     pub(super) fn new(device: Device) -> Result<Self> {
-        let device = start(device)?;
+        let device = device.start()?;
         // SAFETY: this is the only user of that singleton.
         let table = unsafe { Singleton::Streams.get(&StreamTable { prepare, order, record }) };
         match (table.prepare)(device) {
             0 => Ok(Self { device, table }),
-            IN_CHILD => Err(unavailable(
-                device,
+            IN_CHILD => Err(device.unavailable(
                 "this process was forked after its parent used it. Start it by spawn instead",
             )),
-            code => Err(unavailable(device, io::Error::from_raw_os_error(code))),
+            code => Err(device.unavailable(io::Error::from_raw_os_error(code))),
         }
     }
 
@@ -63,6 +59,29 @@ impl Ready {
     /// Notes that `stream` uses `address`. Returns whether any of our memory is there.
     pub(super) fn record(self, address: usize, stream: Stream) -> bool {
         (self.table.record)(address, stream)
+    }
+}
+
+/// The context of bytes whose release waits for streams.
+#[repr(C)]
+struct Ordered {
+    /// First, since every copy of the crate looks for it there.
+    bytes: RawDataPtr,
+    nbytes: usize,
+    key: Key,
+}
+
+/// What is released once the streams have finished: `raw` itself, unless it waits for them.
+///
+/// # Safety
+/// The caller owns `raw`.
+pub(super) unsafe fn behind_streams(raw: &mut RawDataPtr) -> &mut RawDataPtr {
+    // SAFETY: only this file uses that singleton, and pairs its deleter only with an `Ordered`.
+    unsafe {
+        match Singleton::OrderedDeleter.peek::<Deleter>() {
+            Some(&retire) if raw.owns() && raw.has_deleter(retire) => &mut *raw.context.cast(),
+            _ => raw,
+        }
     }
 }
 
@@ -118,15 +137,18 @@ fn hook(device: Device) -> io::Result<()> {
         JOBS.set(poll::spawn()?).ok();
         flush::refuse_flush_when(&(flush_would_hang as _));
         cow::pass_device_copies_through(&(order_copy as _));
-        // SAFETY: this runs once. Being registered after CUDA's, our exit handler runs before it.
+        // SAFETY: this runs once, and only this file uses that singleton. Being registered after
+        // CUDA's, our exit handler runs before it.
         unsafe {
+            Singleton::OrderedDeleter.get(&RETIRE);
             libc::atexit(at_exit);
             ffi::hook_record_stream(|address, stream| record(address, stream))
                 .map_err(io::Error::other)?;
         }
     }
-    // Loaded now, so that the polling thread is relaxed before its first query.
-    Driver::of(device).ok();
+    if device.is_cuda() {
+        poll::FIRST_DEVICE.set(device).ok();
+    }
     // We may be too late to be told of a capture.
     stream_current(device).map(capture::notice).map_err(io::Error::other)?;
     let starting = |stream| _ = usable().then(|| capture::starting(stream));
@@ -139,7 +161,7 @@ fn hook(device: Device) -> io::Result<()> {
 /// [`prepare`] has succeeded, and the caller gives up what `bytes` owns.
 unsafe extern "C" fn order(bytes: RawDataPtr, nbytes: usize, on: Option<&Stream>) -> RawDataPtr {
     // SAFETY: the caller's promise.
-    unsafe { order_after(bytes, nbytes, on.into_iter().copied().collect()) }
+    unsafe { order_after(bytes, nbytes, on.into_iter().map(|&it| it.into()).collect()) }
 }
 
 /// The copy of read-only memory takes its place, so the same streams use it.
@@ -150,32 +172,42 @@ unsafe extern "C" fn order_copy(copy: RawDataPtr, nbytes: usize, source: usize) 
     if !usable() {
         return copy;
     }
-    let current = stream_current(copy.device).ok();
+    let current = stream_current(copy.device).ok().map(Into::into);
     let streams = ranges().streams_at(source, current);
     // SAFETY: the caller's promise.
     unsafe { order_after(copy, nbytes, streams) }
 }
 
 extern "C" fn record(address: usize, stream: Stream) -> bool {
-    usable() && ranges().record(address, stream)
+    usable() && ranges().record(address, stream.into())
 }
 
 /// # Safety
 /// As for [`order`].
 unsafe fn order_after(bytes: RawDataPtr, nbytes: usize, streams: Streams) -> RawDataPtr {
+    if bytes.owns() && bytes.has_deleter(RETIRE) {
+        // SAFETY: that deleter is paired with nothing else, and the caller owned it.
+        ranges().extend(unsafe { (*bytes.context.cast::<Ordered>()).key }, streams);
+        return bytes;
+    }
     let start = bytes.data.addr();
     let key = ranges().insert(start..start + nbytes, streams);
-    let context = Box::into_raw(Box::new((bytes, key))).cast();
-    RawDataPtr { context, deleter: Some(retire), ..bytes }
+    let context = Box::into_raw(Box::new(Ordered { bytes, nbytes, key })).cast();
+    RawDataPtr { context, deleter: Some(RETIRE), ..bytes }
 }
+
+/// In a static, so that it has one address to be known by.
+static RETIRE: Deleter = retire;
 
 /// # Safety
 /// `context` came from [`order_after`], and is not used again.
 unsafe extern "C" fn retire(context: *mut c_void) {
     // SAFETY: the caller's promise.
-    let (bytes, key) = *unsafe { Box::from_raw(context.cast::<(RawDataPtr, Key)>()) };
+    let Ordered { bytes, nbytes, key } = *unsafe { Box::from_raw(context.cast()) };
     let Some(jobs) = JOBS.get().filter(|_| usable() && !shutdown::has_begun()) else { return };
     let streams = ranges().remove(key);
-    // SAFETY: the context owned the bytes. The thread never hangs up, so sending cannot fail.
-    shutdown::postpone(|| unsafe { Job::new(bytes, streams) }.map(|job| jobs.send(job).ok()));
+    // SAFETY: the context owned the bytes.
+    let job = || unsafe { Job::new(bytes, nbytes, streams) };
+    // The thread never hangs up, so sending cannot fail.
+    shutdown::postpone(|| job().map(|job| jobs.send(job).ok()));
 }

@@ -5,25 +5,22 @@ use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::ptr::{self, NonNull};
 
-use memmap2::{Advice, MmapMut};
-
 use super::driver::Driver;
 use super::order::Ready;
+use super::pending;
+use super::shared_pages::{Overlaid, SharedPages};
 use crate::runtime::gil;
 use crate::{Buffer, DType, DataPtr, Device, Element, Error, Geometry, Result, TensorPtr};
 
 /// A contiguous tensor in pinned memory, which takes its own size rounded up to a page.
 ///
-/// A `non_blocking` copy keeps the memory alive until it has finished.
+/// A `non_blocking` copy keeps the memory alive until it has finished. A forked child shares it.
 pub fn pinned_empty(dtype: DType, shape: &[usize]) -> Result<TensorPtr> {
     let geometry = Geometry::contiguous(dtype, shape)?;
     let nbytes = geometry.byte_range().end;
-    let ready = Ready::new(Driver::default_kind())?;
-    let mut pages = MmapMut::map_anon(nbytes).map_err(|_| Error::OutOfMemory { nbytes })?;
-    // Pinning takes time for each page. A kernel without huge ones refuses, and that is fine.
-    pages.advise(Advice::HugePage).ok();
-    // SAFETY: a map owns its bytes, and moving it does not move them.
-    let bytes = unsafe { pin(ready, ptr::from_mut(&mut pages[..]), pages) };
+    let (ready, pages) = (prepare()?, SharedPages::new(nbytes)?);
+    // SAFETY: it owns its bytes, and moving it does not move them.
+    let bytes = unsafe { pin(ready, ptr::slice_from_raw_parts_mut(pages.start(), nbytes), pages) };
     TensorPtr::from_data_ptr(bytes.map_err(|(_, error)| error)?, &geometry)
 }
 
@@ -61,23 +58,26 @@ pub struct PinError<T: Element> {
 }
 
 impl<T: Element> Buffer<T> {
-    /// Pins the elements, without moving them.
+    /// Pins the elements, which keep their address.
+    ///
+    /// They are copied once, to pages that a forked child shares. Linux would otherwise copy them
+    /// at every fork.
     ///
     /// # Errors
     /// The error gives the buffer back.
     #[doc(alias = "cudaHostRegister", alias = "pin_memory")]
     #[expect(clippy::result_large_err, reason = "pinning takes far longer than moving it")]
     pub fn pin(mut self) -> Result<Pinned<T>, PinError<T>> {
-        let ready = match Ready::new(Driver::default_kind()) {
+        let ready = match prepare() {
             Ok(ready) => ready,
             Err(error) => return Err(PinError { buffer: self, error }),
         };
         let elements = NonNull::from(&mut self[..]);
         let bytes = ptr::slice_from_raw_parts_mut(elements.as_ptr().cast(), size_of_val(&*self));
         // SAFETY: a buffer owns its bytes, and moving it does not move them.
-        match unsafe { pin(ready, bytes, self) } {
+        match unsafe { pin(ready, bytes, gil::detach(|| Overlaid::new(self, bytes))) } {
             Ok(bytes) => Ok(Pinned { bytes, elements }),
-            Err((buffer, error)) => Err(PinError { buffer, error }),
+            Err((owner, error)) => Err(PinError { buffer: owner.into_inner(), error }),
         }
     }
 }
@@ -90,6 +90,11 @@ impl<T: Element> Pinned<T> {
     pub fn into_tensor(self, shape: &[usize]) -> Result<TensorPtr> {
         TensorPtr::filling(self.bytes, T::DTYPE, shape)
     }
+}
+
+fn prepare() -> Result<Ready> {
+    let ready = Ready::new(Device::in_use()?)?;
+    pending::wait_for_room(gil::check_signals).map(|()| ready)
 }
 
 /// # Safety
@@ -105,7 +110,7 @@ unsafe fn pin<O: Send + 'static>(
         if bytes.is_empty() {
             return Ok(DataPtr::from_foreign(data, 0, Device::CPU, owner));
         }
-        if let Err(error) = gil::detach(|| Driver::of(device)?.pin(device, bytes)) {
+        if let Err(error) = gil::detach(|| Driver::get()?.pin(device, bytes)) {
             return Err((owner, error));
         }
         let owner = Registered { owner: ManuallyDrop::new(owner), data, device };
@@ -126,7 +131,7 @@ impl<O> Drop for Registered<O> {
     fn drop(&mut self) {
         // SAFETY: `pin` registered `data`. The owner is not used again, and is leaked on failure.
         unsafe {
-            if gil::detach(|| Driver::of(self.device)?.unpin(self.device, self.data)).is_ok() {
+            if gil::detach(|| Driver::get()?.unpin(self.device, self.data)).is_ok() {
                 ManuallyDrop::drop(&mut self.owner);
             }
         }

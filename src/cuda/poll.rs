@@ -3,7 +3,7 @@
 //! It polls, because torch's sanitizer would take our synchronising for the user's and miss races.
 
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Mutex, Once};
+use std::sync::{Mutex, Once, OnceLock};
 use std::time::Duration;
 use std::{io, thread};
 
@@ -12,9 +12,11 @@ use smallvec::SmallVec;
 
 use super::capture::{self, Lull};
 use super::driver::Driver;
+use super::pending::{self, Pending};
+use super::per_thread::Named;
 use super::ranges::Streams;
 use crate::ffi::data_ptr::RawDataPtr;
-use crate::ffi::stream::{self as ffi, Event, Stream};
+use crate::ffi::stream::{self as ffi, Event};
 use crate::runtime::deleter::STACK_SIZE;
 use crate::runtime::release::Promised;
 use crate::runtime::{gil, shutdown};
@@ -24,6 +26,9 @@ use rtorchptr_types::unpoisoned;
 /// The pause between polls doubles from the first to the second while nothing finishes.
 const PAUSES: [Duration; 2] = [Duration::from_micros(100), Duration::from_millis(2)];
 
+/// The CUDA device that was used first.
+pub(super) static FIRST_DEVICE: OnceLock<Device> = OnceLock::new();
+
 const MAX_IDLE_EVENTS: usize = 4096;
 static IDLE_EVENTS: Mutex<Vec<(Device, UniquePtr<Event>)>> = Mutex::new(Vec::new());
 
@@ -31,7 +36,8 @@ static IDLE_EVENTS: Mutex<Vec<(Device, UniquePtr<Event>)>> = Mutex::new(Vec::new
 pub(super) struct Job {
     bytes: RawDataPtr,
     /// An event is null until it can be recorded.
-    waits: SmallVec<[(Stream, UniquePtr<Event>); 2]>,
+    waits: SmallVec<[(Named, UniquePtr<Event>); 2]>,
+    pending: Pending,
     promise: Promised,
 }
 
@@ -43,29 +49,30 @@ impl Job {
     ///
     /// # Safety
     /// The caller gives up what `bytes` owns, which may be released on any thread.
-    pub(super) unsafe fn new(bytes: RawDataPtr, streams: Streams) -> Option<Self> {
-        if let Some(Ok(current)) = streams.first().map(|used| ffi::stream_current(used.device))
-            && !streams.contains(&current)
+    pub(super) unsafe fn new(bytes: RawDataPtr, nbytes: usize, streams: Streams) -> Option<Self> {
+        if let Some(Ok(current)) = streams.first().map(|used| ffi::stream_current(used.device()))
+            && !streams.contains(&current.into())
         {
             capture::notice(current);
         }
         let waits = streams.into_iter().map(|stream| (stream, UniquePtr::null())).collect();
-        let mut job = Self { bytes, waits, promise: Promised::new() };
+        let mut job =
+            Self { bytes, waits, pending: Pending::new(nbytes), promise: Promised::new() };
         Lull::begin().map_or(Ok(()), |lull| job.mark(&lull)).map_err(warn).ok().map(|()| job)
     }
 
     fn mark(&mut self, _: &Lull) -> Result<()> {
         for (stream, event) in &mut self.waits {
-            if event.is_null() && !capture::notice(*stream) {
-                *event = take_event(stream.device)?;
-                ffi::event_record(event.pin_mut(), *stream)?;
+            if event.is_null() && !capture::notice(stream.here()) {
+                *event = take_event(stream.device())?;
+                ffi::event_record(event.pin_mut(), stream.here())?;
             }
         }
         Ok(())
     }
 
     /// Forgets the work that has finished. `busy` lists streams that an earlier job is waiting for.
-    fn poll(&mut self, lull: &Lull, busy: &mut Vec<Stream>) -> Result<()> {
+    fn poll(&mut self, lull: &Lull, busy: &mut Vec<Named>) -> Result<()> {
         self.mark(lull)?;
         for place in (0..self.waits.len()).rev() {
             let (stream, event) = &self.waits[place];
@@ -74,7 +81,7 @@ impl Job {
             }
             if ffi::event_query(event)? {
                 let (stream, event) = self.waits.swap_remove(place);
-                give_event(stream.device, event);
+                give_event(stream.device(), event);
             } else {
                 busy.push(*stream);
             }
@@ -138,9 +145,18 @@ fn work(incoming: &Receiver<Job>) {
     }
 }
 
+/// Without a context, this thread's queries and an owner's destructor would make one on device 0.
+fn enter_a_context() {
+    if let Some(&device) = FIRST_DEVICE.get() {
+        static ONCE: Once = Once::new();
+        ONCE.call_once(|| _ = Driver::get().and_then(|driver| driver.enter(device)));
+    }
+}
+
 fn advance(jobs: &mut Vec<Job>) {
-    Driver::relax_this_thread();
+    enter_a_context();
     let Some(lull) = Lull::begin() else { return };
+    pending::note_poll();
     let mut busy = Vec::new();
     jobs.retain_mut(|job| job.poll(&lull, &mut busy).map_err(warn).is_ok());
     drop(lull);
@@ -157,6 +173,9 @@ fn release_finished(jobs: &mut Vec<Job>) {
         && !shutdown::has_begun()
         && let Some(job) = finished.next()
     {
+        // First, so that it is not counted after a flush.
+        drop(job.pending);
+        pending::note_poll();
         // SAFETY: the job owned the bytes, no device uses them, and we hold the GIL and no lock.
         unsafe { job.promise.keep(job.bytes) };
     }

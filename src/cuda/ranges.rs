@@ -9,9 +9,9 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::Stream;
+use super::per_thread::Named;
 
-pub(super) type Streams = SmallVec<[Stream; 2]>;
+pub(super) type Streams = SmallVec<[Named; 2]>;
 
 /// The same bytes may be wrapped many times, so ranges overlap. Sorting them by their order of size
 /// first bounds how far back a search must look.
@@ -50,8 +50,14 @@ impl Ranges {
         self.ends_and_streams.remove(&key).unwrap_or_default().1
     }
 
+    pub(super) fn extend(&mut self, key: Key, more: Streams) {
+        if let Some((_, streams)) = self.ends_and_streams.get_mut(&key) {
+            more.into_iter().for_each(|stream| add(streams, stream));
+        }
+    }
+
     /// Adds `stream` to every range that has `address`. Returns whether there was any.
-    pub(super) fn record(&mut self, address: usize, stream: Stream) -> bool {
+    pub(super) fn record(&mut self, address: usize, stream: Named) -> bool {
         let mut found = false;
         self.for_each_at(address, |streams| {
             found = true;
@@ -61,7 +67,7 @@ impl Ranges {
     }
 
     /// The streams of every range that has `address`, and `more`.
-    pub(super) fn streams_at(&mut self, address: usize, more: Option<Stream>) -> Streams {
+    pub(super) fn streams_at(&mut self, address: usize, more: Option<Named>) -> Streams {
         let mut all = more.into_iter().collect();
         self.for_each_at(address, |streams| streams.iter().for_each(|&it| add(&mut all, it)));
         all
@@ -77,7 +83,7 @@ impl Ranges {
     }
 }
 
-fn add(streams: &mut Streams, stream: Stream) {
+fn add(streams: &mut Streams, stream: Named) {
     if !streams.contains(&stream) {
         streams.push(stream);
     }
@@ -90,6 +96,7 @@ mod tests {
 
     use super::*;
     use crate::Device;
+    use crate::cuda::Stream;
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(5), ..Default::default() })]
@@ -99,7 +106,7 @@ mod tests {
             spans in prop::collection::vec((0..200usize, 1..130usize), 0..20),
             address in 0..300usize,
         ) {
-            let (mut ranges, stream) = (Ranges::new(), Stream { device: Device::CUDA, id: 1 });
+            let (mut ranges, stream) = (Ranges::new(), Stream { device: Device::CUDA, id: 1 }.into());
             let spans: Vec<_> = spans.iter().map(|&(start, len)| start..start + len).collect();
             let keys: Vec<_> =
                 spans.iter().map(|span| ranges.insert(span.clone(), Streams::new())).collect();

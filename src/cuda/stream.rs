@@ -1,8 +1,8 @@
-//! Starting a device, and its streams.
+//! Streams.
 
 use std::ffi::c_void;
 
-use super::driver::{Driver, unavailable};
+use super::driver::Driver;
 use crate::ffi::stream::{self as ffi, Stream};
 use crate::runtime::{gil, shutdown};
 use crate::{Device, Error, Result};
@@ -12,22 +12,14 @@ use crate::{Device, Error, Result};
 /// A program without Python should call this before anything else in torch. It loads torch's CUDA
 /// library, and some parts of torch look for that only once.
 pub fn init() -> Result<Device> {
-    start(Driver::default_kind())
-}
-
-/// Starts the backend of `device`, and returns it with its index filled in.
-pub(super) fn start(device: Device) -> Result<Device> {
-    if !device.has_streams() {
-        return Err(Error::Invalid(format!("{device} has no streams. Name a CUDA device")));
-    }
-    ffi::device_start(device).map_err(|exception| unavailable(device, Error::from(exception)))
+    Device::CUDA.start()
 }
 
 impl Stream {
     /// The stream on which this thread's torch calls queue their work for `device`.
     #[doc(alias = "getCurrentCUDAStream")]
     pub fn current(device: Device) -> Result<Self> {
-        Ok(ffi::stream_current(start(device)?)?)
+        Ok(ffi::stream_current(device.start()?)?)
     }
 
     /// Another library's stream on a CUDA device.
@@ -41,7 +33,7 @@ impl Stream {
             return Err(Error::Invalid(format!("only CUDA has external streams, not {device}")));
         }
         // SAFETY: the caller's promise.
-        Ok(unsafe { ffi::stream_from_external(start(device)?, handle.cast()) }?)
+        Ok(unsafe { ffi::stream_from_external(device.start()?, handle.cast()) }?)
     }
 
     /// The `CUstream`, for launching your own kernels. That of the default stream is null.
@@ -56,7 +48,7 @@ impl Stream {
     }
 
     pub(crate) fn is_capturing(self) -> bool {
-        Driver::of(self.device).is_ok_and(|driver| driver.is_capturing(self))
+        self.device.is_cuda() && Driver::get().is_ok_and(|driver| driver.is_capturing(self))
     }
 
     /// Waits, without the GIL, for all the work queued so far.
@@ -67,11 +59,7 @@ impl Stream {
     /// Makes later work on this stream wait for what is queued on `other` now. The host does not.
     #[doc(alias = "wait_stream")]
     pub fn wait_for(self, other: Self) -> Result<()> {
-        let wait = || {
-            let mut event = ffi::event_new(other.device)?;
-            ffi::event_record(event.pin_mut(), other)?;
-            Ok(ffi::event_block(&event, self)?)
-        };
+        let wait = || Ok(ffi::stream_wait_for(self, other)?);
         if self == other {
             Ok(())
         } else {

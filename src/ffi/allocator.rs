@@ -48,6 +48,7 @@ mod bridge {
         ) -> *mut Allocator;
         /// Null if the device has none.
         fn allocator_of(device: Device) -> *mut Allocator;
+        fn allocator_is_cudas(allocator: &Allocator) -> bool;
         fn allocator_allocate(
             allocator: &Allocator,
             nbytes: usize,

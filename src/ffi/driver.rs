@@ -1,6 +1,6 @@
 //! The calls of CUDA's driver that c10 lacks, looked up at run time. Signatures are from `cuda.h`.
 
-use std::ffi::{CString, c_char, c_int, c_uint, c_void};
+use std::ffi::{c_char, c_int, c_uint, c_void};
 
 pub(crate) type Handle = *mut c_void;
 /// `CUresult`, which is 0 for success.
@@ -19,16 +19,15 @@ macro_rules! api {
         }
 
         impl Api {
-            /// # Safety
-            /// `library` is a handle for `dlsym`, where these names, after `prefix`, have CUDA's
-            /// signatures and meanings.
-            pub(crate) unsafe fn find(library: Handle, prefix: &str) -> Option<Self> {
+            pub(crate) fn find() -> Option<Self> {
+                // SAFETY: this is NVIDIA's library, which torch has loaded already.
+                let library = unsafe { libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_LAZY) };
+                (!library.is_null()).then_some(())?;
                 Some(Self {$(
-                    // SAFETY: the caller's promise.
+                    // SAFETY: it gives that name that signature.
                     $field: unsafe {
-                        let name = CString::new([prefix, $symbol].concat()).ok()?;
                         std::mem::transmute::<Handle, Option<unsafe extern "C" fn($($parameter),*) -> Status>>(
-                            libc::dlsym(library, name.as_ptr()),
+                            libc::dlsym(library, $symbol.as_ptr()),
                         )?
                     },
                 )*})
@@ -38,18 +37,18 @@ macro_rules! api {
 }
 
 api! {
-    error_string = "cuGetErrorString"(Status, &mut *const c_char),
-    device = "cuDeviceGet"(&mut c_int, c_int),
-    retain_context = "cuDevicePrimaryCtxRetain"(&mut Handle, c_int),
-    push_context = "cuCtxPushCurrent_v2"(Handle),
-    pop_context = "cuCtxPopCurrent_v2"(&mut Handle),
-    exchange_capture_mode = "cuThreadExchangeStreamCaptureMode"(&mut c_int),
-    is_capturing = "cuStreamIsCapturing"(Handle, &mut c_int),
-    register = "cuMemHostRegister_v2"(*mut u8, usize, c_uint),
-    unregister = "cuMemHostUnregister"(*mut u8),
-    pointer_attribute = "cuPointerGetAttribute"(&mut c_int, c_int, u64),
-    create_event = "cuEventCreate"(&mut Handle, c_uint),
-    record_event = "cuEventRecord"(Handle, Handle),
-    wait_for_event = "cuStreamWaitEvent"(Handle, Handle, c_uint),
-    destroy_event = "cuEventDestroy_v2"(Handle),
+    error_string = c"cuGetErrorString"(Status, &mut *const c_char),
+    device = c"cuDeviceGet"(&mut c_int, c_int),
+    retain_context = c"cuDevicePrimaryCtxRetain"(&mut Handle, c_int),
+    push_context = c"cuCtxPushCurrent_v2"(Handle),
+    pop_context = c"cuCtxPopCurrent_v2"(&mut Handle),
+    exchange_capture_mode = c"cuThreadExchangeStreamCaptureMode"(&mut c_int),
+    is_capturing = c"cuStreamIsCapturing"(Handle, &mut c_int),
+    register = c"cuMemHostRegister_v2"(*mut u8, usize, c_uint),
+    unregister = c"cuMemHostUnregister"(*mut u8),
+    pointer_attribute = c"cuPointerGetAttribute"(&mut c_int, c_int, u64),
+    create_event = c"cuEventCreate"(&mut Handle, c_uint),
+    record_event = c"cuEventRecord"(Handle, Handle),
+    wait_for_event = c"cuStreamWaitEvent"(Handle, Handle, c_uint),
+    destroy_event = c"cuEventDestroy_v2"(Handle),
 }

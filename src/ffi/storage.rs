@@ -57,6 +57,10 @@ mod bridge {
         fn storage_device(storage: &StorageImpl) -> Device;
         /// Borrowed from the storage.
         fn storage_peek(storage: &StorageImpl) -> Result<RawDataPtr>;
+        /// As `storage_peek`, even if torch has withdrawn access to the bytes.
+        fn storage_peek_unchecked(storage: &StorageImpl) -> RawDataPtr;
+        /// `bytes` are a storage's.
+        fn is_from_device_allocator(bytes: RawDataPtr) -> bool;
         unsafe fn storage_exchange(storage: &StorageImpl, bytes: RawDataPtr) -> RawDataPtr;
         /// Borrowed, or null.
         fn storage_pyobject(storage: &StorageImpl) -> *mut Void;

@@ -5,7 +5,6 @@ use super::device::Device;
 pub(crate) use bridge::*;
 
 super::entry_points! {
-    fn has_backend(device: Device) -> bool;
     unsafe fn is_pinned(data: *const u8) -> bool;
 }
 
@@ -41,8 +40,9 @@ mod bridge {
         type Void = crate::ffi::Void;
         type Event;
 
-        fn has_backend(device: Device) -> bool;
         fn device_start(device: Device) -> Result<Device>;
+        /// `preferred` has been started, and has an index.
+        fn device_with_context(preferred: Device) -> Result<Device>;
         /// It does not read from `data`.
         unsafe fn is_pinned(data: *const u8) -> bool;
 
@@ -54,7 +54,7 @@ mod bridge {
         // While a trace is on, these and an event's destructor may take the GIL.
         fn event_new(device: Device) -> Result<UniquePtr<Event>>;
         fn event_record(event: Pin<&mut Event>, stream: Stream) -> Result<()>;
-        fn event_block(event: &Event, stream: Stream) -> Result<()>;
+        fn stream_wait_for(stream: Stream, other: Stream) -> Result<()>;
         fn event_query(event: &Event) -> Result<bool>;
     }
 }

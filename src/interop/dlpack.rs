@@ -79,9 +79,9 @@ impl TensorPtr {
 impl TensorImpl {
     /// The tensor's memory, for another library. Read-only memory is marked so, and not copied.
     ///
-    /// Host memory stays valid whatever happens to the tensor; device memory, unless it is resized.
-    /// On a device it is ready on the current stream. If the consumer uses another, name it: that
-    /// stream then waits for the current one, and is recorded.
+    /// It stays valid whatever happens to the tensor. On a device it is ready on the current stream.
+    /// If the consumer uses another, name it: that stream then waits for the current one, and is
+    /// recorded.
     ///
     /// # Errors
     /// Unless this is a dense tensor whose bytes are its values, of a dtype that DLPack has.
@@ -92,12 +92,13 @@ impl TensorImpl {
         // SAFETY: in each case the owner keeps the elements where they have just been found.
         let (bytes, read_only) = unsafe {
             if dense.is_on_device() {
-                let (first, read_only) = dense.first_on_device()?;
+                let share = dense.share_on_device()?;
+                let (first, read_only) = (share.first, share.read_only);
                 if let Some(consumer) = consumer {
                     cuda::record_stream(self, consumer)?;
                     consumer.wait_for(Stream::current(device)?)?;
                 }
-                (DataPtr::from_foreign(first, nbytes, device, dense.storage), read_only)
+                (DataPtr::from_foreign(first, nbytes, device, share), read_only)
             } else {
                 let region = dense.keep_alive(Access::Read)?;
                 let (first, read_only) = (region.first(), region.is_read_only());

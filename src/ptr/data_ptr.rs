@@ -128,15 +128,6 @@ impl DataPtr {
         self
     }
 
-    /// Adds `callback`, to be called once, just after the bytes have been freed.
-    #[doc(alias = "compare_exchange_deleter")]
-    #[must_use]
-    pub fn on_free(mut self, callback: impl FnOnce() + Send + 'static) -> Self {
-        // SAFETY: by the invariant we own it, and we take the result in its place.
-        self.raw = unsafe { owner::then_call(self.raw, Box::new(callback)) };
-        self
-    }
-
     /// Releases the bytes and leaves this empty, on the same device.
     pub fn clear(&mut self) {
         let taken = mem::take(self);

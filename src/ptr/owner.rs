@@ -128,7 +128,7 @@ impl Drop for WithCallbacks {
 ///
 /// # Safety
 /// The caller gives up what `raw` owns.
-pub(super) unsafe fn then_call(raw: RawDataPtr, callback: Callback) -> RawDataPtr {
+pub(crate) unsafe fn then_call(raw: RawDataPtr, callback: Callback) -> RawDataPtr {
     // SAFETY: the caller's promise.
     let role = unsafe { head(&raw) }.map(|head| head.role);
     if role.is_some_and(|role| !role.counted) {

@@ -23,6 +23,11 @@ fn is_vetoed() -> bool {
     veto.is_some_and(|veto| shared::counters().pending_releases > 0 && veto())
 }
 
+/// Whether releases cannot go on until this thread does.
+pub(crate) fn would_wait_for_itself() -> bool {
+    is_inside_deleter() || is_vetoed()
+}
+
 /// Waits until every release deferred so far has run. Counts are exact afterwards.
 ///
 /// A release is deferred when Python is running, the dropping thread does not hold the GIL, and

@@ -66,3 +66,12 @@ pub fn call_python<R>(f: impl FnOnce() -> Result<R>) -> Result<R> {
 pub(crate) fn wait_for_device<R>(f: impl FnOnce() -> Result<R>) -> Result<R> {
     shutdown::postpone(|| detach(f)).unwrap_or(Err(Error::NoInterpreter))
 }
+
+/// Runs Python's signal handlers, if Python has called us, and gives what one raises.
+pub(crate) fn check_signals() -> Result<()> {
+    #[cfg(feature = "python")]
+    if is_held() {
+        pyo3::Python::try_attach(|py| py.check_signals()).transpose().map_err(Error::Python)?;
+    }
+    Ok(())
+}

@@ -39,6 +39,9 @@ pub(crate) enum Singleton {
     Streams,
     FlushVeto,
     DeviceCopies,
+    OrderedDeleter,
+    PendingBytes,
+    DeviceShares,
 }
 
 const SINGLETONS: usize = 8;

@@ -16,12 +16,7 @@ impl Host for Interpreter {
     }
 
     fn check_interrupts(&self) -> Result<(), Interruption> {
-        #[cfg(feature = "python")]
-        if gil::is_held() {
-            let raised = pyo3::Python::try_attach(|py| py.check_signals());
-            raised.transpose().map_err(crate::Error::Python)?;
-        }
-        Ok(())
+        Ok(gil::check_signals()?)
     }
 
     fn warn(&self, warning: &str) -> Result<(), Interruption> {

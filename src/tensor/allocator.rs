@@ -87,7 +87,7 @@ impl AllocatorRef {
         }
     }
 
-    /// The one that torch uses for `device`.
+    /// The one that torch uses for that kind of device. CUDA's allocates on the current one.
     ///
     /// # Errors
     /// If there is none.
@@ -117,14 +117,24 @@ impl AllocatorRef {
         self.0.as_ptr()
     }
 
+    fn get(self) -> &'static ffi::Allocator {
+        // SAFETY: by the invariant it is alive.
+        unsafe { self.0.as_ref() }
+    }
+
+    /// What to allocate with in its place. CUDA's asserts until CUDA has started, and for good if a
+    /// pluggable one replaces it before then.
+    pub(crate) fn started(self) -> Result<Self> {
+        if ffi::allocator_is_cudas(self.get()) { Self::of(Device::CUDA.start()?) } else { Ok(self) }
+    }
+
     /// `nbytes` bytes, which may be uninitialised.
     ///
     /// # Errors
     /// The allocator's own.
     pub fn allocate(self, nbytes: usize) -> Result<DataPtr> {
         check_size(nbytes)?;
-        // SAFETY: by the invariant it is alive.
-        let allocator = unsafe { self.0.as_ref() };
+        let allocator = self.started()?.get();
         let mut out_of_memory = false;
         let allocate = || ffi::allocator_allocate(allocator, nbytes, &mut out_of_memory);
         let raw = callback::keeping_errors(allocate)
@@ -167,6 +177,7 @@ impl StoragePtr {
     /// The allocator's, or the hook's.
     #[doc(alias = "StorageImplCreateHelper", alias = "make_storage_impl")]
     pub fn allocate(nbytes: usize, allocator: AllocatorRef, resizable: bool) -> Result<Self> {
+        let allocator = allocator.started()?;
         Self::make(allocator.allocate(nbytes)?, Some(allocator), resizable, true)
     }
 

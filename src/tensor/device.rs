@@ -1,9 +1,32 @@
-//! Devices, by name.
+//! Naming a device, and starting it.
 
+use std::fmt::Display;
 use std::str::FromStr;
 
 use crate::ffi::device::parse_device;
-use crate::{Device, Error};
+use crate::ffi::stream::{device_start, device_with_context};
+use crate::{Device, Error, Result};
+
+impl Device {
+    /// Starts its backend, and returns it with its index filled in.
+    pub(crate) fn start(self) -> Result<Self> {
+        if !self.has_streams() {
+            return Err(Error::Invalid(format!("{self} has no streams. Name a CUDA device")));
+        }
+        device_start(self).map_err(|exception| self.unavailable(Error::from(exception)))
+    }
+
+    /// Starts CUDA, and returns a device for work that any would do: one that has a context, if any
+    /// has. A new thread's current device is the first, whichever the process works on.
+    pub(crate) fn in_use() -> Result<Self> {
+        Ok(device_with_context(Self::CUDA.start()?)?)
+    }
+
+    #[cold]
+    pub(crate) fn unavailable(self, cause: impl Display) -> Error {
+        Error::DeviceUnavailable(format!("{self} cannot be used: {cause}"))
+    }
+}
 
 impl FromStr for Device {
     type Err = Error;

@@ -1,7 +1,6 @@
 //! New tensors, from torch's own allocators.
 
 use crate::ffi::libtorch;
-use crate::ffi::stream::device_start;
 use crate::ffi::variable::tensor_allocate;
 use crate::runtime::shutdown;
 use crate::{AllocatorRef, DType, Device, Error, Geometry, Result, TensorPtr};
@@ -42,9 +41,7 @@ fn allocate(dtype: DType, shape: &[usize], device: Device, zeroed: bool) -> Resu
         return Err(Error::Quantized { dtype });
     }
     if device.has_streams() {
-        let unavailable =
-            |cause| Error::DeviceUnavailable(format!("{device} cannot be used: {cause}"));
-        device_start(device).map_err(|exception| unavailable(Error::from(exception)))?;
+        device.start()?;
     }
     // A dispatch mode or a memory tracker may take the GIL.
     let make = || Ok(tensor_allocate(dtype as i8, shape, device, zeroed)?);

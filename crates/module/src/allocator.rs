@@ -44,7 +44,7 @@ impl PyAllocator {
         Ok(Self(AllocatorRef::new(InPython(callable(allocate)?))))
     }
 
-    /// The one that torch uses for `device`.
+    /// The one that torch uses for that kind of device. CUDA's allocates on the current one.
     #[staticmethod]
     fn of(device: Device) -> PyResult<Self> {
         Ok(Self(AllocatorRef::of(device)?))

@@ -22,11 +22,14 @@ closable! {
             Ok(new)
         }
 
-        /// Adds a callback, to be called after those that it has already.
+        /// Adds a callback, to be called after those that it has already. For device and pinned
+        /// memory, they all wait for the streams that use it.
         fn on_free(&self, callback: Bound<'_, PyAny>) -> PyResult<()> {
             let callable = Arc::new(callable(callback)?);
             self.callbacks.with(|callbacks| callbacks.push(Arc::downgrade(&callable)))?;
-            self.slot.with(|bytes| *bytes = mem::take(bytes).on_free(deleter(callable)))
+            // Outside the slot, since starting CUDA runs Python code.
+            let mut bytes = self.slot.with(mem::take)?.on_free(deleter(callable));
+            self.slot.with(|slot| mem::swap(slot, &mut bytes))
         }
 
         /// Lets go of the bytes and leaves this empty, but not closed.

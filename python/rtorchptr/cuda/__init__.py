@@ -1,9 +1,18 @@
 """Memory that a GPU uses asynchronously, and that is never freed under a running kernel.
 
-Each call raises `RuntimeError` with no GPU or driver, and in a forked child that cannot use CUDA.
+A call that needs a GPU raises `RuntimeError` with none or no driver, and in a forked child that
+cannot use CUDA.
 """
 
-from ._native import pinned_empty, record_stream
+from ._native import pending_bytes, pinned_empty, record_stream, set_pending_limit
 from ._trace import Trace, TraceEvent, trace
 
-__all__ = ["Trace", "TraceEvent", "pinned_empty", "record_stream", "trace"]
+__all__ = [
+    "Trace",
+    "TraceEvent",
+    "pending_bytes",
+    "pinned_empty",
+    "record_stream",
+    "set_pending_limit",
+    "trace",
+]

@@ -4,13 +4,16 @@ from typing import Self, SupportsIndex, final
 import torch
 
 from .._native import MaybeOwned, TensorPtr
+from ..memory._native import _Size
 
-__all__ = ["Recorder", "pinned_empty", "record_stream"]
+__all__ = ["Recorder", "pending_bytes", "pinned_empty", "record_stream", "set_pending_limit"]
 
 def record_stream(t: torch.Tensor | TensorPtr | MaybeOwned, stream: torch.Stream) -> None: ...
 def pinned_empty(
     shape: SupportsIndex | Iterable[SupportsIndex], *, dtype: torch.dtype | None = None
 ) -> torch.Tensor: ...
+def pending_bytes() -> int: ...
+def set_pending_limit(size: _Size | None, /) -> int | None: ...
 
 @final
 class Recorder:

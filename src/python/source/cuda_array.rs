@@ -3,7 +3,9 @@
 use std::ptr;
 
 use numpy::{PyArrayDescr, PyArrayDescrMethods};
-use pyo3::exceptions::{PyBufferError, PyException, PyRuntimeError, PyValueError};
+use pyo3::exceptions::{
+    PyAttributeError, PyBufferError, PyException, PyRuntimeError, PyValueError,
+};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use rtorchptr_types::python::name;
@@ -12,10 +14,10 @@ use smallvec::SmallVec;
 use super::description::{Owner, Reference, Source};
 use super::ndarray;
 use super::strides::row_major;
-use crate::Error;
+use crate::cuda::Stream;
 use crate::cuda::driver::Driver;
-use crate::cuda::{self, Stream};
 use crate::python::integers::Ints;
+use crate::{Device, Error};
 
 pub(super) fn source(object: &Bound<'_, PyAny>) -> PyResult<Option<Source>> {
     let py = object.py();
@@ -40,7 +42,8 @@ pub(super) fn source(object: &Bound<'_, PyAny>) -> PyResult<Option<Source>> {
     if strides.len() != shape.len() {
         return Err(Error::StrideCount { dims: shape.len(), strides: strides.len() }.into());
     }
-    let (address, read_only): (usize, bool) = required("data")?.extract()?;
+    let (address, read_only): (usize, Bound<'_, PyAny>) = required("data")?.extract()?;
+    let read_only = read_only.is_truthy()?;
     let producer = optional("stream")?.map(|stream| stream.extract::<usize>()).transpose()?;
     if producer == Some(0) {
         return Err(fault("names stream 0, which is ambiguous and so forbidden"));
@@ -50,10 +53,10 @@ pub(super) fn source(object: &Bound<'_, PyAny>) -> PyResult<Option<Source>> {
     let owners = SmallVec::from_buf([Owner::Object(Reference::to(object))]);
     let mut source =
         Source { data, shape, strides, itemsize, dtype, read_only, stream: None, owners };
-    let (current, used) = (cuda::init()?, source.addresses());
-    let driver = Driver::of(current)?;
+    Device::CUDA.start()?;
+    let (driver, used) = (Driver::get()?, source.addresses());
     let device = match used.is_empty() {
-        true => Some(current),
+        true => Some(Device::in_use()?),
         false => {
             driver.device_of(used.start).filter(|&it| driver.device_of(used.end - 1) == Some(it))
         }
@@ -73,11 +76,16 @@ pub(super) fn source(object: &Bound<'_, PyAny>) -> PyResult<Option<Source>> {
     Ok(Some(source))
 }
 
-/// Whether `object` has this interface, and it calls the memory read-only.
+/// Whether `object` has this interface, and it does not call the memory writable.
+///
+/// JAX's raises an `AttributeError` for bfloat16 and float8, as if the array had none. Its class has.
 pub(super) fn is_read_only(object: &Bound<'_, PyAny>) -> PyResult<bool> {
-    let interface = object.getattr(name!(object.py(), "__cuda_array_interface__"));
-    match interface.and_then(|it| it.get_item("data")?.get_item(1)?.is_truthy()) {
-        Err(error) if error.is_instance_of::<PyException>(object.py()) => Ok(false),
+    let (py, name) = (object.py(), name!(object.py(), "__cuda_array_interface__"));
+    match object.getattr(name).and_then(|it| it.get_item("data")?.get_item(1)?.is_truthy()) {
+        Err(error) if error.is_instance_of::<PyAttributeError>(py) => {
+            object.get_type().hasattr(name)
+        }
+        Err(error) if error.is_instance_of::<PyException>(py) => Ok(true),
         answer => answer,
     }
 }

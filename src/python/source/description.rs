@@ -12,10 +12,12 @@ use smallvec::SmallVec;
 use super::arrow_structs::Array;
 use super::export::Export;
 use super::strides::{Strides, addresses};
+use crate::access::device_share::DeviceShare;
 use crate::access::keep_alive::KeepAlive;
 use crate::access::loan::Loan;
 use crate::cuda::Stream;
 use crate::ptr::cow;
+use crate::runtime::gil;
 use crate::{DType, DataPtr, Device, Dims, Error, Geometry, Result, StoragePtr, TensorPtr};
 
 /// Some items in memory.
@@ -46,8 +48,7 @@ pub(super) enum Owner {
     KeepAlive(Box<KeepAlive>),
     Managed(Box<DataPtr>),
     Arrow(Box<Array>),
-    /// On a device, with the offset of the first item in bytes.
-    Storage(StoragePtr, usize),
+    Device(Box<DeviceShare>),
 }
 
 /// A reference to an object, which is dropped with the GIL held but without telling PyO3 so.
@@ -187,9 +188,9 @@ impl Source {
     /// If it reaches beyond the items.
     #[inline]
     pub(super) fn into_tensor(self, offset: usize, geometry: Geometry) -> Result<TensorPtr> {
-        // torch's own device memory cannot be kept alive without hiding it from its allocator. Sharing
-        // the storage at least follows it when it moves.
-        if let [Owner::Storage(storage, first)] = &self.owners[..]
+        // Over torch's own storage, autograd and NCCL can still record their streams.
+        if let [Owner::Device(share)] = &self.owners[..]
+            && let DeviceShare { storage, offset: first, .. } = &**share
             && storage.is_resizable()
         {
             let (start, size) = (first + offset, geometry.dtype().size());
@@ -225,7 +226,7 @@ impl Source {
         cow::check_supported(&owner)?;
         match stream {
             Some(stream) => owner.used_on(stream),
-            None => Ok(owner.watching_copies()),
+            None => owner.watching_copies_unless(gil::check_signals),
         }
     }
 

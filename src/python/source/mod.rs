@@ -92,8 +92,8 @@ impl Source {
         let dense = Dense::of(tensor)?;
         let ((data, read_only), stream, owner) = if dense.is_on_device() {
             let stream = Stream::current(dense.storage.device())?;
-            let owner = Owner::Storage(dense.storage.clone(), dense.geometry.byte_range().start);
-            (dense.first_on_device()?, Some(stream), owner)
+            let share = Box::new(dense.share_on_device()?);
+            ((share.first, share.read_only), Some(stream), Owner::Device(share))
         } else {
             let region = dense.keep_alive(Access::Read)?;
             (

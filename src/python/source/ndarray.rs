@@ -15,6 +15,7 @@ use super::bases::{self, base_of, fields};
 use super::description::{Owner, Reference, Source};
 use super::items::{foreign_byte_order, not_numbers, number};
 use super::strides::Strides;
+use crate::runtime::gil;
 use crate::{DType, DataPtr, Device, Dims, Result, TensorPtr};
 
 /// What `rtorchptr.wrap` gives for an array of numbers that owns its memory and may be written to.
@@ -45,7 +46,8 @@ pub fn wrap_usual_array(object: &Bound<'_, PyAny>) -> Option<Result<TensorPtr>> 
                 Device::CPU,
                 Reference::to(array),
             );
-            TensorPtr::from_fitting(bytes.without_pyo3().watching_copies(), dtype, &geometry)
+            let bytes = bytes.without_pyo3().watching_copies_unless(gil::check_signals)?;
+            TensorPtr::from_fitting(bytes, dtype, &geometry)
         }
     })
 }

@@ -7,7 +7,7 @@ pub(super) mod native {
     use pyo3::prelude::*;
     use rtorchptr::__private::Ints;
     use rtorchptr::cuda::{self, Stream};
-    use rtorchptr::{DType, TensorPtr};
+    use rtorchptr::{DType, Size, TensorPtr};
 
     #[pymodule_export]
     use super::recorder::Recorder;
@@ -24,10 +24,28 @@ pub(super) mod native {
 
     /// A tensor in pinned memory, which takes its own size rounded up to a page.
     ///
-    /// A `non_blocking` copy keeps the memory alive until it has finished.
+    /// A `non_blocking` copy keeps the memory alive until it has finished. A forked child shares it.
     #[pyfunction]
     #[pyo3(signature = (shape, *, dtype=None))]
     fn pinned_empty(py: Python<'_>, shape: Ints, dtype: Option<DType>) -> PyResult<TensorPtr> {
         Ok(cuda::pinned_empty(dtype_or_default(py, dtype)?, &shape.unsigned("a size")?)?)
+    }
+
+    /// The bytes of wrapped and pinned memory that has been let go, and still waits for a stream.
+    #[pyfunction]
+    fn pending_bytes() -> usize {
+        cuda::pending_bytes()
+    }
+
+    /// Makes wrapping and pinning wait while `pending_bytes()` is above `size`, which is 1 GiB at
+    /// first. `None` is no limit. Returns the limit that there was.
+    ///
+    /// >>> before = rp.cuda.set_pending_limit("256 MiB")
+    /// >>> rp.cuda.set_pending_limit(before)
+    /// 268435456
+    #[pyfunction]
+    #[pyo3(signature = (size, /))]
+    fn set_pending_limit(size: Option<Size>) -> Option<usize> {
+        cuda::set_pending_limit(size).map(|size| size.0)
     }
 }

@@ -1,0 +1,106 @@
+//! Keeping the host from running too far ahead of the device.
+//!
+//! A drop never waits, so a loop that is faster than the GPU would pile up owners until memory ran
+//! out. Their bytes are counted, and past a limit it is the next wrap that waits.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crate::Size;
+use crate::runtime::shared::Singleton;
+use crate::runtime::{flush, gil, shutdown};
+
+const DEFAULT_LIMIT: usize = 1 << 30;
+const PAUSE: Duration = Duration::from_micros(200);
+
+/// How long a wait lasts while no poll is made. The polling thread may need the GIL, a lock or the
+/// end of a capture, from a thread that is waiting for this one.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// Atomics alone, so that every copy of the crate can share it, and a fork cannot harm it.
+#[repr(C)]
+struct Budget {
+    limit: AtomicUsize,
+    pending: AtomicUsize,
+    polls: AtomicU64,
+    /// The number of polls at which a wait last gave up.
+    stuck_at: AtomicU64,
+}
+
+fn budget() -> &'static Budget {
+    static OWN: Budget = Budget {
+        limit: AtomicUsize::new(DEFAULT_LIMIT),
+        pending: AtomicUsize::new(0),
+        polls: AtomicU64::new(0),
+        stuck_at: AtomicU64::new(u64::MAX),
+    };
+    // SAFETY: only this file uses that singleton.
+    unsafe { Singleton::PendingBytes.get(&OWN) }
+}
+
+/// The bytes of wrapped and pinned memory that has been let go, and still waits for a stream.
+pub fn pending_bytes() -> usize {
+    budget().pending.load(Relaxed)
+}
+
+/// Makes wrapping and pinning wait, without the GIL, while [`pending_bytes`] is above `limit`. That
+/// is 1 GiB at first. Returns the limit that there was.
+///
+/// ```
+/// use rtorchptr::{Size, cuda};
+///
+/// assert_eq!(cuda::set_pending_limit(Some("256 MiB".parse()?)), Some(Size(1 << 30)));
+/// # Ok::<(), rtorchptr::Error>(())
+/// ```
+///
+/// There is no wait where it could never end: inside a deleter or this thread's graph capture, or
+/// once releases have been held up for 5 s by something other than the device.
+pub fn set_pending_limit(limit: Option<Size>) -> Option<Size> {
+    let before = budget().limit.swap(limit.map_or(usize::MAX, |size| size.0), Relaxed);
+    (before != usize::MAX).then_some(Size(before))
+}
+
+/// Some bytes, which count as pending while this lives.
+pub(super) struct Pending(usize, &'static Budget);
+
+impl Pending {
+    pub(super) fn new(nbytes: usize) -> Self {
+        let budget = budget();
+        budget.pending.fetch_add(nbytes, Relaxed);
+        Self(nbytes, budget)
+    }
+}
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        self.1.pending.fetch_sub(self.0, Relaxed);
+    }
+}
+
+/// Says that the polling thread is waiting for nothing but the device.
+pub(super) fn note_poll() {
+    budget().polls.fetch_add(1, Relaxed);
+}
+
+/// Waits until the pending bytes are within the limit, or `interrupted` fails.
+pub(super) fn wait_for_room<E>(interrupted: fn() -> Result<(), E>) -> Result<(), E> {
+    let Budget { limit, pending, polls, stuck_at } = budget();
+    let is_full = || pending.load(Relaxed) > limit.load(Relaxed);
+    if !is_full() || flush::would_wait_for_itself() {
+        return Ok(());
+    }
+    let (mut seen, mut since) = (polls.load(Relaxed), Instant::now());
+    while is_full() && seen != stuck_at.load(Relaxed) && !shutdown::has_begun() {
+        gil::detach(|| thread::sleep(PAUSE));
+        interrupted()?;
+        let now = polls.load(Relaxed);
+        if now != seen {
+            (seen, since) = (now, Instant::now());
+        } else if since.elapsed() > PATIENCE {
+            stuck_at.store(seen, Relaxed);
+        }
+    }
+    Ok(())
+}
