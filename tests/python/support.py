@@ -35,13 +35,16 @@ def run_python(code, check=True):
     return done
 
 
-def isolated(test):
-    """Runs a test in a process of its own, which must then exit cleanly."""
+def isolated(test, environment=lambda **arguments: {}):
+    """Runs a test in a process of its own, which must then exit cleanly.
+
+    `environment` gives the variables that must be set before torch is imported.
+    """
     module = inspect.getmodule(test).__name__
 
     def run(**arguments):
         call = f"{module}.{test.__name__}.body(**{arguments!r})"
-        code, output = zygote.run(f"import torch, {module}; {call}")
+        code, output = zygote.run(f"import torch, {module}; {call}", **environment(**arguments))
         assert code == 0 and "terminate called" not in output, output
 
     run.body, run.__signature__ = test, inspect.signature(test)

@@ -4,6 +4,7 @@ That saves the import. Unlike multiprocessing's, its children end by Python's or
 """
 
 import functools
+import gc
 import json
 import os
 import select
@@ -22,6 +23,8 @@ def serve():
     import pytest  # noqa: F401
     import torch.fx.experimental.symbolic_shapes  # noqa: F401
 
+    # A child would otherwise spend most of its exit on collecting these.
+    gc.freeze()
     for line in sys.stdin:
         code, log = json.loads(line)
         if not (child := os.fork()):
@@ -37,23 +40,24 @@ def serve():
 
 
 @functools.cache
-def server():
+def server(**variables):
     return subprocess.Popen(
         [sys.executable, "-X", "faulthandler", "-c", "import zygote; exec(zygote.serve())"],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+        env={**os.environ, **variables, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
     )
 
 
-def run(code):
-    """Returns the exit code, and all the output."""
+def run(code, **variables):
+    """Returns the exit code, and all the output. Each set of variables has a process of its own."""
+    parent = server(**variables)
     with tempfile.NamedTemporaryFile() as log:
         try:
-            print(json.dumps([code, log.name]), file=server().stdin, flush=True)
-            return int(server().stdout.readline()), Path(log.name).read_text()
+            print(json.dumps([code, log.name]), file=parent.stdin, flush=True)
+            return int(parent.stdout.readline()), Path(log.name).read_text()
         except BaseException:
-            server().kill()
+            parent.kill()
             server.cache_clear()
             raise

@@ -1,10 +1,10 @@
-//! The Rust side of `cuda`, for the Python tests to drive on the test device.
+//! The Rust side of `cuda`, for the Python tests to drive.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use pyo3::prelude::*;
 use rtorchptr::cuda::{self, Listener, Stream};
-use rtorchptr::{Buffer, TensorPtr, TensorRef};
+use rtorchptr::{Buffer, Pool, TensorPtr, TensorRef};
 
 #[pyfunction]
 pub fn through_dlpack(tensor: TensorRef<'_>, consumer: Option<Stream>) -> PyResult<TensorPtr> {
@@ -24,6 +24,16 @@ pub fn pinned_buffer(values: Vec<f32>) -> PyResult<(Option<TensorPtr>, String)> 
         }
         Err(failure) => Ok((None, format!("{:?}: {failure}", &failure.buffer[..]))),
     }
+}
+
+/// Bytes of 7 from a pool, which keeps their pages mapped after they have been unpinned.
+#[pyfunction]
+pub fn pinned_from_a_pool() -> rtorchptr::Result<TensorPtr> {
+    const LEN: usize = 4 << 20;
+    static POOL: LazyLock<Pool<u8>> = LazyLock::new(|| Pool::new(LEN, 1));
+    let mut buffer = POOL.take()?;
+    buffer.fill(7);
+    buffer.pin()?.into_tensor(&[LEN])
 }
 
 /// A listener that notes each kind, and then panics.

@@ -1,4 +1,4 @@
-//! The test device: PrivateUse1, over an allocator written in Rust. Use it only in a subprocess.
+//! The test device: PrivateUse1, the only one that takes a storage hook. Use it in a subprocess.
 
 use std::ffi::c_void;
 use std::sync::{Mutex, Once};
@@ -8,11 +8,9 @@ use rtorchptr::{Allocator, AllocatorRef, Buffer, DataPtr, Device, Result, Storag
 
 unsafe extern "C" {
     fn register_test_device(allocator: *mut c_void);
-    safe fn test_device_current() -> i8;
-    safe fn test_device_begin_capture();
-    safe fn test_device_end_capture();
-    safe fn test_device_trace_all(event: usize, stream: usize, address: usize);
 }
+
+const NAME: &str = "privateuseone:0";
 
 struct HostBacked;
 
@@ -20,9 +18,8 @@ struct HostBacked;
 unsafe impl Allocator for HostBacked {
     fn allocate(&self, nbytes: usize) -> Result<DataPtr> {
         let mut bytes = DataPtr::from_owner(Buffer::<u8>::zeroed(nbytes)?);
-        let device = format!("privateuseone:{}", test_device_current()).parse()?;
         // SAFETY: host addresses are what this device uses.
-        unsafe { bytes.set_device(device) };
+        unsafe { bytes.set_device(NAME.parse()?) };
         Ok(bytes)
     }
 }
@@ -31,26 +28,10 @@ unsafe impl Allocator for HostBacked {
 #[pyfunction]
 pub fn register_device() -> PyResult<Device> {
     static ONCE: Once = Once::new();
-    let device = "privateuseone:0".parse()?;
+    let device = NAME.parse()?;
     // SAFETY: the allocator lives for ever, and no other thread uses torch yet.
     ONCE.call_once(|| unsafe { register_test_device(AllocatorRef::new(HostBacked).as_ptr()) });
     Ok(device)
-}
-
-/// Captures the current stream, as `torch.cuda.CUDAGraph` does.
-#[pyfunction]
-pub fn begin_capture(py: Python<'_>) {
-    py.detach(|| test_device_begin_capture());
-}
-
-#[pyfunction]
-pub fn end_capture() {
-    test_device_end_capture();
-}
-
-#[pyfunction]
-pub fn trace_all(event: usize, stream: usize, address: usize) {
-    test_device_trace_all(event, stream, address);
 }
 
 static SIZES: Mutex<Vec<usize>> = Mutex::new(Vec::new());

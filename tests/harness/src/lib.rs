@@ -6,10 +6,6 @@ mod common;
 mod cuda;
 #[cfg(feature = "device")]
 mod device;
-#[cfg(feature = "device")]
-mod driver;
-#[cfg(feature = "device")]
-mod gpu;
 
 fn storage_of(tensor: &rtorchptr::TensorPtr) -> Option<rtorchptr::StoragePtr> {
     tensor.storage().ok()
@@ -21,15 +17,10 @@ mod harness {
     use rtorchptr::{TensorPtr, TensorRef};
 
     #[pymodule_export]
-    use super::cuda::{Kinds, pinned_buffer, through_dlpack};
+    use super::cuda::{Kinds, pinned_buffer, pinned_from_a_pool, through_dlpack};
     #[cfg(feature = "device")]
     #[pymodule_export]
-    use super::{
-        device::{
-            begin_capture, end_capture, hook_storages, hooked_sizes, register_device, trace_all,
-        },
-        gpu::Controls,
-    };
+    use super::device::{hook_storages, hooked_sizes, register_device};
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {

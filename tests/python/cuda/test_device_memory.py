@@ -1,19 +1,17 @@
-"""Wrapping, handles and copies, on the test device."""
+"""Wrapping, handles and copies."""
 
-import harness
 import numpy as np
 import pytest
 import rtorchptr as rp
 import torch
-from device import CudaArray, Dlpack, Memory, complete, launch, queued, register, stream
-from harness import gpu
-from support import data_address, isolated
+from driver import LEGACY, Gate, call
+from foreign import Dlpack, Memory, N, cuda_array, on_a_new_thread, over
+from gpu import each_allocator, on_gpu, on_two_gpus, use
+from support import data_address
 
 
-@isolated
+@on_two_gpus
 def test_a_dlpack_producer_is_given_the_current_stream():
-    register()
-
     class Old(Dlpack):
         def __dlpack__(self, stream=None):
             return super().__dlpack__(stream=stream)
@@ -21,44 +19,42 @@ def test_a_dlpack_producer_is_given_the_current_stream():
     class AlsoABuffer(Dlpack, bytearray):
         pass
 
-    array = np.arange(6, dtype=np.float32).reshape(2, 3).T
     for kind in Dlpack, Old, AlsoABuffer:
-        first, second = kind(array), kind(array, index=1)
+        array = Memory(1).array()[:24].view(np.float32).reshape(2, 3).T
+        first, second = kind(Memory().array()), kind(array, 1)
         rp.wrap(first)
-        with stream(3, index=1):
+        with torch.cuda.Stream(1) as side:
             tensor = rp.wrap(second)
-            assert harness.current_stream("sim") == 0x103
-        assert (first.streams, second.streams) == ([1], [0x103])
-        assert (tensor.device, tensor.stride()) == (torch.device("sim:1"), (1, 3))
+        assert (first.streams, second.streams) == ([LEGACY], [side.cuda_stream])
+        assert (tensor.device, tensor.stride()) == (torch.device("cuda:1"), (1, 3))
         assert data_address(tensor) == array.ctypes.data
+    assert rp.wrap(cuda_array(Memory(1).array())).device == torch.device("cuda:1")
 
 
-@isolated
+@on_gpu
 def test_the_array_interface_makes_the_current_stream_wait_for_the_producers():
-    register()
-    array = np.arange(6, dtype=np.int16).reshape(2, 3)
-    for named, current, waits_for in [(4, 3, 4), (1, 3, 0), (None, 3, None), (3, 3, None)]:
-        launch(stream(0), stream(4))
-        with stream(current):
-            tensor = rp.wrap(CudaArray(array.T, stream=named))
-        assert queued(stream(current)) == (waits_for is not None)
-        complete(stream(current))
-        assert [queued(stream(it)) == 0 for it in (0, 4)] == [waits_for == 0, waits_for == 4]
-        assert tensor.cpu().tolist() == array.T.tolist()
-    assert rp.wrap(CudaArray(np.ones(2), index=1)).device == torch.device("sim:1")
-    assert rp.wrap(CudaArray(np.ones(0), data=(0, False))).shape == (0,)
+    def sees_the_late_write(wrap, producer):
+        memory, seen = Memory(value=0), torch.empty(N, dtype=torch.uint8, pin_memory=True)
+        with torch.cuda.Stream() as consumer, Gate(producer):
+            call(0, "cuMemsetD8Async", memory.address, 1, N, producer.cuda_stream)
+            tensor = wrap(cuda_array(memory.array(), stream=producer.cuda_stream or LEGACY))
+            seen.copy_(tensor, non_blocking=True)
+            if wrap is unordered:
+                consumer.synchronize()
+        torch.cuda.synchronize()
+        return seen.tolist() == [1] * N
 
-    memory = Memory()
-    launch(stream(0))
-    rp.wrap(CudaArray(memory.array()), dtype=torch.uint8, offset=4)
-    memory.assert_kept()
-    complete(stream(0))
-    memory.assert_freed()
+    def unordered(array):
+        return torch.as_tensor(cuda_array(array.array))
+
+    for producer in torch.cuda.Stream(), torch.cuda.default_stream():
+        assert sees_the_late_write(rp.wrap, producer)
+        assert not sees_the_late_write(unordered, producer)
+    assert rp.wrap(cuda_array(np.ones(0), data=(0, False))).shape == (0,)
 
 
-@isolated
+@on_gpu
 def test_a_faulty_array_interface_is_refused_by_cause():
-    register()
     for fault, error, cause in [
         ({"stream": 0}, ValueError, "stream 0"),
         ({"mask": object()}, ValueError, "has a mask"),
@@ -71,26 +67,47 @@ def test_a_faulty_array_interface_is_refused_by_cause():
         ({"data": (64, False)}, BufferError, "not in memory that CUDA knows"),
     ]:
         with pytest.raises(error, match=cause):
-            rp.wrap(CudaArray(np.ones(4, np.float32), **fault))
+            rp.wrap(cuda_array(Memory().array(), **fault))
+    memory = Memory()
+    assert rp.wrap(cuda_array(memory.array(), data=(memory.address, 0)), writable=True).is_cuda
 
 
-@isolated
-def test_read_only_device_memory_is_copied_on_the_current_stream():
-    register()
-    array = np.arange(4, dtype=np.float32)
-    array.flags.writeable = False
+class Unversioned(Dlpack):
+    """Its capsules have no flag to say that it is read-only."""
 
-    class Immutable(Dlpack, CudaArray):
-        """As JAX's arrays are, whose capsules have no version and so no flag."""
+    def __dlpack__(self, stream):
+        return super().__dlpack__()
 
-        def __init__(self):
-            Dlpack.__init__(self, array.copy())
-            CudaArray.__init__(self, self.array, data=(self.array.ctypes.data, True))
 
-        def __dlpack__(self, stream):
-            return super().__dlpack__()
+class Immutable(Unversioned):
+    """As JAX's arrays are. For bfloat16 and float8, their array interface raises."""
 
-    for source in Dlpack(array), CudaArray(array), Immutable():
+    def __init__(self, array, error=None):
+        super().__init__(array)
+        self.error = error
+
+    @property
+    def __cuda_array_interface__(self):
+        if self.error:
+            raise self.error("not supported for BF16 buffers")
+        return {"data": (self.array.ctypes.data, True)}
+
+
+@on_gpu
+@each_allocator
+def test_read_only_device_memory_is_copied_on_the_current_stream(allocator):
+    use(allocator)
+    side = torch.cuda.Stream()
+    assert rp.wrap(Unversioned(Memory().array()), writable=True).is_cuda
+    for offer in [
+        lambda memory: Dlpack(memory.array(read_only=True)),
+        lambda memory: cuda_array(memory.array(read_only=True)),
+        lambda memory: cuda_array(memory.array(), data=(memory.address, 1)),
+        lambda memory: Immutable(memory.array()),
+        lambda memory: Immutable(memory.array(), AttributeError),
+        lambda memory: Immutable(memory.array(), RuntimeError),
+    ]:
+        source = offer(memory := Memory(value=0))
         with pytest.raises(BufferError, match="read-only"):
             rp.wrap(source, writable=True)
         if torch.__version__ < (2, 13):
@@ -98,122 +115,131 @@ def test_read_only_device_memory_is_copied_on_the_current_stream():
                 rp.wrap(source)
             continue
         tensor, before = rp.wrap(source), rp.counters().bytes_copied
-        assert harness.to_list(tensor) == [0, 1, 2, 3]
-        assert rp.StoragePtr(harness.through_dlpack(tensor, None)).data_ptr.read_only
-        assert rp.counters().bytes_copied == before
-        gpu.take_log()
-        with stream(3):
+        assert rp.StoragePtr(tensor).compare(bytes(N)) == 0 and rp.counters().bytes_copied == before
+        with side, Gate(torch.cuda.default_stream()):
+            # The copy comes after this, and waits for no other stream.
+            call(0, "cuMemsetD8Async", memory.address + 2, 3, 1, side.cuda_stream)
             tensor[:2].fill_(7)
-        assert gpu.take_log() == [("copy", 3)]
-        assert (harness.to_list(tensor), source.array.tolist()) == ([7, 7, 2, 3], [0, 1, 2, 3])
-        assert rp.counters().bytes_copied == before + 16
+            assert tensor[:4].tolist() == [7, 7, 3, 0]
+        assert rp.StoragePtr(rp.wrap(source)).compare(b"\0\0\3".ljust(N, b"\0")) == 0
+        assert rp.counters().bytes_copied == before + N
         # Both the source and its copy wait for the stream where the source was wrapped.
         rp.flush(timeout=20)
-        launch(stream(0))
+        with Gate(torch.cuda.default_stream()):
+            del tensor, source
+            memory.assert_kept()
+            assert rp.counters().pending_releases == 2
+        memory.assert_freed()
+
+
+@on_gpu
+@each_allocator
+def test_torchs_allocator_starts_cuda_by_itself(allocator):
+    early = rp.Allocator.of("cuda")
+    live = use(allocator)
+    assert not torch.cuda.is_initialized()
+    assert on_a_new_thread(lambda: early.allocate(16).device) == torch.device("cuda:0")
+    for each in early, rp.Allocator.of("cuda"):
+        with rp.StoragePtr.allocate(4, each) as storage:
+            tensor = rp.TensorPtr.from_storage(storage, torch.uint8, 4).tensor()
+            assert tensor.fill_(3).resize_(N)[:4].tolist() == [3] * 4
+            assert live == ({tensor.data_ptr()} if allocator == "pluggable" else set())
         del tensor
-        assert gpu.wait_for_queries(5) and rp.counters().pending_releases == 2
-        complete(stream(0))
 
 
-@isolated
-def test_handles_work_and_host_views_are_refused():
-    register()
+@on_gpu
+def test_handles_and_copies_work_and_host_views_are_refused():
     memory = Memory()
-    storage = rp.StoragePtr.from_data_ptr(rp.DataPtr(Dlpack(memory.array(), index=1)))
+    storage = rp.StoragePtr.from_data_ptr(rp.DataPtr(memory.producer()))
     handle = rp.TensorPtr.from_storage(storage, torch.float32, 4)
     weak = handle.weak()
-    assert handle.device == storage.device == torch.device("sim:1")
+    assert handle.device == storage.device == torch.device("cuda:0")
     assert handle.data_address == memory.address and weak.lock() == handle
-    for view in rp.to_numpy, rp.to_memoryview, harness.sum_in_place:
-        with pytest.raises(TypeError, match="is on sim:1 and has no bytes in host memory"):
+    for view in rp.to_numpy, rp.to_memoryview:
+        with pytest.raises(TypeError, match="is on cuda:0 and has no bytes in host memory"):
             view(handle.tensor())
-    launch(stream(0, index=1))
-    handle.close()
-    storage.close()
-    assert weak.expired
-    memory.assert_kept()
-    complete(stream(0, index=1))
+    with Gate(torch.cuda.current_stream()):
+        handle.close()
+        storage.close()
+        assert weak.expired
+        memory.assert_kept()
     memory.assert_freed()
 
-
-@isolated
-def test_the_safe_copies_come_after_the_work_on_the_current_stream():
-    register()
-    pinned, memory = rp.cuda.pinned_empty(4).fill_(5), Memory()
-    tensor = memory.tensor()
-    with stream(3):
-        tensor.copy_(pinned, non_blocking=True)
-        assert memory.bytes[0] == 0
-        assert harness.to_list(tensor[1::2]) == [5, 5]
-        tensor.copy_(pinned, non_blocking=True)
-        version = tensor._version
-        harness.overwrite(tensor[::2], [1, 2])
-    assert memory.bytes.tolist() == [1, 5, 2, 5] and tensor._version > version
-    with pytest.raises(ValueError, match="has 4 elements and the slice has 1"):
-        harness.overwrite(tensor, [1])
-
-    storage, other = (rp.StoragePtr(torch.zeros(4, dtype=torch.uint8).to("sim")) for _ in "ab")
+    storage, other = (rp.StoragePtr(torch.zeros(4, dtype=torch.uint8).cuda()) for _ in "ab")
     storage.copy_from(b"abc", offset=1)
-    launch(stream(0))
     storage.fill(ord("z"), nbytes=1)
-    assert queued(stream(0)) == 0
     other.copy_from(storage)
     other.copy_from(rp.wrap(torch.empty(0, dtype=torch.uint8)))
     assert (storage.compare(b"zabc"), storage.compare(other)) == (0, 0)
-    bytes_ = rp.TensorPtr.from_storage(other, torch.uint8, 4).tensor()
-    other.copy_from(bytes_[:3], offset=1)
-    assert bytes(harness.to_bytes(bytes_)) == b"zzab"
+    tensor = rp.TensorPtr.from_storage(other, torch.uint8, 4).tensor()
+    other.copy_from(tensor[:3], offset=1)
+    assert bytes(tensor.tolist()) == b"zzab"
 
 
-@isolated
-def test_a_non_blocking_copy_keeps_pinned_memory():
-    register()
-    target = Memory().tensor()
+def ones():
+    return torch.ones(N, dtype=torch.uint8, device="cuda")
 
-    def foreign():
-        memory = Memory()
-        gpu.declare(memory.address, 16, None)
-        return rp.wrap(memory.array())
 
-    makers = [
-        lambda: rp.cuda.pinned_empty(4).copy_(torch.arange(4)),
-        lambda: harness.pinned_buffer([0, 1, 2, 3])[0],
-        lambda: torch.from_numpy(rp.to_numpy(harness.pinned_buffer([9, 0, 1, 2, 3])[0])[1:]),
-        foreign,
-    ]
-    for make in makers:
-        source = make()
-        assert source.is_pinned()
-        with stream(3):
-            target.fill_(0).copy_(source, non_blocking=True)
-        del source
-        assert gpu.wait_for_queries(3) and len(gpu.pinned_sizes()) == 1
-        complete(stream(3))
+def shard(tensor):
+    """What sharded training does to a parameter between two uses."""
+    tensor.untyped_storage().resize_(0)
+    tensor.untyped_storage().resize_(N)
+    tensor.fill_(0)
+
+
+@on_gpu
+@each_allocator
+def test_a_data_ptr_keeps_the_bytes_of_a_tensor_that_is_resized(allocator):
+    live = use(allocator)
+    if allocator == "native":
+        tensor = ones()
+        stock = torch.from_dlpack(tensor.__dlpack__())
+        shard(tensor)
+        assert stock.tolist() == [0] * N
+        del tensor, stock
+    for change in [
+        shard,
+        lambda tensor: tensor.resize_(4 * N).fill_(0),
+        lambda tensor: tensor.set_(),
+        lambda tensor: torch.zeros(2 * N, dtype=torch.uint8, device="cuda", out=tensor.resize_(0)),
+    ]:
+        tensor = ones()
+        first, second = rp.DataPtr(tensor), rp.DataPtr(tensor[1:])
+        change(tensor)
+        first.close()
         rp.flush(timeout=20)
-        assert harness.to_list(target) == [0, 1, 2, 3]
-        assert gpu.pinned_sizes() == ([16] if make is foreign else [])
-    unpins = [what for what, _ in gpu.take_log() if what.startswith("unpin")]
-    assert unpins == ["unpin on rtorchptr-cuda"] * 3
+        reuse = [ones().fill_(0) for _ in range(3)]
+        assert over(second).tolist() == [1] * (N - 1)
+        del tensor, reuse
+        rp.flush(timeout=20)
+        assert not live and (allocator != "native" or torch.cuda.memory_allocated() == 0)
 
 
-@isolated
-def test_pinning_takes_the_size_asked_for_and_fails_cleanly():
-    register()
-    tensor = rp.cuda.pinned_empty((1025, 3), dtype=torch.int16)
-    assert (tensor.shape, tensor.dtype, gpu.pinned_sizes()) == ((1025, 3), torch.int16, [6150])
-    assert rp.cuda.pinned_empty((0, 3)).dtype == torch.get_default_dtype()
-    rp.cuda.record_stream(tensor, stream(3))
-    launch(stream(3))
-    tensor.resize_(10**5)
-    assert gpu.wait_for_queries(3) and gpu.pinned_sizes() == [6150]
-    complete(stream(3))
+@on_gpu
+def test_torch_still_knows_memory_that_is_kept_and_has_it_back_afterwards():
+    class OnSide(torch.autograd.Function):
+        """Autograd records the stream of this backward without the dispatcher."""
+
+        forward = staticmethod(lambda _, x: x.view_as(x))
+
+        @staticmethod
+        def backward(_, gradient):
+            gates.append(Gate(side))
+
+    side, gates = torch.cuda.Stream(), []
+    with side:
+        output = OnSide.apply(torch.empty(N, device="cuda", requires_grad=True))
+    gradient = torch.empty(N, device="cuda")
+    address = gradient.data_ptr()
+    with rp.DataPtr(gradient):
+        torch.autograd.backward(output, gradient)
+        gates.pop().open()
     rp.flush(timeout=20)
-    assert gpu.pinned_sizes() == []
+    with Gate(side):
+        del gradient
+        assert torch.empty(N, device="cuda").data_ptr() != address
 
-    with pytest.raises(torch.OutOfMemoryError):
-        rp.cuda.pinned_empty(2**60)
-    gpu.set_failed(True)
-    with pytest.raises(RuntimeError, match="could not pin 16 bytes: the test device refuses"):
-        rp.cuda.pinned_empty(4)
-    assert harness.pinned_buffer([1.5])[1].startswith("[1.5]: could not pin 4 bytes")
-    assert rp.counters().owners_made == rp.counters().owners_released
+    tensor = ones()
+    rp.DataPtr(tensor).close()
+    rp.flush(timeout=20)
+    assert torch._lazy_clone(tensor).tolist() == [1] * N

@@ -1,87 +1,100 @@
-"""The GPU trace, fed by the test device."""
+"""The GPU trace."""
 
 import json
 import sys
 import tempfile
 import threading
 import time
-from dataclasses import astuple
 from pathlib import Path
 
-import harness
 import pytest
 import rtorchptr as rp
 import torch
-from device import Memory, register
-from support import isolated
+from foreign import Memory, on_a_new_thread
+from gpu import on_gpu
 
-EVENT, STREAM, ADDRESS = 7, 0, 4096
-EXPECTED = {
-    "event_creation": (EVENT, None, None),
-    "event_deletion": (EVENT, None, None),
-    "event_record": (EVENT, STREAM, None),
-    "event_wait": (EVENT, STREAM, None),
-    "event_synchronization": (EVENT, None, None),
-    "memory_allocation": (None, None, ADDRESS),
-    "memory_deallocation": (None, None, ADDRESS),
-    "stream_creation": (None, STREAM, None),
-    "stream_synchronization": (None, STREAM, None),
-    "device_synchronization": (None, None, None),
+STORED = Path(__file__).parent / "stored/trace-1.json"
+# Which of `event`, `stream` and `address` each kind has.
+HANDLES = {
+    "event_creation": {"event"},
+    "event_deletion": {"event"},
+    "event_record": {"event", "stream"},
+    "event_wait": {"event", "stream"},
+    "event_synchronization": {"event"},
+    "memory_allocation": {"address"},
+    "memory_deallocation": {"address"},
+    "stream_creation": {"stream"},
+    "stream_synchronization": {"stream"},
+    "device_synchronization": set(),
 }
 
 
-def emit():
-    harness.trace_all(EVENT, STREAM, ADDRESS)
+def cause_each_kind():
+    tensor, side, event = torch.empty(4, device="cuda"), torch.cuda.Stream(), torch.cuda.Event()
+    event.record()
+    side.wait_event(event)
+    event.synchronize(), side.synchronize(), torch.cuda.synchronize()
+    return threading.get_native_id(), tensor.data_ptr(), side.cuda_stream, event.cuda_event
 
 
-@isolated
+def outline(document):
+    """What a reader of the file relies on."""
+    events = {
+        (it["name"], it["cat"], it["ph"], it["s"], frozenset(it), frozenset(it["args"]))
+        for it in document["traceEvents"]
+    }
+    return events, document["displayTimeUnit"], document["metadata"]
+
+
+@on_gpu
 def test_each_event_arrives_with_its_time_thread_and_handles():
-    register()
-    start, thread = time.monotonic_ns(), threading.Thread(target=emit)
+    start = time.monotonic_ns()
     with rp.cuda.trace() as trace, rp.cuda.trace(max_events=3) as short:
-        in_rust = harness.Kinds()
-        thread.start()
-        thread.join()
-        assert len(trace.events) == 10
-    emit()
-    assert [(it.kind, astuple(it)[3:]) for it in trace.events] == list(EXPECTED.items())
+        thread, address, stream, event = on_a_new_thread(cause_each_kind)
+    count = len(trace.events)
+    cause_each_kind()
+    last = {it.kind: it for it in trace.events}
+    names = "event", "stream", "address"
+    found = {kind: {n for n in names if getattr(it, n) is not None} for kind, it in last.items()}
+    assert found == HANDLES and len(trace.events) == count
+    assert (last["event_wait"].event, last["event_wait"].stream) == (event, stream)
+    assert last["memory_allocation"].address == last["memory_deallocation"].address == address
     assert all(start < it.time_ns < time.monotonic_ns() for it in trace.events)
-    assert {it.thread for it in trace.events} == {thread.native_id}
-    assert (len(short.events), short.dropped, trace.dropped) == (3, 7, 0)
-    assert in_rust.seen() == [*EXPECTED] * 2
+    assert {it.thread for it in trace.events} == {thread}
+    assert (len(short.events), short.dropped, trace.dropped) == (3, count - 3, 0)
 
     with tempfile.TemporaryDirectory() as folder:
         trace.save(path := Path(folder, "trace.json"))
-        saved = json.loads(path.read_text())["traceEvents"]
-    assert [it["name"] for it in saved] == [*EXPECTED]
-    assert saved[2]["args"] == {"event": "0x7", "stream": "0x0"}
-    assert (saved[2]["ph"], saved[2]["ts"]) == ("i", trace.events[2].time_ns / 1000)
+        saved = json.loads(path.read_text())
+    assert outline(saved) == outline(json.loads(STORED.read_text()))
+    (wait,) = (it for it in saved["traceEvents"] if it["name"] == "event_wait")
+    assert wait["args"] == {"event": hex(event), "stream": hex(stream)}
+    assert wait["ts"] == last["event_wait"].time_ns / 1000
 
 
-@isolated
+@on_gpu
 @pytest.mark.parametrize("sanitizer_first", [True, False])
-def test_it_coexists_with_torchs_sanitizer(sanitizer_first):
+def test_torchs_sanitizer_still_finds_a_race(sanitizer_first):
     def start_sanitizer():
         # The import alone claims the slot.
-        from torch.cuda._sanitizer import CUDASanitizerDispatchMode
+        from torch.cuda import _sanitizer
 
-        return CUDASanitizerDispatchMode()
+        _sanitizer.enable_cuda_sanitizer()
+        return _sanitizer.CUDASanitizerErrors
 
-    register()
     assert "torch.cuda._sanitizer" not in sys.modules
-    sanitizer = start_sanitizer() if sanitizer_first else None
+    race = start_sanitizer() if sanitizer_first else None
     with rp.cuda.trace() as trace:
-        sanitizer = sanitizer or start_sanitizer()
-        harness.trace_all(EVENT, 5, ADDRESS)
-    assert len(trace.events) == 10
-    harness.trace_all(EVENT, 6, ADDRESS)
-    assert {5, 6} <= sanitizer.event_handler.syncs.current_sync_states.keys()
-    assert not torch.cuda.is_initialized()
+        race = race or start_sanitizer()
+        cause_each_kind()
+        tensor = torch.ones(4, device="cuda")
+        with pytest.raises(race), torch.cuda.Stream():
+            tensor.fill_(2)
+    assert {it.kind for it in trace.events} == set(HANDLES)
 
 
-@isolated
+@on_gpu
 def test_an_exception_survives_the_events_of_the_tensors_that_it_frees():
-    register()
     with rp.cuda.trace() as trace, pytest.raises(ZeroDivisionError):
         print(Memory().tensor(), 1 / 0)
-    assert [event.kind for event in trace.events] == ["event_record"]
+    assert [event.kind for event in trace.events] == ["event_creation", "event_record"]

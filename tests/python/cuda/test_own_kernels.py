@@ -1,57 +1,90 @@
-"""What a kernel of a user's own needs, through both crates, on the harness's test device."""
+"""What a kernel or an operator of a user's own needs, through both crates."""
 
 import pytest
 import rtorchptr as rp
 import torch
-from device import Memory, complete, launch, queued, register, stream
-from support import isolated
+from driver import Gate, has_context
+from foreign import Memory, N, on_a_new_thread, survives
+from gpu import on_gpu, on_two_gpus
 
 
-@isolated
+def wrapped(ext, memory, stream):
+    return ext.from_device_ptr(memory.address, N, stream, memory.array())
+
+
+@on_gpu
 def test_a_kernel_is_given_the_address_the_geometry_and_the_stream(ext):
-    register()
-    memory = Memory()
-    tensor = ext.from_device_ptr(memory.address, 4, stream(), memory.array())
-    odd = rp.TensorPtr.from_storage(
-        tensor, torch.float32, (2,), strides=(2,), storage_offset=1
-    ).tensor()
+    memory, stream = Memory(), torch.cuda.current_stream()
+    tensor = wrapped(ext, memory, stream)
+    odd = rp.TensorPtr.from_storage(tensor, torch.float32, 2, strides=2, storage_offset=1).tensor()
     assert ext.device_ptr(odd, False) == (memory.address + 4, torch.float32, (2,), (2,), 0)
     assert odd._version == 0 and ext.device_ptr(odd, True)[0] == memory.address + 4
-    assert odd._version == 1 and ext.to_list(odd) == [1, 3]
-    with stream(3, index=1):
-        assert ext.current_stream("sim") == 0x103
+    assert odd._version == 1
+    with torch.cuda.Stream() as side:
+        assert ext.current_stream("cuda") == side.cuda_stream
 
     with pytest.raises(RuntimeError, match="requires grad"):
         ext.device_ptr(odd.requires_grad_(), True)
     with pytest.raises(ValueError, match="not on cpu"):
         ext.device_ptr(torch.ones(1), False)
     with pytest.raises(TypeError, match="no bytes in host memory"):
-        ext.read(tensor)
-    with pytest.raises(ValueError, match="not aligned"):
-        ext.from_device_ptr(memory.address + 1, 1, stream(), object())
+        ext.read(odd)
+
+    # The safe copies come after the work on the current stream.
+    floats, fives = tensor[:16].view(torch.float32), rp.cuda.pinned_empty(4).fill_(5)
+    with side:
+        floats.copy_(fives, non_blocking=True)
+        assert ext.to_list(floats) == [5] * 4
+        floats.copy_(fives, non_blocking=True)
+        version = floats._version
+        ext.overwrite(floats[:2], [1, 2])
+    assert floats.tolist() == [1, 2, 5, 5] and floats._version > version
+    with pytest.raises(ValueError, match="has 4 elements and the slice has 1"):
+        ext.overwrite(floats, [1])
 
 
-@isolated
-def test_foreign_memory_outlives_the_work_on_each_recorded_stream(ext):
-    register()
-    memory = Memory()
-    tensor = ext.from_device_ptr(memory.address, 4, stream(3), memory.array())
-    ext.record_stream(tensor, stream(4))
-    launch(stream(3), stream(4))
-    ext.wait(stream(5), stream(4))
-    assert queued(stream(5)) == 1
-    del tensor
-    complete(stream(3))
-    memory.assert_kept()
-    complete(stream(4))
-    rp.flush()
-    assert memory.frees == 1
+@on_two_gpus
+def test_foreign_memory_outlives_the_work_on_each_stream_from_any_thread(ext):
+    torch.cuda.set_device(1)
+    first, second, third = (torch.cuda.Stream() for _ in range(3))
+    assert not survives(Memory(1).stock_tensor, first)
+    assert survives(lambda: wrapped(ext, Memory(1), first), first)
+    assert survives(lambda: wrapped(ext, Memory(1), first), second, ext.record_stream)
+
+    memory, sink = Memory(1), ext.Sink()
+    with Gate(second):
+        on_a_new_thread(lambda: ext.wait(third, second))
+        # A Rust thread drops it.
+        sink.send(wrapped(ext, memory, third))
+        memory.assert_kept()
+    on_a_new_thread(lambda: ext.wait(third, None))
+    memory.assert_freed()
+    assert not has_context(0)
 
 
-@isolated
-def test_an_operator_has_a_kernel_for_each_device(ext):
-    register()
-    ops, tensor = ext.operators(), Memory().tensor()
-    assert ops.place(torch.ones(1)) == "the host" and ops.place(tensor) == "the device"
-    with pytest.raises(NotImplementedError, match="tested::scale_ has no kernel for sim"):
+@on_gpu
+def test_an_operator_runs_on_the_current_stream_and_in_a_graph(ext):
+    ops, memory, side = ext.operators(), Memory(), torch.cuda.Stream()
+    tensor = memory.tensor()
+    assert (ops.place(torch.ones(1)), ops.place(tensor)) == ("the host", "the device")
+    with pytest.raises(NotImplementedError, match="tested::scale_ has no kernel for cuda"):
         ops.scale_(tensor, 2)
+
+    with side:
+        ops.duplicate(tensor)
+    with Gate(side):
+        with side:
+            ops.set_bytes_(tensor, 2)
+            copy = ops.duplicate(tensor)
+        assert tensor.tolist() == [1] * N
+    side.synchronize()
+    assert tensor.tolist() == copy.tolist() == [2] * N and tensor._version > 0
+
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        copy = ops.duplicate(tensor)
+        ops.set_bytes_(tensor, 9)
+    assert tensor.tolist() == [2] * N
+    tensor.fill_(3)
+    graph.replay()
+    assert (copy.tolist(), tensor.tolist()) == ([3] * N, [9] * N)

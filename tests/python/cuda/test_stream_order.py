@@ -1,248 +1,267 @@
-"""An owner outlives exactly the work that was recorded, on the test device."""
+"""An owner outlives exactly the work that was recorded. Stock torch is each test's control."""
 
 import os
 import random
 import sys
 import threading
 
-import harness
 import pytest
 import rtorchptr as rp
 import torch
-from device import Dlpack, Memory, complete, handle, launch, queued, register, stream
-from harness import gpu
-from support import isolated
+from driver import PER_THREAD, Gate, library
+from foreign import LateRead, Memory, N, cuda_array, on_a_new_thread, over, survives
+from gpu import each_allocator, on_gpu, on_the_simulation, on_two_gpus, use
+
+record = torch.Tensor.record_stream
 
 
-@isolated
-def test_the_owner_waits_for_the_stream_where_it_was_wrapped_unlike_with_torch():
-    register()
-    with stream(3) as side:
-        stock, ours = Memory(), Memory()
-        tensors = [torch.from_dlpack(Dlpack(stock.array()).__dlpack__()), ours.tensor()]
-    launch(side, stream(0), stream(4))
-    del tensors
-    assert stock.frees == 1
-    launch(side)
-    ours.assert_kept()
-    assert rp.counters().pending_releases == 1
-    complete(side, 1)
-    ours.assert_freed()
-    # Neither later work nor other streams were waited for.
-    assert [queued(it) for it in (side, stream(0), stream(4))] == [1, 1, 1]
+@on_gpu
+def test_the_owner_waits_for_the_stream_where_it_was_wrapped_and_for_nothing_else():
+    side, other, memory = torch.cuda.Stream(), torch.cuda.Stream(), Memory()
+    with side:
+        assert not survives(Memory().stock_tensor, side)
+        assert not survives(lambda: torch.as_tensor(cuda_array(Memory().array())), side)
+        assert survives(Memory().tensor, side)
+        assert survives(lambda: rp.wrap(cuda_array(Memory().array())), side)
+        rp.flush(timeout=20)
+        tensor, earlier = memory.tensor(), Gate(side)
+    del tensor
+    with Gate(side), Gate(other), Gate(torch.cuda.default_stream()):
+        memory.assert_kept()
+        assert rp.counters().pending_releases == 1
+        earlier.open()
+        memory.assert_freed()
 
 
-@isolated
-def test_each_way_of_recording_a_stream_keeps_the_owner():
-    register()
-    ways = [
+@on_gpu
+@each_allocator
+def test_each_way_of_recording_a_stream_keeps_the_owner(allocator):
+    use(allocator)
+    side = torch.cuda.Stream()
+    if allocator == "cudaMallocAsync":
+        with pytest.raises(RuntimeError, match="INTERNAL ASSERT"):
+            Memory().stock_tensor().record_stream(side)
+    else:
+        assert not survives(Memory().stock_tensor, side, record)
+    assert not survives(Memory().tensor, side)
+    for way in [
+        record,
         rp.cuda.record_stream,
-        torch.Tensor.record_stream,
         lambda t, side: t[2:].record_stream(side),
         lambda t, side: rp.wrap(t, offset=4).record_stream(side),
-        lambda t, side: harness.through_dlpack(t, side),
         lambda t, side: torch.from_dlpack(t.__dlpack__()).record_stream(side),
         lambda t, side: rp.cuda.record_stream(rp.TensorPtr(t), side),
-    ]
-    for record in ways:
-        memory, side = Memory(), stream(3, index=1)
-        tensor = memory.tensor()
-        record(tensor, side)
-        launch(side)
-        del tensor
-        memory.assert_kept()
-        complete(side)
-        memory.assert_freed()
-    assert gpu.take_log() == []
+    ]:
+        assert survives(Memory().tensor, side, way)
 
 
-@isolated
-def test_torchs_own_memory_is_passed_on_to_torch():
-    register()
+def is_reused_under_a_read(make_tensor, record):
+    tensor, side = make_tensor().fill_(1), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    read = LateRead(tensor, side)
+    record(tensor, side)
+    del tensor
+    torch.zeros(N, dtype=torch.uint8, device="cuda")
+    torch.cuda.current_stream().synchronize()
+    return not read.is_intact()
+
+
+def allocate(on_free=None):
+    data = rp.Allocator.of("cuda").allocate(N)
+    if on_free:
+        data.on_free(on_free)
+    return over(data)
+
+
+@on_gpu
+@pytest.mark.parametrize("allocator", ["native", "cudaMallocAsync"])
+def test_torchs_own_memory_is_still_recorded_with_or_without_a_callback(allocator):
+    def stock():
+        return torch.empty(N, dtype=torch.uint8, device="cuda")
+
+    use(allocator)
     Memory().tensor()
-    tensor = torch.ones(2).to("sim")
-    gpu.take_log()
-    tensor.record_stream(stream(3))
-    rp.cuda.record_stream(tensor, stream(4))
-    rp.wrap(tensor, offset=4).record_stream(stream(5))
-    assert gpu.take_log() == [("record_stream", number) for number in (3, 4, 5)]
+    frees = []
+    for make in (
+        stock,
+        lambda: rp.wrap(stock()),
+        allocate,
+        lambda: allocate(lambda: frees.append(1)),
+    ):
+        assert not is_reused_under_a_read(make, record)
+        assert not is_reused_under_a_read(make, rp.cuda.record_stream)
+    rp.flush(timeout=20)
+    assert len(frees) == 2
+    # Under the other allocator the same mistake ends the process's use of CUDA.
+    if allocator == "native":
+        torch.cuda.empty_cache()
+        assert is_reused_under_a_read(stock, lambda *_: None)
 
 
-@isolated
+@on_gpu
+def test_a_callback_comes_after_the_streams_and_after_the_owner():
+    def by_address(memory):
+        device = "cpu" if memory.pinned else "cuda:0"
+        data = rp.unsafe.data_ptr(memory.address, N, device=device)
+        data.on_free(memory.free)
+        return over(data)
+
+    def by_owner(memory):
+        data = rp.DataPtr(memory.producer(), on_free=lambda: seen.append(memory.frees))
+        data.on_free(lambda: seen.append("second"))
+        return over(data)
+
+    side = torch.cuda.Stream()
+    for pinned in False, True:
+        memory, seen = Memory(pinned=pinned), []
+        way = (lambda *_: None) if pinned else record
+        assert not survives(Memory(pinned=pinned).stock_tensor, side, way)
+        assert survives(lambda: by_address(Memory(pinned=pinned)), side, way)  # noqa: B023
+        assert survives(lambda: by_owner(memory), side, way)  # noqa: B023
+        rp.flush(timeout=20)
+        assert seen == [1, "second"]
+
+    called = []
+    tensor = allocate(on_free=lambda: called.append(side.query()))
+    with Gate(side):
+        tensor.record_stream(side)
+        del tensor
+        with pytest.raises(TimeoutError):
+            rp.flush(timeout=0.01)
+    rp.flush(timeout=20)
+    assert called == [True]
+
+
+@on_gpu
 def test_memory_that_torch_took_in_is_protected_only_once_it_is_wrapped():
-    register()
-    memory = Memory()
-    stock = torch.from_dlpack(Dlpack(memory.array()).__dlpack__())
+    side = torch.cuda.Stream()
     with pytest.raises(ValueError, match="another library's"):
-        rp.cuda.record_stream(stock, stream(3))
-    launch(stream(3))
-    rp.cuda.record_stream(rp.wrap(stock), stream(3))
-    del stock
-    memory.assert_kept()
-    complete(stream(3))
-    memory.assert_freed()
+        rp.cuda.record_stream(Memory().stock_tensor(), side)
+    assert survives(lambda: rp.wrap(Memory().stock_tensor()), side, rp.cuda.record_stream)
 
 
-@isolated
+@on_gpu
+def test_a_threads_own_stream_is_waited_for_wherever_the_tensor_is_dropped():
+    def begin(make, recorded=False):
+        with torch.cuda.stream(None if recorded else own):
+            tensors = [make()]
+        if recorded:
+            tensors[0].record_stream(own)
+        return tensors, LateRead(tensors[0], own)
+
+    def survives_elsewhere(*arguments):
+        tensors, read = on_a_new_thread(lambda: begin(*arguments))
+        on_a_new_thread(tensors.clear)
+        return read.is_intact()
+
+    own = torch.cuda.ExternalStream(PER_THREAD)
+    assert not survives_elsewhere(Memory().stock_tensor)
+    assert survives_elsewhere(Memory().tensor)
+    assert survives_elsewhere(Memory(pinned=True).tensor)
+    assert survives_elsewhere(lambda: wrapped_on(torch.cuda.Stream()), True)
+
+    # Where it was wrapped, no other thread's stream is waited for.
+    memory = Memory()
+    with on_a_new_thread(lambda: Gate(own)), own:
+        memory.tensor()
+        memory.assert_freed()
+
+
+def wrapped_on(stream, memory=None):
+    with stream:
+        return (memory or Memory()).tensor()
+
+
+@on_two_gpus
 def test_owners_go_as_their_own_streams_finish_on_several_devices():
-    register()
-    rng = random.Random(5)
-    streams = [stream(number, index) for number in (0, 3, 4) for index in (0, 1)]
-    for _ in range(10):
+    rng, streams = random.Random(5), [torch.cuda.Stream(index) for index in (0, 1) * 3]
+    for _ in range(4):
         waiting, tensors, freed = {}, [], threading.Semaphore(0)
         for _ in range(12):
             first, *others = used = rng.sample(streams, rng.randint(1, 3))
-            memory = Memory(on_free=freed.release)
-            with first:
-                tensors.append(memory.tensor(first.device_index))
+            memory = Memory(first.device_index, on_free=freed.release)
+            tensors.append(wrapped_on(first, memory))
             for other in others:
                 tensors[-1].record_stream(other)
-            waiting[memory] = set(map(handle, used))
-        launch(*streams)
+            waiting[memory] = set(used)
+        gates = {stream: Gate(stream) for stream in streams}
         tensors.clear()
         for finished in rng.sample(streams, len(streams)):
-            complete(finished)
-            for left in waiting.values():
-                left.discard(handle(finished))
-            done = [memory for memory, left in waiting.items() if not left]
-            assert all(freed.acquire(timeout=20) for _ in done)
+            gates[finished].open()
+            waiting = {memory: left - {finished} for memory, left in waiting.items()}
+            assert all(freed.acquire(timeout=20) for left in waiting.values() if not left)
             waiting = {memory: left for memory, left in waiting.items() if left}
-            if waiting:
-                assert gpu.wait_for_queries(2 * len(streams))
-            assert not freed.acquire(blocking=False) and not any(it.frees for it in waiting)
+            assert not freed.acquire(timeout=0.005) and not any(it.frees for it in waiting)
     rp.flush(timeout=20)
-    assert rp.counters().owners_made == rp.counters().owners_released == 120
+    assert rp.counters().owners_made == rp.counters().owners_released == 48
 
 
-@isolated
-def test_flush_waits_for_the_device_and_a_drop_does_not():
-    register()
-    threads, sink = [], harness.Sink()
-    memory = Memory(on_free=lambda: threads.append(threading.get_ident()))
-    # A second copy of the crate hands it over, and a Rust thread drops it.
-    tensor = harness.from_device_ptr(memory.address, 4, stream(3), memory.array())
-    tensor.record_stream(stream(4))
-    launch(stream(3), stream(4))
-    sink.send(tensor)
-    del tensor
-    complete(stream(3))
-    memory.assert_kept()
-    later = threading.Thread(target=lambda: gpu.wait_for_queries(20) and complete(stream(4)))
-    later.start()
-    rp.flush()
-    assert memory.frees == 1 and threads != [threading.get_ident()]
-    later.join()
-
-
-@isolated
-@pytest.mark.parametrize("announced", [True, False])
-def test_a_release_during_a_capture_waits_for_its_end(announced):
-    register()
-    before, inside, other, side = Memory(), Memory(), Memory(), stream(3)
-    launch(stream(0))
-    before.tensor()
-    elsewhere, pinned = other.tensor(), rp.cuda.pinned_empty(4)
-    with side:
-        captured = inside.tensor()
-        harness.begin_capture() if announced else gpu.set_capturing(handle(side), True)
-        with pytest.raises(RuntimeError, match="Wrap the array before the capture"):
-            Memory(on_free=int).tensor()
-        del elsewhere, pinned, captured
-        rp.cuda.pinned_empty(4)
-        complete(stream(0))
-        with pytest.raises(RuntimeError, match="during this thread's graph capture"):
-            rp.flush()
-        flusher = threading.Thread(target=pytest.raises, args=(TimeoutError, rp.flush, 0.05))
-        flusher.start()
-        flusher.join()
-        assert (before.frees, inside.frees, other.frees) == (0, 0, 0)
-        harness.end_capture() if announced else gpu.set_capturing(handle(side), False)
-    for memory in before, inside, other:
-        memory.assert_freed()
-    log = [what for what, _ in gpu.take_log() if not what.startswith("unpin")]
-    assert log == (["begin pool", "end pool"] if announced else [])
-
-
-@isolated
-def test_a_capture_waits_for_a_destructor_that_has_begun():
-    register()
-    begun, capturing = threading.Event(), threading.Event()
-
-    def free():
-        begun.set()
-        capturing.wait(0.2)
-        gpu.free()
-
-    memory = Memory(on_free=free)
-    memory.tensor()
-    begun.wait()
-    with stream(3):
-        harness.begin_capture()
-        capturing.set()
-        assert memory.frees == 1
-        harness.end_capture()
-    assert gpu.take_log() == [("begin pool", 0), ("end pool", 0)]
-
-
-@isolated
+@on_the_simulation
 def test_after_a_device_error_owners_are_leaked_and_flush_returns():
-    register()
     pending, later = Memory(), Memory()
-    launch(stream(0))
+    tensor, _ = later.tensor(), Gate(torch.cuda.current_stream())
     pending.tensor()
-    tensor = later.tensor()
-    gpu.set_failed(True)
+    library().simulate_crash()
     del tensor
     rp.flush(timeout=20)
-    assert (pending.frees, later.frees, rp.counters().pending_releases) == (0, 0, 0)
+    assert (pending.frees, later.frees) == (0, 0)
+    assert (rp.counters().pending_releases, rp.cuda.pending_bytes()) == (0, 0)
+    with pytest.raises(RuntimeError, match="could not pin 16 bytes: .*CUDA error 700"):
+        rp.cuda.pinned_empty(4)
 
 
-@isolated
+@on_the_simulation
 def test_at_exit_pending_owners_are_leaked():
-    register()
-    launch(stream(0))
+    dropped = Memory(on_free=lambda: os._exit(3))
     with rp.cuda.trace():
-        Memory(on_free=lambda: os._exit(3)).tensor()
-        sys.kept = Memory(on_free=lambda: os._exit(4)).tensor()
-    assert gpu.wait_for_queries(1)
+        sys.kept = Memory(on_free=lambda: os._exit(4)).tensor(), rp.cuda.pinned_empty(1)
+        Gate(torch.cuda.current_stream())
+        dropped.tensor()
+    dropped.assert_kept()
 
 
-@isolated
+@on_gpu
 def test_a_forked_child_gets_an_error_and_frees_nothing():
-    register()
     memory = Memory()
-    tensors = [memory.tensor()]
+    tensors, producer = [memory.tensor(), rp.cuda.pinned_empty(4)], Memory(on_free=int).producer()
     if not (child := os.fork()):
         tensors.clear()
         rp.flush(timeout=20)
-        for call in Memory().tensor, lambda: rp.cuda.pinned_empty(1):
-            with pytest.raises(RuntimeError, match="forked after its parent used it"):
+        for call in [
+            lambda: rp.wrap(producer),
+            lambda: rp.cuda.pinned_empty(1),
+            lambda: rp.Allocator.of("cuda").allocate(1),
+        ]:
+            with pytest.raises(RuntimeError, match="forked"):
                 call()
+        assert [rp.wrap(bytearray(b"a")).item() for _ in "ab"] == [97, 97]
         os._exit(memory.frees)
     assert os.waitpid(child, 0)[1] == 0
     tensors.clear()
     memory.assert_freed()
 
 
-@isolated
+@on_gpu
 def test_a_bad_stream_or_device_is_an_error():
-    register()
     memory = Memory()
-    tensor = memory.tensor()
-    with pytest.raises(RuntimeError, match="sim:5 cannot be used: torch sees only 2"):
-        Memory().tensor(index=5)
-    with pytest.raises(RuntimeError, match="sees only 2"):
-        rp.cuda.record_stream(tensor, stream(3, index=5))
-    with pytest.raises(RuntimeError, match="no device sim:5"):
-        tensor.record_stream(stream(3, index=5))
-    with pytest.raises(RuntimeError, match="a stream of cpu cannot use memory on sim:0"):
+    tensor, side = memory.tensor(), torch.cuda.Stream()
+    nowhere = torch.Stream(stream_id=0, device_index=50, device_type=side.device_type)
+    producer = Memory().producer()
+    producer.device = 50
+    with pytest.raises(RuntimeError, match="cuda:50 cannot be used: torch sees only"):
+        rp.wrap(producer)
+    with pytest.raises(RuntimeError, match="sees only"):
+        rp.cuda.record_stream(tensor, nowhere)
+    with pytest.raises(RuntimeError, match="no device cuda:50"):
+        tensor.record_stream(nowhere)
+    with pytest.raises(RuntimeError, match="a stream of cpu cannot use memory on cuda:0"):
         tensor.record_stream(torch.Stream(device="cpu"))
     with pytest.raises(ValueError, match="not a stream of a CUDA device"):
         rp.cuda.record_stream(tensor, torch.Stream(device="cpu"))
     with pytest.raises(TypeError, match="expected a torch.cuda.Stream, not int"):
         rp.cuda.record_stream(tensor, 3)
     with pytest.raises(ValueError, match="not pinned"):
-        rp.cuda.record_stream(torch.ones(1), stream(3))
+        rp.cuda.record_stream(torch.ones(1), side)
     del tensor
     memory.assert_freed()
 
@@ -265,8 +284,7 @@ def test_without_a_gpu_each_call_says_so():
         lambda: rp.cuda.trace().__enter__(),
         lambda: rp.wrap(Array()),
         lambda: rp.wrap(Producer()),
-        lambda: harness.current_stream("cuda:1"),
+        lambda: rp.Allocator.of("cuda").allocate(1),
     ]:
         with pytest.raises(RuntimeError, match="cuda(:.)? cannot be used"):
             call()
-    assert harness.pinned_buffer([1.5])[1].startswith("[1.5]: cuda cannot be used")

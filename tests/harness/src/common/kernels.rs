@@ -16,18 +16,8 @@ use rtorchptr::{
 pub fn operators(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
     register!(py, scale, fill_all, zero, echo, fail, meet, threads, run_callback, wrap_error)?;
     register!(py, sine, sine_backward, product, product_backward, sum_all, sum_all_backward)?;
-    register!(
-        py,
-        exp,
-        times,
-        square,
-        pack,
-        same,
-        overwrite,
-        constant,
-        place,
-        place_on_test_device
-    )?;
+    register!(py, exp, times, square, pack, same, overwrite, constant, place, place_on_gpu)?;
+    super::streams::register_operators(py)?;
     py.import("torch")?.getattr("ops")?.getattr("tested")
 }
 
@@ -230,7 +220,7 @@ fn place(_x: TensorPtr) -> String {
     "the host".into()
 }
 
-#[op("tested::place", device = "privateuseone")]
-fn place_on_test_device(_x: TensorPtr) -> String {
+#[op("tested::place", device = "cuda")]
+fn place_on_gpu(_x: TensorPtr) -> String {
     "the device".into()
 }

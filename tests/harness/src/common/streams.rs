@@ -1,10 +1,13 @@
-//! Device memory and streams, for the test device.
+//! Device memory, streams, and operators that queue work on them.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::mem;
 
 use pyo3::prelude::*;
 use rtorchptr::cuda::{self, Stream};
-use rtorchptr::{DType, Device, Dims, Geometry, TensorPtr};
+use rtorchptr::{DType, Device, Dims, Geometry, Result, TensorMut, TensorPtr, op, register};
 
-/// Floats at `address`, which `owner` keeps.
+/// Bytes at `address`, which `owner` keeps.
 #[pyfunction]
 pub fn from_device_ptr(
     address: u64,
@@ -12,7 +15,7 @@ pub fn from_device_ptr(
     stream: Stream,
     owner: Py<PyAny>,
 ) -> PyResult<TensorPtr> {
-    let geometry = Geometry::contiguous(DType::F32, &[len])?;
+    let geometry = Geometry::contiguous(DType::U8, &[len])?;
     // SAFETY: the tests pass such an owner.
     Ok(unsafe { TensorPtr::from_device_ptr(address, &geometry, stream, owner) }?)
 }
@@ -38,4 +41,49 @@ pub fn record_stream(tensor: TensorPtr, stream: Stream) -> PyResult<()> {
 #[pyfunction]
 pub fn wait(stream: Stream, other: Option<Stream>) -> PyResult<()> {
     Ok(other.map_or_else(|| stream.synchronize(), |other| stream.wait_for(other))?)
+}
+
+pub fn register_operators(py: Python<'_>) -> Result<()> {
+    register!(py, set_bytes, duplicate)
+}
+
+/// Sets each byte of a contiguous tensor.
+#[op("tested::set_bytes_", device = "cuda")]
+fn set_bytes(x: TensorMut, value: i64) -> Result<()> {
+    let (address, geometry) = cuda::device_ptr_mut(&x)?;
+    // SAFETY: that is its signature, and the tensor has so many bytes there.
+    unsafe { queue(c"cuMemsetD8Async", address, value as u8, &geometry, x.device()?) }
+}
+
+/// A copy of a contiguous tensor.
+#[op("tested::duplicate", device = "cuda")]
+fn duplicate(x: TensorPtr) -> Result<TensorPtr> {
+    let ((from, geometry), device) = (cuda::device_ptr(&x)?, x.device()?);
+    let copy = TensorPtr::zeros(geometry.dtype(), geometry.shape(), device)?;
+    // SAFETY: that is its signature, and each tensor has so many bytes there.
+    unsafe { queue(c"cuMemcpyAsync", cuda::device_ptr_mut(&copy)?.0, from, &geometry, device) }?;
+    Ok(copy)
+}
+
+/// Makes a call of the driver's on the current stream, as a kernel would be launched.
+///
+/// # Safety
+/// It takes `to`, `from`, a number of bytes and a stream, and is sound with those of `geometry`.
+unsafe fn queue<T>(name: &CStr, to: u64, from: T, geometry: &Geometry, on: Device) -> Result<()> {
+    type Call<T> = unsafe extern "C" fn(u64, T, usize, *mut c_void) -> c_int;
+    unsafe extern "C" {
+        fn dlopen(library: *const c_char, flags: c_int) -> *mut c_void;
+        fn dlsym(library: *mut c_void, name: *const c_char) -> *mut c_void;
+    }
+    const RTLD_LAZY: c_int = 1;
+    let stream = Stream::current(on)?.as_raw()?;
+    // SAFETY: the caller's promise.
+    let status = unsafe {
+        let found = dlsym(dlopen(c"libcuda.so.1".as_ptr(), RTLD_LAZY), name.as_ptr());
+        let call =
+            mem::transmute::<*mut c_void, Option<Call<T>>>(found).expect("the driver has it");
+        call(to, from, geometry.byte_range().len(), stream)
+    };
+    assert_eq!(status, 0, "{name:?} failed");
+    Ok(())
 }
