@@ -21,7 +21,7 @@ def own_stream(device):
 
 
 class Memory:
-    """`N` bytes from the library's pool. When their owner goes, the pool uses them again at once."""
+    """`N` bytes from the library's pool, which uses them again as soon as their owner goes."""
 
     def __init__(self, device=0, *, pinned=False, value=1, on_free=None):
         self.device, self.pinned, self.on_free, self.frees = device, pinned, on_free, 0
@@ -131,7 +131,7 @@ class LateRead:
 
 
 def survives(make_tensor, stream, record=lambda tensor, stream: None):
-    """Whether a tensor's memory outlasts a read on `stream` that was queued before it was dropped."""
+    """Whether a tensor's memory outlasts a read that was queued on `stream` before its drop."""
     tensor = make_tensor()
     read = LateRead(tensor, stream)
     record(tensor, stream)

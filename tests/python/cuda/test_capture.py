@@ -68,7 +68,7 @@ def test_a_release_during_a_capture_waits_for_its_end(allocator):
             gate.open()
             with pytest.raises(RuntimeError, match="during this thread's graph capture"):
                 rp.flush()
-            on_a_new_thread(lambda: pytest.raises(TimeoutError, rp.flush, 0.05))
+            on_a_new_thread(before.assert_kept)
             assert (before.frees, inside.frees, other.frees) == (0, 0, 0)
         for memory in before, inside, other:
             memory.assert_freed()
@@ -77,11 +77,12 @@ def test_a_release_during_a_capture_waits_for_its_end(allocator):
 @on_gpu
 def test_a_long_capture_of_a_threads_own_stream_is_seen_from_other_threads():
     memory, own = unpooled(), torch.cuda.ExternalStream(PER_THREAD)
-    with torch.cuda.Stream():
-        tensors, scratch = [memory.tensor()], torch.empty(4, device="cuda")
+    with torch.cuda.Stream() as side:
+        gate, scratch = Gate(side), torch.empty(4, device="cuda")
+        memory.tensor()
     with by_torch(own):
         scratch.fill_(1)
-        on_a_new_thread(tensors.clear)
+        gate.open()
         # Longer than a capture is taken on trust.
         time.sleep(1.1)
         assert memory.frees == 0

@@ -218,26 +218,25 @@ def test_a_data_ptr_keeps_the_bytes_of_a_tensor_that_is_resized(allocator):
 @on_gpu
 def test_torch_still_knows_memory_that_is_kept_and_has_it_back_afterwards():
     class OnSide(torch.autograd.Function):
-        """Autograd records the stream of this backward without the dispatcher."""
-
         forward = staticmethod(lambda _, x: x.view_as(x))
+        backward = staticmethod(lambda _, gradient: None)
 
-        @staticmethod
-        def backward(_, gradient):
-            gates.append(Gate(side))
+    def is_reused_under_the_side_stream(use):
+        torch.cuda.empty_cache()
+        gradient = torch.empty(N, device="cuda")
+        with rp.DataPtr(gradient) as kept:
+            address = kept.address
+            use(gradient)
+        rp.flush(timeout=20)
+        with Gate(side):
+            del gradient
+            return torch.empty(N, device="cuda").data_ptr() == address
 
-    side, gates = torch.cuda.Stream(), []
-    with side:
+    with torch.cuda.Stream() as side:
         output = OnSide.apply(torch.empty(N, device="cuda", requires_grad=True))
-    gradient = torch.empty(N, device="cuda")
-    address = gradient.data_ptr()
-    with rp.DataPtr(gradient):
-        torch.autograd.backward(output, gradient)
-        gates.pop().open()
-    rp.flush(timeout=20)
-    with Gate(side):
-        del gradient
-        assert torch.empty(N, device="cuda").data_ptr() != address
+    assert is_reused_under_the_side_stream(lambda _: None)
+    # Autograd records the stream of the backward without the dispatcher.
+    assert not is_reused_under_the_side_stream(output.backward)
 
     tensor = ones()
     rp.DataPtr(tensor).close()

@@ -4,7 +4,7 @@ import pytest
 import rtorchptr as rp
 import torch
 from driver import Gate, has_context
-from foreign import Memory, N, on_a_new_thread, survives
+from foreign import Memory, N, give_a_release_its_chance, on_a_new_thread, survives
 from gpu import on_gpu, on_two_gpus
 
 
@@ -56,7 +56,8 @@ def test_foreign_memory_outlives_the_work_on_each_stream_from_any_thread(ext):
         on_a_new_thread(lambda: ext.wait(third, second))
         # A Rust thread drops it.
         sink.send(wrapped(ext, memory, third))
-        memory.assert_kept()
+        give_a_release_its_chance()
+        assert memory.frees == 0
     on_a_new_thread(lambda: ext.wait(third, None))
     memory.assert_freed()
     assert not has_context(0)

@@ -9,6 +9,7 @@ import contextlib
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import pytest
 import rtorchptr as rp
@@ -19,8 +20,13 @@ from gpu import on_two_gpus, use
 
 THREADS, DEVICES, LIVE, SLOTS, WIDTH = 3, (0, 1), 24, 64, 8
 
-# `stream` is where it was wrapped, if another thread could name that too.
-Item = collections.namedtuple("Item", "tensor value device stream")
+
+class Item(NamedTuple):
+    tensor: torch.Tensor
+    value: int
+    device: int
+    # Where it was wrapped, if another thread could name that too.
+    stream: torch.cuda.Stream | None
 
 
 class World:
