@@ -1,7 +1,7 @@
-//! The ownership layer for PyTorch memory.
+//! Make torch tensors over Rust's memory, and read and write any tensor in safe Rust, with no copy.
 //!
-//! Bytes pass between Rust, Python and libtorch without a copy. They live exactly as long as someone
-//! uses them.
+//! This crate links libtorch. Take it to use tch, to embed Python, or to have tensors with no Python.
+//! For a module that Python imports, take `rtorchptr-ext`: it needs no C++ and runs on every torch.
 //!
 //! ```
 //! use rtorchptr::TensorPtr;
@@ -10,6 +10,9 @@
 //! let tensor = TensorPtr::from_owner(vec![1f32, 2., 3., 4., 5., 6.], &[2, 3])?;
 //! assert_eq!(tensor.sizes()?, [2, 3]);
 //!
+//! // A guard borrows the elements in place: many may read, or one may write.
+//! assert_eq!(tensor.read::<f32>()?.iter().sum::<f32>(), 21.);
+//!
 //! // With no other user left, the memory is Rust's again.
 //! let mut values = tensor.try_into_unique::<f32>()?;
 //! values.reverse();
@@ -17,7 +20,21 @@
 //! # Ok::<(), rtorchptr::Error>(())
 //! ```
 //!
-//! A reference to a tensor keeps the object alive. It does not keep the bytes in place, nor stop
+//! | To | Use |
+//! |---|---|
+//! | Make a tensor over a `Vec`, a map or read-only bytes | [`TensorPtr::from_owner`], [`TensorPtr::from_shared`] |
+//! | Fill batch after batch | [`Buffer`], [`Pool`] |
+//! | Read or write elements in place | [`ReadGuard`], [`WriteGuard`] |
+//! | Write a torch operator, or call one | [`op`], [`register!`], [`Op`] |
+//! | Send tensors or a model's weights to other processes | [`shm`] |
+//! | Track, cap or cache CPU memory | [`memory`] |
+//! | Use device or pinned memory | [`cuda`] |
+//!
+//! `docs/rust.md` is the guide, and `docs/install.md` says how the build finds libtorch.
+//!
+//! # Access
+//!
+//! A [`TensorPtr`] keeps the tensor alive. It does not keep the bytes in place, nor stop
 //! Python from writing to them. So access has levels, and `docs/safety.md` says what each trusts.
 //!
 //! | Level | Through | Safe |
@@ -27,8 +44,6 @@
 //! | Shared memory, copied | [`TensorImpl::to_vec`], [`TensorImpl::copy_to`], [`TensorImpl::copy_from`] | yes |
 //! | Shared memory, in place | [`ReadGuard`], [`WriteGuard`] | yes |
 //! | The same, with no guard | [`TensorImpl::as_slice`], [`TensorImpl::as_mut_slice`] | no |
-//!
-//! [`ops`] makes a Rust function a torch operator, and calls torch's own.
 //!
 //! # Features
 //!

@@ -1,7 +1,20 @@
-"""The ownership layer for PyTorch memory.
+"""Share, track and send the memory of PyTorch tensors, from Python and Rust.
 
-Bytes pass between Python, Rust and libtorch without a copy. They live exactly as long as someone
-uses them, and nothing outside `rtorchptr.unsafe` can make them dangle.
+The main calls, after `import rtorchptr as rp`:
+
+    rp.wrap(obj)              A tensor over a buffer, a map or another library's array, with no copy
+    rp.to_numpy(t)            An array over a tensor, valid whatever happens to the tensor
+    rp.memory.track()         Which line allocated the tensors that are alive
+    rp.memory.holders(t)      What keeps a tensor alive
+    rp.memory.limit("2GiB")   An exception before the machine runs out of memory
+    rp.shm.DataLoader(data)   torch's loader, with a faster way from its workers
+    rp.shm.Queue()            A `multiprocessing.Queue` for tensors
+    rp.shm.Publisher(path)    One copy of a model for all its workers, which each use a `Subscriber`
+
+In a shell, `rtorchptr run script.py` reports a script's leaks, and `rtorchptr new NAME` starts an
+extension in Rust. `help(rp.memory)`, `help(rp.shm)` and `help(rp.cuda)` have more.
+
+Memory lives exactly as long as someone uses it, and nothing outside `rp.unsafe` can make it dangle:
 
 >>> import mmap
 >>> pages = mmap.mmap(-1, 16)
@@ -11,6 +24,10 @@ Traceback (most recent call last):
 BufferError: cannot close exported pointers exist
 >>> del t
 >>> pages.close()
+
+Most programs need none of the classes below. Use `WeakStoragePtr` to see whether memory has been
+freed, `TensorPtr` to see libtorch's count of references, and `DataPtr` for a callback when torch
+has finished with a buffer. The others are libtorch's own types, for those who know its C++.
 """
 
 import importlib as _importlib
@@ -93,3 +110,7 @@ __all__ = [
     "unsafe",
     "wrap",
 ]
+
+
+def __dir__() -> list[str]:
+    return __all__

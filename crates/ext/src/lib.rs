@@ -4,6 +4,9 @@
 //! module for each torch, so your wheel only has to depend on that. `rtorchptr new NAME` writes a
 //! whole project.
 //!
+//! Take a tensor as a *guard*, which checks it and gives its elements in place. The guard keeps them valid
+//! on any thread, whatever Python does to the tensor.
+//!
 //! ```no_run
 //! use pyo3::prelude::*;
 //! use rtorchptr_ext::{ReadGuard, WriteGuard};
@@ -24,9 +27,10 @@
 //! | Make one | [`TensorPtr::from_owner`], [`TensorPtr::zeros`], [`Buffer`], [`Pool`] |
 //! | Serve a model | [`python::attach`], [`inference_mode`], [`TensorPtr::into_bytes`] |
 //! | Write a torch operator, or call one | [`op`], [`register!`], [`Op`] |
-//! | Launch a kernel | [`cuda`] |
+//! | Launch a kernel on a GPU | [`cuda`] |
 //!
-//! The names and the promises are those of the `rtorchptr` crate, which links libtorch.
+//! `docs/extensions.md` and `docs/kernels.md` are the guides. To use tch, to embed Python or to do without
+//! it, take the `rtorchptr` crate, which links libtorch. It has the same names and the same promises.
 //!
 //! # The first call
 //!

@@ -1,4 +1,15 @@
-"""Seeing, capping and caching the memory of CPU tensors.
+"""Find leaks of CPU tensors, cap their memory, and cache it.
+
+The main calls:
+
+    with track() as report    Which line allocated what is alive, and the peak; then `print(report)`
+    holders(t)                What keeps a tensor alive: a variable, a view, an autograd graph
+    with limit("2GiB")        `torch.OutOfMemoryError` when tensors would take more
+    install()                 Reuse freed blocks, which speeds up models with large tensors
+    stats()                   The bytes that are live, cached and resident
+
+For a whole script, run `rtorchptr run --html report.html script.py`. In pytest, mark a test with
+`limit_tensor_leaks` or `limit_tensor_peak("200 MiB")`. Importing this module changes nothing.
 
 >>> with rp.memory.track() as report:
 ...     row = torch.zeros(4096, 4096)[0, :4]
@@ -46,3 +57,7 @@ __all__ = [
     "trim",
     "uninstall",
 ]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,4 +1,17 @@
-"""Tensors between processes, at the speed of memory and through any crash.
+"""Send tensors between the processes of one machine, any of which may be killed.
+
+The main calls:
+
+    DataLoader(data, ...)         In place of torch's, with the same arguments and batches
+    patch_dataloader()            The same for a loader that a framework makes
+    Queue()                       In place of `multiprocessing.Queue`
+    Publisher(path)               `publish(model)` shares one copy of its weights
+    Subscriber(path)              `update(model)` switches a worker to the newest weights
+    listen(path), connect(path)   Tensors between two separate programs
+    empty(shape)                  A tensor that a queue or a connection sends with no copy
+
+The tensors lie in an arena: an anonymous file in memory, which each process maps once. Nothing
+appears in /dev/shm.
 
 >>> queue = rp.shm.Queue(capacity="16MiB")
 >>> queue.put({"step": 1, "weights": torch.ones(3)})
@@ -27,5 +40,10 @@ __all__ = [
     "listen",
     "patch_dataloader",
 ]
+
+
+def __dir__() -> list[str]:
+    return __all__
+
 
 _multiprocessing.install()
