@@ -88,3 +88,50 @@ def test_a_stream_is_refused_by_its_schema_before_any_of_it_is_read():
     with pytest.raises(TypeError, match="neither a number"):
         rp.wrap(pa.RecordBatchReader.from_batches(batch.schema, batches))
     assert list(batches) == [batch]
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        (pa.array([None, True, False])[1:], [True, False]),
+        (pa.chunked_array([[1], [2]]), [1, 2]),
+        (pa.array([7, 8, 7]).dictionary_encode(), [7, 8, 7]),
+        (pa.table({"a": [None, 1], "b": [0.5, 2]})[1:], [[1, 2]]),
+        (pa.record_batch({"a": [1, 2], "b": [3, 4]}), [[1, 3], [2, 4]]),
+    ],
+)
+def test_what_arrow_keeps_in_another_form_is_converted_if_a_copy_is_allowed(source, expected):
+    with pytest.raises((TypeError, ValueError)):
+        rp.wrap(source)
+    assert rp.wrap(source, copy=None).tolist() == rp.wrap(source, copy=True).tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: pa.array([1.0, None]), "nulls"),
+        (lambda: pa.array([True, None]), "nulls"),
+        (lambda: pa.chunked_array([[1], [2], [None]], pa.int8()), "nulls"),
+        (lambda: pa.array([7, None]).dictionary_encode("encode"), "nulls"),
+        (lambda: pa.table({"a": [1, 2], "b": [1, None]}), "nulls"),
+        (lambda: pa.record_batch({"a": [1], "b": pa.nulls(1)}), "nulls"),
+        (lambda: pa.table({"a": [2**53 + 1], "b": [0.5]}), "integers too large"),
+    ],
+)
+def test_a_conversion_changes_no_value(make, cause):
+    before = pa.total_allocated_bytes()
+    with pytest.raises(ValueError, match=cause):
+        rp.wrap(make(), copy=None)
+    assert pa.total_allocated_bytes() == before
+
+
+def test_tensors_and_buffers_are_shared_and_are_read_only_if_they_say_so():
+    values = np.arange(6, dtype=np.int8).reshape(2, 3)
+    assert (
+        rp.wrap(pa.Tensor.from_numpy(values.T), writable=True).neg_().tolist() == values.T.tolist()
+    )
+    values.flags.writeable = False
+    for source in [pa.Tensor.from_numpy(values), pa.py_buffer(values)]:
+        tensor = rp.wrap(source)
+        assert data_address(tensor) == values.ctypes.data
+        assert tensor.zero_().sum() == 0 != values.sum()

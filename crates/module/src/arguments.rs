@@ -50,7 +50,7 @@ pub(super) fn is_tensor(object: Borrowed<'_, '_, PyAny>) -> PyResult<bool> {
 }
 
 #[inline]
-fn is_handle(object: Borrowed<'_, '_, PyAny>) -> bool {
+pub(super) fn is_handle(object: Borrowed<'_, '_, PyAny>) -> bool {
     object.is_exact_instance_of::<PyTensorPtr>() || object.is_exact_instance_of::<PyMaybeOwned>()
 }
 

@@ -1,26 +1,28 @@
 //! `wrap`: a tensor over a source's memory, as the source describes it or as the caller says.
 
-use numpy::PyUntypedArray;
 use pyo3::exceptions::{PyBufferError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::PyMemoryView;
 use rtorchptr::__private::{Int, Ints, Source, wrap_usual_array};
 use rtorchptr::{DType, TensorPtr};
 
-use crate::arguments::source_of;
+use crate::arguments::{is_handle, source_of};
 
-/// A plain tensor over the memory of `obj`, which is held until the tensor's storage dies.
+/// A plain tensor over the memory of `obj`, which is kept alive until the tensor's storage dies.
 ///
-/// `obj` is a buffer, a numpy array, an Arrow array, a DLPack producer, a CUDA array or a tensor.
-/// If it is read-only, the tensor copies it before its first write;
-/// `writable=True` refuses such a source instead. Device memory is held longer: until the work on
-/// the current stream, and on each recorded one, has finished.
+/// `obj` is a buffer, a numpy array, an Arrow array, a DLPack producer, a CUDA array, a tensor, or
+/// has `__array_interface__` or `__array__`. So JAX, Pillow, pandas and polars objects all work.
+/// Masked elements and nulls are refused.
+///
+/// If `obj` is read-only, the tensor copies it before its first write; `writable=True` refuses such
+/// a source instead. Device memory is kept longer: until the work on the current stream, and on each
+/// recorded one, has finished.
 ///
 /// The shape, strides and dtype are the source's unless given. `dtype` reinterprets the bytes,
 /// `offset` skips some of them, and `shape` may have one -1.
 ///
 /// By default it is never copied here. `copy=None` copies what a tensor cannot share: misaligned
-/// elements, negative strides, or foreign byte order. `copy=True` always copies.
+/// elements, negative strides, the other byte order, or the columns of a table. `copy=True` always
+/// copies.
 ///
 /// >>> data = bytearray(range(8))
 /// >>> rp.wrap(data, shape=(2, -1), offset=2).add_(10)
@@ -51,12 +53,12 @@ pub(super) fn wrap(
         return Ok(tensor?);
     }
     let mut copy = if writable { Some(false) } else { copy };
-    let source = match source_of(obj) {
-        Err(error) if copy != Some(false) => {
-            copy = None;
-            Source::of(&in_native_order(obj, dtype, offset, error)?)?
-        }
-        source => source?,
+    let source = if copy == Some(false) || is_handle(obj.as_borrowed()) {
+        source_of(obj)?
+    } else {
+        let converted = Source::of_or_converted(obj, dtype, offset)?;
+        copy = copy.filter(|_| !converted.is_fresh);
+        converted.source
     };
     if source.is_read_only() && writable {
         return Err(PyBufferError::new_err(format!(
@@ -65,29 +67,4 @@ pub(super) fn wrap(
         )));
     }
     source.wrap(obj.py(), dtype, shape, offset, copy)
-}
-
-/// A copy of an array or a buffer of foreign byte order. For anything else it is the `refusal`,
-/// as it is if the items are to be cut up: they would then have no one right value.
-fn in_native_order<'py>(
-    obj: &Bound<'py, PyAny>,
-    dtype: Option<DType>,
-    offset: usize,
-    refusal: PyErr,
-) -> PyResult<Bound<'py, PyAny>> {
-    let py = obj.py();
-    let array = match obj.cast::<PyUntypedArray>() {
-        Ok(_) => Ok(obj.clone()),
-        Err(_) => PyMemoryView::from(obj)
-            .and_then(|it| py.import("numpy")?.call_method1("asarray", (it,))),
-    };
-    let Some(array) = array.ok().filter(|_| refusal.is_instance_of::<PyValueError>(py)) else {
-        return Err(refusal);
-    };
-    let size: usize = array.getattr("itemsize")?.extract()?;
-    let is_cut_up = dtype.is_some_and(|it| it.size() != size) || !offset.is_multiple_of(size);
-    match array.getattr("dtype")? {
-        dtype if is_cut_up || dtype.getattr("isnative")?.is_truthy()? => Err(refusal),
-        dtype => array.call_method1("astype", (dtype.call_method1("newbyteorder", ("=",))?, "C")),
-    }
 }

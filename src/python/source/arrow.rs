@@ -11,53 +11,79 @@ use rtorchptr_types::python::name;
 use smallvec::SmallVec;
 
 use super::arrow_structs::{Array, ArrayStream, Schema, malformed};
+use super::attribute::has_attribute;
 use super::description::{Owner, Source};
 use super::items::{not_numbers, number};
+use super::refusal::{Attempt, Refusal};
 use super::strides::row_major;
 use crate::python::integers::Ints;
 use crate::{Dims, Error, MAX_DIMS};
 
-pub(super) fn source(object: &Bound<'_, PyAny>) -> PyResult<Option<Source>> {
+/// What a producer has handed over.
+pub(super) enum Exported {
+    Array(Schema, Array),
+    Stream(ArrayStream),
+}
+
+pub(super) fn is_spoken_by(object: &Bound<'_, PyAny>) -> PyResult<bool> {
+    Ok(has_attribute(object, name!(object.py(), "__arrow_c_array__"))?
+        || has_attribute(object, name!(object.py(), "__arrow_c_stream__"))?)
+}
+
+pub(super) fn export(object: &Bound<'_, PyAny>) -> Attempt<Exported> {
     let py = object.py();
-    let (schema, array) =
-        if let Some(export) = object.getattr_opt(name!(py, "__arrow_c_array__"))? {
-            let (schema, array) = export.call0()?.extract::<(Bound<'_, _>, Bound<'_, _>)>()?;
-            (Schema::take(&schema)?, Array::take(&array)?)
-        } else if let Some(export) = object.getattr_opt(name!(py, "__arrow_c_stream__"))? {
-            let stream = ArrayStream::take(&export.call0()?)?;
-            // Its producer may have a thread that needs the GIL.
-            py.detach(|| stream.only_chunk())?
-        } else {
-            return Ok(None);
-        };
-    describe(py, &schema, Box::new(array)).map(Some)
+    let ask = |method| object.getattr_opt(method)?.map(|export| export.call0()).transpose();
+    if let Some(pair) = ask(name!(py, "__arrow_c_array__")).map_err(Refusal::declined)? {
+        let (schema, array) = pair.extract::<(Bound<'_, _>, Bound<'_, _>)>()?;
+        return Ok(Some(Exported::Array(Schema::take(&schema)?, Array::take(&array)?)));
+    }
+    let stream = ask(name!(py, "__arrow_c_stream__")).map_err(Refusal::declined)?;
+    Ok(stream.as_ref().map(ArrayStream::take).transpose()?.map(Exported::Stream))
+}
+
+pub(super) fn source(object: &Bound<'_, PyAny>) -> Attempt<Source> {
+    let (schema, array) = match export(object)? {
+        None => return Ok(None),
+        Some(Exported::Array(schema, array)) => (schema, array),
+        // Its producer may have a thread that needs the GIL.
+        Some(Exported::Stream(stream)) => object.py().detach(|| stream.only_chunk())?,
+    };
+    describe(object.py(), &schema, Box::new(array)).map(Some)
 }
 
 impl ArrayStream {
     /// The one chunk that has elements. If there is none, the array is all zeros.
-    fn only_chunk(mut self) -> PyResult<(Schema, Array)> {
-        let (Some(get_schema), Some(get_next)) = (self.get_schema, self.get_next) else {
-            return Err(malformed("comes from a stream with no functions"));
-        };
-        let (schema, mut only) = (self.fetch(get_schema)?, Array::zeroed());
+    fn only_chunk(mut self) -> Result<(Schema, Array), Refusal> {
+        let (schema, mut only) = (self.schema()?, Array::zeroed());
         // Before anything is consumed from a stream that we would refuse.
         item(schema.leaf())?;
-        loop {
-            match self.fetch(get_next)? {
-                Array { release: None, .. } => return Ok((schema, only)),
+        while let Some(chunk) = self.next_chunk()? {
+            match chunk {
                 Array { length: 0, .. } => {}
                 chunk if only.release.is_none() => only = chunk,
                 _ => {
-                    return Err(malformed("has several chunks. Join them first: combine_chunks()"));
+                    let fault = "has several chunks. Join them first: combine_chunks(), or rechunk() \
+                                 in polars";
+                    return Err(malformed(fault).into());
                 }
             }
         }
+        Ok((schema, only))
+    }
+
+    pub(super) fn schema(&mut self) -> PyResult<Schema> {
+        self.fetch(self.get_schema)
+    }
+
+    pub(super) fn next_chunk(&mut self) -> PyResult<Option<Array>> {
+        Ok(Some(self.fetch(self.get_next)?).filter(|chunk| chunk.release.is_some()))
     }
 
     fn fetch<T: Zeroable>(
         &mut self,
-        get: unsafe extern "C" fn(*mut Self, *mut T) -> c_int,
+        get: Option<unsafe extern "C" fn(*mut Self, *mut T) -> c_int>,
     ) -> PyResult<T> {
+        let get = get.ok_or_else(|| malformed("comes from a stream with no functions"))?;
         let mut out = T::zeroed();
         // SAFETY: these are the stream's own functions. The message lasts until its next call.
         unsafe {
@@ -76,19 +102,26 @@ impl ArrayStream {
 }
 
 impl Schema {
-    fn format(&self) -> &str {
+    pub(super) fn format(&self) -> &str {
         // SAFETY: the interface makes it a C string.
         unsafe { CStr::from_ptr(self.format) }.to_str().unwrap_or("?")
     }
 
+    pub(super) fn children(&self) -> impl Iterator<Item = &Self> {
+        // SAFETY: it has `n_children` of them, which live as long as it does.
+        (0..self.n_children.max(0) as usize).map(|index| unsafe { &**self.children.add(index) })
+    }
+
+    /// How many items each list has, if it is of fixed-size lists.
+    pub(super) fn list_size(&self) -> Option<usize> {
+        self.format().strip_prefix("+w:")?.parse().ok()
+    }
+
     /// The type of the items, under any fixed-size lists.
     fn leaf(&self) -> &Self {
-        let child = |list: &&Self| {
-            let is_list = list.format().starts_with("+w:") && list.n_children == 1;
-            // SAFETY: it has that one child.
-            is_list.then(|| unsafe { &**list.children })
-        };
-        std::iter::successors(Some(self), child).last().unwrap_or(self)
+        std::iter::successors(Some(self), |list| list.list_size().and(list.children().next()))
+            .last()
+            .unwrap_or(self)
     }
 
     /// The metadata is a count, then each key and value after its length, all as native `i32`s.
@@ -112,6 +145,11 @@ impl Schema {
 }
 
 impl Array {
+    pub(super) fn children(&self) -> impl Iterator<Item = &Self> {
+        // SAFETY: it has `n_children` of them, which live as long as it does.
+        (0..self.n_children.max(0) as usize).map(|index| unsafe { &**self.children.add(index) })
+    }
+
     fn buffer(&self, index: usize) -> *const u8 {
         if index as i64 >= self.n_buffers {
             return ptr::null();
@@ -121,37 +159,37 @@ impl Array {
     }
 
     /// Checks `len` items from `start`, and returns where they are in this array's buffers.
-    fn window(&self, start: usize, len: usize) -> PyResult<usize> {
+    pub(super) fn window(&self, start: usize, len: usize) -> Result<usize, Refusal> {
         let (Ok(offset), Ok(length)) = (usize::try_from(self.offset), usize::try_from(self.length))
         else {
-            return Err(malformed("has a negative length or offset"));
+            return Err(malformed("has a negative length or offset").into());
         };
         if start.saturating_add(len) > length {
-            return Err(malformed("is shorter than its parent says"));
+            return Err(malformed("is shorter than its parent says").into());
         }
         let (first, validity) = (offset + start, self.buffer(0));
         // SAFETY: the bitmap has a bit for each item, from the offset on.
         let is_null = |item: usize| unsafe { *validity.add(item / 8) } >> (item % 8) & 1 == 0;
         // The count may be unknown, or be of items outside the window.
         if self.null_count != 0 && !validity.is_null() && (first..first + len).any(is_null) {
-            return Err(malformed(
+            return Err(Refusal::for_good(malformed(
                 "has nulls, which a tensor cannot hold. Call fill_null or drop_null first",
-            ));
+            )));
         }
         Ok(first)
     }
 }
 
-fn describe(py: Python<'_>, root_schema: &Schema, root: Box<Array>) -> PyResult<Source> {
+fn describe(py: Python<'_>, root_schema: &Schema, root: Box<Array>) -> Result<Source, Refusal> {
     let (mut schema, mut array) = (root_schema, &*root);
     let mut len = root.length.max(0) as usize;
     let (mut shape, mut first) = (Dims::from(&[len][..]), array.window(0, len)?);
-    while let Some(Ok(size)) = schema.format().strip_prefix("+w:").map(str::parse::<usize>) {
+    while let Some(size) = schema.list_size() {
         if shape.len() == MAX_DIMS {
             return Err(Error::TooManyDims { dims: MAX_DIMS + 1 }.into());
         }
         if schema.n_children != 1 || array.n_children != 1 && array.release.is_some() {
-            return Err(malformed("is a list with no values"));
+            return Err(malformed("is a list with no values").into());
         }
         // SAFETY: each has one child, as just checked, unless the array is an empty stream's.
         unsafe {
@@ -165,7 +203,7 @@ fn describe(py: Python<'_>, root_schema: &Schema, root: Box<Array>) -> PyResult<
     let (kind, itemsize) = item(schema)?;
     let values = array.buffer(1);
     if values.is_null() && len > 0 {
-        return Err(malformed("has no values"));
+        return Err(malformed("has no values").into());
     }
     let mut source = Source {
         stream: None,
@@ -186,9 +224,9 @@ fn describe(py: Python<'_>, root_schema: &Schema, root: Box<Array>) -> PyResult<
 }
 
 /// numpy's letter for the kind of item, or `V` for a time, and its size.
-fn item(schema: &Schema) -> PyResult<(u8, usize)> {
+fn item(schema: &Schema) -> Result<(u8, usize), Refusal> {
     let name = || format!("Arrow format {:?}", schema.format());
-    let refuse = |why| Err(PyTypeError::new_err(format!("{} {why}", name())));
+    let refuse = |why| Err(PyTypeError::new_err(format!("{} {why}", name())).into());
     Ok(match schema.format().as_bytes() {
         _ if !schema.dictionary.is_null() => {
             return refuse("is dictionary-encoded. Decode it first");
@@ -207,8 +245,19 @@ fn item(schema: &Schema) -> PyResult<(u8, usize)> {
         b"tdD" | b"tts" | b"ttm" => (b'V', 4),
         b"tdm" | b"ttu" | b"ttn" | [b't', b's' | b'D', ..] => (b'V', 8),
         b"b" => return refuse("packs eight booleans in a byte. Cast it to uint8 first"),
-        b"n" => return Err(malformed("has nulls only, which a tensor cannot hold")),
-        b"u" | b"U" | b"vu" | b"z" | b"Z" | b"vz" => return Err(not_numbers("strings", name())),
+        b"n" => {
+            return Err(Refusal::for_good(malformed("has nulls only, which a tensor cannot hold")));
+        }
+        b"u" | b"U" | b"vu" | b"z" | b"Z" | b"vz" => {
+            return Err(not_numbers("strings", name()).into());
+        }
+        b"+s" => {
+            return Err(Refusal::needs_copy(PyTypeError::new_err(format!(
+                "{} is neither a number nor a fixed-size list of numbers, but a table, whose columns \
+                 lie apart. Take one column, or convert it, as wrap(obj, copy=None) does",
+                name()
+            ))));
+        }
         _ => return refuse("is neither a number nor a fixed-size list of numbers"),
     })
 }

@@ -9,6 +9,7 @@ use super::bases;
 use super::description::{Owner, Source};
 use super::export::Export;
 use super::items::{foreign_byte_order, not_numbers, number};
+use super::refusal::{Attempt, Refusal};
 
 /// Whether it is a buffer that certainly speaks no other protocol.
 pub(super) fn is_builtin(object: &Bound<'_, PyAny>) -> bool {
@@ -18,7 +19,17 @@ pub(super) fn is_builtin(object: &Bound<'_, PyAny>) -> bool {
 }
 
 pub(super) fn source(object: &Bound<'_, PyAny>) -> PyResult<Source> {
-    let export = Export::new(object, ffi::PyBUF_RECORDS_RO)?;
+    describe(object, Export::new(object, ffi::PyBUF_RECORDS_RO)?)
+}
+
+/// As [`source`], for an exporter that may speak other protocols.
+pub(super) fn attempt(object: &Bound<'_, PyAny>) -> Attempt<Source> {
+    let export = Export::new(object, ffi::PyBUF_RECORDS_RO).map_err(Refusal::no_buffer)?;
+    Ok(Some(describe(object, export)?))
+}
+
+#[inline(always)]
+fn describe(object: &Bound<'_, PyAny>, export: Export) -> PyResult<Source> {
     let (format, itemsize) = (export.format(), export.0.itemsize as usize);
     let name = || format!("format {format:?}");
     let dtype = number(kind(format.to_bytes(), itemsize, name)?, itemsize).ok_or_else(name);

@@ -1,6 +1,5 @@
 //! DLPack, with and without versions.
 
-use once_cell::race::OnceBox;
 use pyo3::exceptions::{PyBufferError, PyException, PyTypeError, PyValueError};
 use pyo3::ffi;
 use pyo3::prelude::*;
@@ -8,8 +7,10 @@ use pyo3::types::{PyCapsule, PyDict};
 use rtorchptr_types::python::name;
 use smallvec::SmallVec;
 
+use super::attribute::has_attribute;
 use super::cuda_array::{self, check_can_wait};
 use super::description::{Owner, Source};
+use super::refusal::{Attempt, Refusal};
 use super::strides::row_major;
 use crate::cuda::Stream;
 use crate::ffi::dlpack::{dlpack_describe, dlpack_device};
@@ -30,25 +31,23 @@ pub(super) fn device(object: &Bound<'_, PyAny>) -> PyResult<Option<Device>> {
 
 /// Whether [`device`] would have to ask it.
 pub(super) fn names_a_device(object: &Bound<'_, PyAny>) -> PyResult<bool> {
-    let name = name!(object.py(), "__dlpack_device__");
-    // Python's own makes no exception, as PyO3's does, and swallows no Ctrl-C, as the C call does.
-    static HASATTR: OnceBox<Py<PyAny>> = OnceBox::new();
-    let find =
-        || object.py().import("builtins")?.getattr("hasattr").map(|it| Box::new(it.unbind()));
-    HASATTR.get_or_try_init(find)?.bind(object.py()).call1((object, name))?.is_truthy()
+    has_attribute(object, name!(object.py(), "__dlpack_device__"))
 }
 
 /// From a producer, or from a capsule that one has made. A producer on `device` is asked to make the
-/// memory ready on the current stream.
+/// memory ready on the current stream. `is_immutable` is asked about the host memory at an address,
+/// if the producer's capsule is too old to have flags.
 pub(super) fn source(
     object: &Bound<'_, PyAny>,
     device: Option<Device>,
-) -> PyResult<Option<Source>> {
+    is_immutable: impl FnOnce(*mut u8) -> Result<bool, Refusal>,
+) -> Attempt<Source> {
     let py = object.py();
     if let Ok(capsule) = object.cast::<PyCapsule>() {
-        return consume(capsule, None).map(Some);
+        return Ok(Some(consume(capsule, None)?));
     }
-    let Some(export) = object.getattr_opt(name!(py, "__dlpack__"))? else { return Ok(None) };
+    let export = object.getattr_opt(name!(py, "__dlpack__")).map_err(Refusal::declined)?;
+    let Some(export) = export else { return Ok(None) };
     let (options, stream) = (PyDict::new(py), device.map(Stream::current).transpose()?);
     if let Some(stream) = stream {
         check_can_wait(stream)?;
@@ -59,20 +58,21 @@ pub(super) fn source(
     options.set_item(version, (1, 1))?;
     options.set_item(copy, false)?;
     let capsule = match export.call((), Some(&options)) {
-        // This is how the protocol tells a producer from before version 1.
-        Err(error) if error.is_instance_of::<PyTypeError>(py) => {
+        // This is how the protocol tells a producer from before version 1. pyarrow's subclass is of dtypes.
+        Err(error) if error.value(py).is_exact_instance_of::<PyTypeError>() => {
             options.del_item(version)?;
             options.del_item(copy)?;
             export.call((), Some(&options))
         }
         result => result,
     };
-    let capsule = capsule?.cast_into::<PyCapsule>()?;
+    let capsule = capsule.map_err(Refusal::declined)?.cast_into::<PyCapsule>()?;
     // A capsule without a version has no flag, but an immutable array may say so the other way.
-    let immutable = stream.is_some()
-        && capsule.is_valid_checked(Some(c"dltensor"))
-        && cuda_array::is_read_only(object)?;
+    let has_no_flag = capsule.is_valid_checked(Some(c"dltensor"));
+    let immutable = has_no_flag && stream.is_some() && cuda_array::is_read_only(object)?;
     let source = consume(&capsule, stream)?;
+    let immutable =
+        immutable || has_no_flag && source.stream.is_none() && is_immutable(source.data)?;
     Ok(Some(Source { read_only: source.read_only || immutable, ..source }))
 }
 

@@ -1,41 +1,71 @@
 //! Finding out by which protocol a Python object lends its memory.
 
+mod array_like;
 mod arrow;
 mod arrow_structs;
+mod arrow_survey;
+mod attribute;
 mod bases;
 mod buffer;
+mod classes;
+mod conversion;
 mod copy;
 mod cuda_array;
 mod description;
 mod dlpack;
 mod export;
 mod items;
+mod missing;
 mod ndarray;
+mod protocols;
+mod refusal;
 mod reinterpret;
 mod strides;
+mod tables;
 
 pub use description::Source;
 pub use ndarray::wrap_usual_array;
+use numpy::PyUntypedArray;
 use pyo3::exceptions::PySystemExit;
 use pyo3::prelude::*;
-use rtorchptr_types::python::expected;
 use smallvec::SmallVec;
 
+use self::conversion::Converted;
 use self::description::Owner;
 use self::export::is_exporter;
+use self::refusal::{Refusal, ignoring_failure};
 use super::torch::{self, is_tensor};
 use crate::access::region::Dense;
 use crate::cuda::Stream;
 use crate::runtime::range_lock::Access;
 use crate::runtime::shutdown;
-use crate::{TensorImpl, TensorPtr};
+use crate::{DType, TensorImpl, TensorPtr};
+
+const KINDS: &str = "a buffer, a numpy array, an Arrow array, a DLPack producer, a CUDA array or an \
+                     object with __array__";
 
 impl Source {
     /// The memory of a buffer, an array of any kind or a `torch.Tensor`.
     #[inline]
     pub fn of(object: &Bound<'_, PyAny>) -> PyResult<Self> {
-        let kinds = "a buffer, a numpy array, an Arrow array, a DLPack producer or a CUDA array";
-        Self::of_any(object, kinds)
+        Self::of_any(object, KINDS)
+    }
+
+    /// As [`of`](Self::of), or else a copy of its values, to be read as `dtype` from `offset` on.
+    pub fn of_or_converted(
+        object: &Bound<'_, PyAny>,
+        dtype: Option<DType>,
+        offset: usize,
+    ) -> PyResult<Converted> {
+        let shared = |source| Converted { source, is_fresh: false };
+        let convert = |refusal| conversion::convert(object, refusal, dtype, offset);
+        if is_tensor(object.as_borrowed())? {
+            Self::of(object).map(shared)
+        } else if buffer::is_builtin(object) || bases::as_array(object).is_some_and(is_plain) {
+            Self::of(object).map(shared).or_else(|error| running_python(|| convert(error.into())))
+        } else {
+            running_python(|| protocols::find(object, KINDS).map(shared).or_else(convert))
+        }
     }
 
     /// Whether `object` is a numpy array or one of Python's own buffers.
@@ -48,8 +78,8 @@ impl Source {
     pub(super) fn of_any(object: &Bound<'_, PyAny>, kinds: &str) -> PyResult<Self> {
         torch::get(object.py())?;
         match bases::as_array(object) {
-            Some(array) => ndarray::source(array),
-            None => Self::of_other(object, kinds),
+            Some(array) if is_plain(array) => ndarray::source(array),
+            _ => Self::of_other(object, kinds),
         }
     }
 
@@ -58,33 +88,16 @@ impl Source {
             return buffer::source(object);
         } else if is_tensor(object.as_borrowed())? {
             return Self::of_tensor(&*object.extract::<TensorPtr>()?);
-        } else if is_exporter(object) && !dlpack::names_a_device(object)? {
-            return buffer::source(object);
+        } else if is_exporter(object)
+            && bases::as_array(object).is_none()
+            && !dlpack::names_a_device(object)?
+            && !classes::is_numpy_scalar(object)
+            && let Some(source) =
+                ignoring_failure(object.py(), buffer::attempt(object)).map_err(|it| it.error)?
+        {
+            return Ok(source);
         }
-        // `SystemExit` ends a daemon thread in silence. One that was stopped in the middle of a
-        // traceback would keep stderr locked, and Python aborts on that.
-        let exiting = || PySystemExit::new_err("Python is exiting");
-        shutdown::postpone(|| Self::by_protocol(object, kinds)).ok_or_else(exiting)?
-    }
-
-    /// This runs the object's own Python code, so Python's exit must wait for it.
-    fn by_protocol(object: &Bound<'_, PyAny>, kinds: &str) -> PyResult<Self> {
-        // Before the buffer protocol, which CuPy's and JAX's arrays have too, and refuse on a GPU.
-        let device = dlpack::device(object)?;
-        if device.is_none() {
-            if is_exporter(object) {
-                return buffer::source(object);
-            } else if let Some(source) = arrow::source(object)? {
-                // Before DLPack, which pyarrow also speaks, but not for every array.
-                return Ok(source);
-            }
-        }
-        match dlpack::source(object, device)? {
-            Some(source) => Ok(source),
-            None => {
-                cuda_array::source(object)?.ok_or_else(|| expected(kinds, object.as_borrowed()))
-            }
-        }
+        running_python(|| protocols::find(object, kinds))
     }
 
     /// The memory that `tensor` has now.
@@ -107,4 +120,18 @@ impl Source {
         let (itemsize, dtype) = (geometry.dtype().size(), Ok(geometry.dtype()));
         Ok(Self { data, shape, strides, itemsize, dtype, read_only, stream, owners })
     }
+}
+
+/// An array of a subclass may have a mask.
+#[inline]
+fn is_plain(array: &Bound<'_, PyUntypedArray>) -> bool {
+    array.is_exact_instance_of::<PyUntypedArray>()
+}
+
+/// Runs `f`, which runs an object's own Python code, so Python's exit must wait for it.
+fn running_python<T>(f: impl FnOnce() -> Result<T, Refusal>) -> PyResult<T> {
+    // `SystemExit` ends a daemon thread in silence. One that was stopped in the middle of a
+    // traceback would keep stderr locked, and Python aborts on that.
+    let exiting = || PySystemExit::new_err("Python is exiting");
+    shutdown::postpone(f).ok_or_else(exiting)?.map_err(|refusal| refusal.error)
 }

@@ -15,6 +15,7 @@ use super::bases::{self, base_of, fields};
 use super::description::{Owner, Reference, Source};
 use super::items::{foreign_byte_order, not_numbers, number};
 use super::strides::Strides;
+use crate::python::torch::has_numpy;
 use crate::{DType, DataPtr, Device, Dims, Result, TensorPtr};
 
 /// What `rtorchptr.wrap` gives for an array of numbers that owns its memory and may be written to.
@@ -22,7 +23,8 @@ use crate::{DType, DataPtr, Device, Dims, Result, TensorPtr};
 #[inline]
 pub fn wrap_usual_array(object: &Bound<'_, PyAny>) -> Option<Result<TensorPtr>> {
     const FLAGS: c_int = NPY_ARRAY_WRITEABLE | NPY_ARRAY_C_CONTIGUOUS | NPY_ARRAY_OWNDATA;
-    let array = bases::as_array(object)?;
+    // An array of a subclass may have a mask.
+    let array = has_numpy(object.py()).then(|| object.cast_exact::<PyUntypedArray>().ok())??;
     let (descr, &PyArrayObject_fields { data, flags, base, .. }) = (array.dtype(), fields(array));
     let is_usual = flags & FLAGS == FLAGS
         && base.is_null()

@@ -1,0 +1,95 @@
+//! Having numpy convert an object whose memory cannot be shared, where the caller allows a copy.
+
+use numpy::prelude::*;
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use pyo3::types::PyMemoryView;
+use rtorchptr_types::python::{class_name, name};
+
+use super::array_like::{self, Array};
+use super::attribute::has_attribute;
+use super::classes::{Class, Pandas};
+use super::description::Source;
+use super::export::is_exporter;
+use super::refusal::{Attempt, Cause, Refusal, ignoring_failure};
+use super::{arrow_survey, bases, ndarray, tables};
+use crate::DType;
+
+/// Numbers for a tensor that may be a copy.
+#[allow(missing_debug_implementations, reason = "it is only ever passed on")]
+pub struct Converted {
+    /// Where they are.
+    pub source: Source,
+    /// Whether nobody else has them.
+    pub is_fresh: bool,
+}
+
+/// The values of an object that has met with `refusal`, to be read as `dtype` from `offset` on.
+pub(super) fn convert(
+    object: &Bound<'_, PyAny>,
+    refusal: Refusal,
+    dtype: Option<DType>,
+    offset: usize,
+) -> Result<Converted, Refusal> {
+    let refusal = refusal.unless_final(object.py())?;
+    match attempt(object, dtype, offset) {
+        Ok(Some(converted)) => Ok(converted),
+        Ok(None) => Err(refusal),
+        // That a copy is needed is no longer the trouble.
+        Err(failure) if refusal.cause == Cause::NeedsCopy => Err(failure),
+        Err(failure) => failure.unless_final(object.py()).and(Err(refusal)),
+    }
+}
+
+fn attempt(object: &Bound<'_, PyAny>, dtype: Option<DType>, offset: usize) -> Attempt<Converted> {
+    let Some(array) = to_array(object)? else { return Ok(None) };
+    let descr = array.dtype();
+    if descr.has_object() {
+        return Err(PyTypeError::new_err(format!(
+            "numpy makes Python objects of this {}, since its values have no one numeric type. \
+             Select or cast them first",
+            class_name(object)?
+        ))
+        .into());
+    }
+    // Items that are to be cut up have no one right value in another byte order.
+    let size = descr.itemsize();
+    let is_cut_up = dtype.is_some_and(|it| it.size() != size) || !offset.is_multiple_of(size);
+    let is_fresh = !is_cut_up && !descr.getattr("isnative")?.is_truthy()?;
+    let array = if is_fresh {
+        let native = descr.call_method1("newbyteorder", ("=",))?;
+        array.call_method1("astype", (native, "C"))?.cast_into()?
+    } else {
+        array
+    };
+    Ok(Some(Converted { source: ndarray::source(&array)?, is_fresh }))
+}
+
+fn to_array<'py>(object: &Bound<'py, PyAny>) -> Attempt<Array<'py>> {
+    let py = object.py();
+    if let Some(array) = bases::as_array(object) {
+        return Ok(Some(array.clone()));
+    }
+    let by_buffer = || Ok(Some(array_like::as_array(PyMemoryView::from(object)?.as_any())?));
+    if is_exporter(object)
+        && let Some(array) = ignoring_failure(py, by_buffer())?
+    {
+        return Ok(Some(array));
+    }
+    let has = |protocol| has_attribute(&object.get_type(), protocol);
+    let integers = match Class::of(object)? {
+        Class::Pandas(Pandas::Frame) => return tables::from_pandas(object),
+        Class::Other if has(name!(py, "__array__"))? || has(name!(py, "__array_interface__"))? => {
+            arrow_survey::survey(object)?
+        }
+        _ => Vec::new(),
+    };
+    let array = match ignoring_failure(py, array_like::by_interface(object))? {
+        None => array_like::by_method(object)?,
+        array => array,
+    };
+    if let Some(array) = &array {
+        tables::check_exact(array, integers)?;
+    }
+    Ok(array)
+}
