@@ -3,6 +3,9 @@
 
 #include <c10/core/impl/COW.h>
 #include <c10/core/impl/COWDeleter.h>
+#include <c10/util/Exception.h>
+
+#include <typeinfo>
 
 #include "rtorchptr/cpp/compat.h"
 #include "rtorchptr/cpp/storage.h"
@@ -71,6 +74,24 @@ inline StorageImpl* storage_new_read_only(RawDataPtr bytes, size_t nbytes, Mater
       new ReadOnlyStorageV2(bytes, nbytes, std::make_shared<CowSpare>(bytes, retire), copy);
   compat::watch_writes(*storage, ReadOnlyStorageV2::materialize, count);
   return storage;
+}
+
+// Gives a warning to this thread's handler, unless that would only print it. During a call from
+// Python, the handler keeps it until the call returns, and so needs no GIL.
+inline bool warn_through_torch(rust::Str message) noexcept {
+  try {
+    const c10::WarningHandler* handler = c10::WarningUtils::get_warning_handler();
+    if (typeid(*handler) == typeid(c10::WarningHandler)) {
+      return false;
+    }
+    c10::warn({c10::UserWarning(),
+               {__func__, "rtorchptr/cpp/cow.h", __LINE__},
+               std::string(message),
+               /*verbatim=*/false});
+    return true;
+  } catch (...) {
+    return false;
+  }
 }
 
 inline bool has_materializer() noexcept {

@@ -56,6 +56,7 @@ api! {
     restore_thread = c"PyEval_RestoreThread": unsafe extern "C-unwind" fn(*mut c_void),
     fetch_error = c"PyErr_Fetch": unsafe extern "C" fn(&mut Object, &mut Object, &mut Object),
     restore_error = c"PyErr_Restore": unsafe extern "C" fn(Object, Object, Object),
+    write_unraisable = c"PyErr_WriteUnraisable": unsafe extern "C" fn(Object),
     import = c"PyImport_ImportModule": unsafe extern "C" fn(*const c_char) -> Object,
     new_function = c"PyCFunction_NewEx":
         unsafe extern "C" fn(&'static MethodDef, Object, Object) -> Object,

@@ -73,6 +73,7 @@ mod bridge {
             count: fn(usize),
             retire: fn(RawDataPtr),
         ) -> *mut StorageImpl;
+        fn warn_through_torch(message: &str) -> bool;
         fn has_materializer() -> bool;
         unsafe fn cow_finish(storage: &StorageImpl);
         fn is_cow(bytes: RawDataPtr) -> bool;

@@ -6,7 +6,7 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::DataPtr;
+use super::{DataPtr, large_copy};
 use crate::ffi::data_ptr::{RawDataPtr, allocate_on_cpu, copy_bytes};
 use crate::ffi::device_copy::device_clone;
 use crate::ffi::storage::{self as ffi, StorageImpl};
@@ -30,10 +30,14 @@ pub(crate) fn new_storage(source: DataPtr) -> *mut StorageImpl {
             false
         }
     };
+    let copied_by_torch = |nbytes| {
+        count(nbytes);
+        large_copy::warn_once(nbytes);
+    };
     // SAFETY: it is called once, with the spare reference.
     let retire = |spare| unsafe { orphans::retire(spare) };
     // SAFETY: by `DataPtr`'s invariant the bytes are readable until the storage releases them.
-    unsafe { ffi::storage_new_read_only(source, nbytes, copy, count, retire) }
+    unsafe { ffi::storage_new_read_only(source, nbytes, copy, copied_by_torch, retire) }
 }
 
 /// The first time only, what this torch cannot do safely with read-only memory.
@@ -115,6 +119,10 @@ fn replace_source(storage: &StorageImpl, fresh: DataPtr) -> Result<bool> {
         } else {
             release::without_waiting(source)
         };
+    }
+    // Without a spare reference it was a lazy clone, which is meant to be copied.
+    if has_spare {
+        large_copy::warn_once(nbytes);
     }
     Ok(true)
 }

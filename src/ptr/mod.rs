@@ -4,6 +4,7 @@ mod counted;
 pub(crate) mod cow;
 mod data_ptr;
 mod intrusive;
+mod large_copy;
 mod maybe_owned;
 pub(crate) mod owner;
 mod pyobject;

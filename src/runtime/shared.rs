@@ -39,6 +39,7 @@ pub(crate) enum Singleton {
     Streams,
     FlushVeto,
     DeviceCopies,
+    LargeCopyWarning,
 }
 
 const SINGLETONS: usize = 8;
