@@ -27,7 +27,7 @@ except ImportError as _error:
 
     raise SystemExit(_doctor.main(_error)) from None
 
-from . import interpreter, unsafe
+from . import _dynamo, interpreter, unsafe
 from ._native import (
     Allocator,
     Counters,
@@ -52,6 +52,8 @@ from ._native import (
     to_numpy,
     wrap,
 )
+
+_dynamo.install()
 
 if _typing.TYPE_CHECKING:
     from . import cuda, memory, shm
