@@ -42,6 +42,7 @@ pub(crate) enum Singleton {
     OrderedDeleter,
     PendingBytes,
     DeviceShares,
+    LargeCopyWarning,
 }
 
 const SINGLETONS: usize = 8;
