@@ -32,22 +32,42 @@ size_t storage_address(const Other&) {
   return 0;
 }
 
+// A change to `tensor`, for as long as this lives.
+class Announcement {
+ public:
+  Announcement(const at::Tensor& tensor, size_t new_storage)
+      : old_(tensor.unsafeGetTensorImpl()->unsafe_storage()) {
+    change_hooks->first(reinterpret_cast<size_t>(tensor.unsafeGetTensorImpl()),
+                        storage_address(old_), new_storage);
+  }
+  ~Announcement() { change_hooks->second(); }
+
+ private:
+  // Kept until the change is over, since freeing it can run any code.
+  const c10::Storage old_;
+};
+
+inline c10::DispatchKeySet after_announcing(c10::DispatchKeySet keys) {
+  return keys &
+         c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, c10::DispatchKey::BackendSelect);
+}
+
+// For an operator that has no header, and changes its first argument.
+inline void announce_boxed(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                           torch::jit::Stack* stack) {
+  const at::Tensor tensor = (stack->end() - op.schema().arguments().size())->toTensor();
+  const Announcement announcement(tensor, 0);
+  op.redispatchBoxed(after_announcing(keys), stack);
+}
+
 template <typename Op, typename Schema = typename Op::schema>
 struct Announced;
 
 template <typename Op, typename Self, typename... Arguments>
 struct Announced<Op, Self(Self, Arguments...)> {
   static Self kernel(c10::DispatchKeySet keys, Self self, Arguments... arguments) {
-    // Kept until the change is over, since freeing it can run any code.
-    const c10::Storage old = self.unsafeGetTensorImpl()->unsafe_storage();
-    change_hooks->first(reinterpret_cast<size_t>(self.unsafeGetTensorImpl()), storage_address(old),
-                        (storage_address(arguments) | ... | size_t{0}));
-    const struct End {
-      ~End() { change_hooks->second(); }
-    } end;
-    const c10::DispatchKeySet later(c10::DispatchKeySet::FULL_AFTER,
-                                    c10::DispatchKey::BackendSelect);
-    return Op::redispatch(keys & later, self, std::move(arguments)...);
+    const Announcement announcement(self, (storage_address(arguments) | ... | size_t{0}));
+    return Op::redispatch(after_announcing(keys), self, std::move(arguments)...);
   }
 
   static void add_to(torch::Library& library, const char* name) {
@@ -81,6 +101,11 @@ inline size_t meet(size_t ours, BeginFn begin, EndFn end) noexcept {
   Announced<at::_ops::set__source_Storage>::add_to(*aten, "set_.source_Storage");
   Announced<at::_ops::set__source_Storage_storage_offset>::add_to(
       *aten, "set_.source_Storage_storage_offset");
+  // Compiled sharded training frees and refills each parameter through this.
+  static auto* const inductor =
+      new Library(Library::IMPL, "inductor", c10::DispatchKey::BackendSelect, "rtorchptr", 0);
+  inductor->impl("resize_storage_bytes_",
+                 torch::CppFunction::makeFromBoxedFunction<announce_boxed>());
   return ours;
 }
 

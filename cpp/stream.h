@@ -9,6 +9,7 @@
 #include <filesystem>
 
 #include "rtorchptr/cpp/bridge.h"
+#include "rtorchptr/cpp/private_members.h"
 
 #ifdef RTORCHPTR_PYTHON
 #include <torch/csrc/utils/device_lazy_init.h>
@@ -57,17 +58,35 @@ inline c10::Device device_start(c10::Device device) {
   return device.has_index() ? device : current;
 }
 
-// A context takes hundreds of MiB of a device, so work that needs just any looks for one first.
-inline c10::Device device_with_context(c10::Device preferred) {
-  const auto& hooks = at::globalContext().getAcceleratorHooksInterface(preferred.type());
-  const int count = getDeviceGuardImpl(preferred.type())->deviceCount();
+// The first device from `first` on that has a context.
+inline std::optional<c10::Device> find_context(c10::Device first) {
+  const auto& hooks = at::globalContext().getAcceleratorHooksInterface(first.type());
+  const int count = getDeviceGuardImpl(first.type())->deviceCount();
   for (int step = 0; step < count; step++) {
-    const auto index = static_cast<c10::DeviceIndex>((preferred.index() + step) % count);
+    const auto index = static_cast<c10::DeviceIndex>((first.index() + step) % count);
     if (hooks.hasPrimaryContext(index)) {
-      return {preferred.type(), index};
+      return c10::Device(first.type(), index);
     }
   }
-  return preferred;
+  return std::nullopt;
+}
+
+// A context takes hundreds of MiB of a device, so work that needs just any looks for one first.
+inline c10::Device device_with_context(c10::Device preferred) {
+  return find_context(preferred).value_or(preferred);
+}
+
+RTORCHPTR_EXPOSE(StartedDevices, &at::Context::init_);
+
+// Until there is one nothing can be pinned, and asking would make one on device 0.
+inline bool cuda_has_a_context() {
+  static std::atomic<bool> found;
+  auto& started = (at::globalContext().*member(StartedDevices{}))[static_cast<int>(c10::kCUDA)];
+  if (!found.load(std::memory_order_relaxed) && started.test_once() &&
+      find_context(getDeviceGuardImpl(c10::kCUDA)->getDevice())) {
+    found = true;
+  }
+  return found.load(std::memory_order_relaxed);
 }
 
 // In a child that was forked after CUDA had started, every call fails so, and throwing is slow.
@@ -76,7 +95,7 @@ inline std::atomic<bool> cuda_is_lost;
 
 // It says no until torch has started CUDA.
 inline bool is_pinned(const uint8_t* data) noexcept try {
-  return !cuda_is_lost.load(std::memory_order_relaxed) &&
+  return !cuda_is_lost.load(std::memory_order_relaxed) && cuda_has_a_context() &&
          at::globalContext().isPinnedPtr(data, c10::kCUDA);
 } catch (const c10::AcceleratorError& error) {
   cuda_is_lost = error.get_error_code() == kCudaErrorInitializationError;

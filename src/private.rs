@@ -14,6 +14,7 @@ pub use crate::access::region::Region;
 use crate::access::tracking::Tracking;
 pub use crate::c10::interpreter::dispatch::Entry;
 use crate::c10::interpreter::dispatch::run;
+pub use crate::cuda::on_free::Users;
 use crate::ffi::interpreter::{call_push, call_push_python};
 pub use crate::ffi::twins::Twin;
 pub use crate::memory::interface::Place;

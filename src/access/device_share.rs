@@ -5,12 +5,10 @@
 //! It goes by the deleter and the address alone, and c10 calls no deleter on a null context. So here
 //! the context is what is taken out, and the last share puts it back.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::ffi::c_void;
 use std::ptr::{self, null_mut};
-
-use rustc_hash::FxBuildHasher;
 
 use super::region::Dense;
 use crate::ffi::data_ptr::RawDataPtr;
@@ -68,8 +66,7 @@ unsafe impl Send for Taken {}
 /// The address of a storage, and that of the bytes that it had.
 type Key = (usize, usize);
 
-static TAKEN: Protected<HashMap<Key, Taken, FxBuildHasher>> =
-    Protected::new(HashMap::with_hasher(FxBuildHasher));
+static TAKEN: Protected<BTreeMap<Key, Taken>> = Protected::new(BTreeMap::new());
 
 /// What keeps the bytes that `storage` has now, for as long as it lives too. It is empty on failure.
 extern "C" fn share(storage: &StorageImpl) -> RawDataPtr {
@@ -87,8 +84,12 @@ extern "C" fn share(storage: &StorageImpl) -> RawDataPtr {
         Entry::Occupied(mut taken) => taken.get_mut().shares += 1,
         Entry::Vacant(_) if !bytes.owns() || !storage.is_resizable() => return unowned,
         Entry::Vacant(place) => {
-            // SAFETY: the storage is steady, and its bytes stay valid until `give_back` lets go.
-            let bytes = unsafe { ffi::storage_exchange(storage, unowned) };
+            // SAFETY: the storage is steady and has an allocator, being resizable. Its bytes stay
+            // valid until `give_back` lets go.
+            let bytes = unsafe {
+                ffi::storage_set_marked(storage, true);
+                ffi::storage_exchange(storage, unowned)
+            };
             place.insert(Taken { bytes, shares: 1 });
         }
     }
@@ -110,11 +111,20 @@ unsafe extern "C" fn give_back(context: *mut c_void) {
         return;
     }
     let (bytes, now) = (taken.remove().bytes, ffi::storage_peek_unchecked(&storage));
+    // torch's trees of CUDA graphs free memory by force. First they swap it into another storage,
+    // which takes the mark along, or else they withdraw access to it.
+    let is_still_ours = ffi::storage_is_marked(&storage) && ffi::storage_peek(&storage).is_ok();
+    let mut others = steady.table.get(&TAKEN).range((key.0, 0)..=(key.0, usize::MAX));
     // SAFETY: we own `bytes`. The storage is steady, and what it is given releases all that it had.
     unsafe {
+        if others.next().is_none() {
+            ffi::storage_set_marked(&storage, false);
+        }
         if now.data != bytes.data {
             drop(steady);
-            release::without_waiting(bytes);
+            if is_still_ours {
+                release::without_waiting(bytes);
+            }
         } else if now.context.is_null() {
             ffi::storage_exchange(&storage, RawDataPtr { context: bytes.context, ..now });
         } else {

@@ -3,13 +3,12 @@
 use std::convert::Infallible;
 use std::ptr;
 
-use super::order::{Ready, behind_streams};
+use super::order::Ready;
 use super::{Stream, pending};
-use crate::ffi::libtorch;
 use crate::ffi::storage::{is_from_device_allocator, storage_has_allocator, storage_peek};
 use crate::ffi::stream::is_pinned;
 use crate::ffi::stream_hooks::tensor_record_stream;
-use crate::ptr::owner::{self, Detached};
+use crate::ptr::owner::Detached;
 use crate::runtime::gil;
 use crate::runtime::range_lock::{Access, RangeLock};
 use crate::{DataPtr, Device, Error, Geometry, Result, StorageImpl, TensorImpl, TensorPtr};
@@ -46,50 +45,17 @@ impl DataPtr {
         self,
         interrupted: fn() -> Result<(), E>,
     ) -> Result<Self, E> {
-        let Some(ready) = self.ready_if_pinned() else { return Ok(self) };
+        let Some(ready) = ready_if_pinned(self.device(), self.address()) else { return Ok(self) };
         let ordered = ready.order(self, None);
         pending::wait_for_room(interrupted).map(|()| ordered)
     }
+}
 
-    #[inline]
-    fn ready_if_pinned(&self) -> Option<Ready> {
-        // SAFETY: it only asks about the address.
-        let pinned = self.device().is_cpu() && unsafe { is_pinned(self.as_ptr()) };
-        pinned.then(|| Device::in_use().and_then(Ready::new).ok())?
-    }
-
-    /// Adds `callback`, to be called once, just after the bytes have been freed.
-    ///
-    /// On a GPU or in pinned memory, that is after the work that uses them: it is as if this also
-    /// called [`used_on`](Self::used_on) with the current stream, or
-    /// [`watching_copies`](Self::watching_copies).
-    #[doc(alias = "compare_exchange_deleter")]
-    #[must_use]
-    pub fn on_free(self, callback: impl FnOnce() + Send + 'static) -> Self {
-        // SAFETY: we own the bytes, and put what releases them in their place.
-        let bytes = unsafe {
-            self.map_ffi(|mut raw| {
-                let last = behind_streams(&mut raw);
-                *last = owner::then_call(*last, Box::new(callback));
-                raw
-            })
-        };
-        match bytes.users() {
-            Some((ready, stream)) => ready.order(bytes, stream),
-            None => bytes,
-        }
-    }
-
-    /// The device that may use the bytes asynchronously, and the stream on which it would.
-    fn users(&self) -> Option<(Ready, Option<Stream>)> {
-        if self.address() == 0 || libtorch::mismatch().is_some() {
-            None
-        } else if self.device().is_cuda() {
-            Some((Ready::new(self.device()).ok()?, Stream::current(self.device()).ok()))
-        } else {
-            Some((self.ready_if_pinned()?, None))
-        }
-    }
+#[inline]
+pub(super) fn ready_if_pinned(device: Device, address: usize) -> Option<Ready> {
+    // SAFETY: it only asks about the address.
+    let pinned = device.is_cpu() && unsafe { is_pinned(ptr::without_provenance(address)) };
+    pinned.then(|| Device::in_use().and_then(Ready::new).ok())?
 }
 
 impl TensorPtr {

@@ -30,6 +30,7 @@ mod address;
 mod capture;
 pub(crate) mod driver;
 mod foreign;
+pub(crate) mod on_free;
 mod order;
 mod pending;
 mod per_thread;

@@ -85,7 +85,7 @@ pub(super) fn note_poll() {
 }
 
 /// Waits until the pending bytes are within the limit, or `interrupted` fails.
-pub(super) fn wait_for_room<E>(interrupted: fn() -> Result<(), E>) -> Result<(), E> {
+pub(super) fn wait_for_room<E>(interrupted: impl Fn() -> Result<(), E>) -> Result<(), E> {
     let Budget { limit, pending, polls, stuck_at } = budget();
     let is_full = || pending.load(Relaxed) > limit.load(Relaxed);
     if !is_full() || flush::would_wait_for_itself() {

@@ -29,6 +29,7 @@ super::opaque!(
 #[cxx::bridge(namespace = "rtorchptr")]
 mod bridge {
     unsafe extern "C++" {
+        include!("rtorchptr/cpp/allocator_mark.h");
         include!("rtorchptr/cpp/cow.h");
         include!("rtorchptr/cpp/mapping.h");
 
@@ -54,6 +55,9 @@ mod bridge {
         fn storage_nbytes(storage: &StorageImpl) -> Result<usize>;
         fn storage_is_resizable(storage: &StorageImpl) -> bool;
         fn storage_has_allocator(storage: &StorageImpl) -> bool;
+        fn storage_is_marked(storage: &StorageImpl) -> bool;
+        /// To be marked it needs an allocator. The caller holds the borrow table's lock.
+        unsafe fn storage_set_marked(storage: &StorageImpl, marked: bool);
         fn storage_device(storage: &StorageImpl) -> Device;
         /// Borrowed from the storage.
         fn storage_peek(storage: &StorageImpl) -> Result<RawDataPtr>;

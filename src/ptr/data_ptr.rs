@@ -221,7 +221,8 @@ impl DataPtr {
         matches
     }
 
-    /// Relabels the bytes without moving them.
+    /// Relabels the bytes without moving them. Do so before [`on_free`](Self::on_free), which goes by
+    /// the label.
     ///
     /// # Safety
     /// The address must be valid on `device`.

@@ -88,9 +88,7 @@ CUresult cuMemFree(CUdeviceptr address) {
 }
 
 CUresult cuMemAllocAsync(CUdeviceptr* address, size_t size, CUstream stream) {
-  return driver([&] {
-    *address = reinterpret_cast<CUdeviceptr>(allocate_on(resolve(stream)->device, size));
-  });
+  return driver([&] { *address = reinterpret_cast<CUdeviceptr>(allocate_in_order(stream, size)); });
 }
 
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {

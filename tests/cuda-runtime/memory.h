@@ -25,6 +25,7 @@ struct Block {
   int device;
   bool is_registered = false;
   int kernel_pin = -1;
+  bool is_stream_ordered = false;
   bool freed = false;
 
   bool is_on_device() const { return address != bytes; }
@@ -56,6 +57,12 @@ inline void* allocate_on(int device, size_t size) {
   if (size == 0) return nullptr;
   return add({map_pages(size, PROT_NONE, MAP_PRIVATE),
               map_pages(size, PROT_READ | PROT_WRITE, MAP_PRIVATE), size, device});
+}
+
+inline void* allocate_in_order(CUstream stream, size_t size) {
+  void* address = allocate_on(resolve(stream)->device, size);
+  if (address) find(address)->is_stream_ordered = true;
+  return address;
 }
 
 inline void* allocate_pinned(size_t size) {
@@ -104,11 +111,14 @@ inline void remove(Block& block) {
   the<Blocks>().erase(block.address);
 }
 
-// `cudaFree` "may perform implicit synchronization". Unpinning does so too.
+// `cudaFree` "may perform implicit synchronization", except of what `cudaMallocAsync` gave.
+// Unpinning does so too.
 inline void free_now(void* address, bool is_registered = false) {
   if (!address) return;
   potentially_unsafe();
-  synchronize_device(block_at(address, is_registered)->device);
+  if (const auto block = block_at(address, is_registered); !block->is_stream_ordered) {
+    synchronize_device(block->device);
+  }
   remove(*block_at(address, is_registered));
 }
 

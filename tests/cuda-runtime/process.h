@@ -2,8 +2,8 @@
 //
 // It has no threads. Work runs inside whichever call comes next, unless its stream is waiting for
 // something, and `cuStreamWaitValue32` is how a test makes one wait. Each rule names the page of
-// NVIDIA's documentation, or the function in its headers, that it is from. Where those leave room,
-// it does what is least convenient for the caller.
+// NVIDIA's documentation, or the function in its headers, that it is from. Where those say that a
+// call may wait or may be forbidden, it does wait or is forbidden.
 //
 // This file has what a process and a thread have: errors and contexts.
 #pragma once

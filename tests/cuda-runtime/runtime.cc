@@ -109,7 +109,7 @@ cudaError_t cudaHostUnregister(void* address) {
 }
 
 cudaError_t cudaMallocAsync(void** address, size_t size, cudaStream_t stream) {
-  return runtime([&] { *address = allocate_on(resolve(stream)->device, size); });
+  return runtime([&] { *address = allocate_in_order(stream, size); });
 }
 
 cudaError_t cudaFreeAsync(void* address, cudaStream_t stream) {
@@ -291,6 +291,8 @@ static size_t filled_width(const char* name) {
 cudaError_t cudaLaunchKernel(const void* kernel, dim3, dim3, void** arguments, size_t,
                              cudaStream_t stream) {
   return runtime([&] {
+    // "Stream and Event Behavior" in the programming guide.
+    require(resolve(stream)->device == current_device(), cudaErrorInvalidResourceHandle);
     const char* name = the<KernelNames>().at(kernel);
     const size_t width = filled_width(name);
     if (width == 0) std::fprintf(stderr, "simulated GPU: there is no kernel %s\n", name);

@@ -1,10 +1,11 @@
 """The manual's examples run, its links lead somewhere, and `help` and `dir` are of use.
 
-A page's `python` and `pycon` blocks run in order, in one namespace that starts empty. Two kinds
+A page's `python` and `pycon` blocks run in order, in one namespace that starts empty. Three kinds
 are apart:
 
 - One that starts with `# name.py` is that file, and runs by the page's command that names it.
 - One that imports an extension runs by itself. `my_kernels` is then the last Rust block before it.
+- One that needs Ray or gloo is run by test_engines.py. The CUDA tests run those of cuda.md.
 """
 
 import doctest
@@ -50,6 +51,8 @@ class Block(NamedTuple):
             return self.language
         if re.match(r"# \w+\.py\n", self.code):
             return "file"
+        if self.page.name == "wrap.md" and re.search(r"\bray\.|gloo", self.code):
+            return "engine"
         return "extension" if re.search(r"import .*\b(my|llm)_kernels\b", self.code) else "example"
 
     def run(self, names):

@@ -1,20 +1,27 @@
 """Ray and torch.distributed, the real ones, on loopback."""
 
 import contextlib
+import functools
 import gc
 import os
 import runpy
 import tempfile
 import warnings
-from pathlib import Path
 
 import harness
 import numpy as np
 import rtorchptr as rp
 import torch
 from support import data_address, isolated
+from test_docs import ROOT, blocks
 
 MIB = 2**20
+
+
+def run_from_the_docs(word, **names):
+    (block,) = (it for it in blocks(ROOT / "docs/wrap.md", "engine") if word in it.code)
+    block.run(names := {"rp": rp, "torch": torch, **names})
+    return names
 
 
 @contextlib.contextmanager
@@ -60,11 +67,19 @@ def test_a_tensor_over_rays_object_store_pins_its_object():
         assert (data_address(tensor), rp.counters().bytes_copied) == (address, 0)
         del tensor
         assert address in addresses_of_later_objects()
+        names = run_from_the_docs("ray", ray=ray, reference=ray.put(np.arange(3)))
+        assert names.pop("weights").tolist() == [0, 1, 2]
 
 
 def all_reduce(rank, store):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    torch.distributed.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
+    # What torchrun would give it through the environment.
+    torch.distributed.init_process_group = functools.partial(
+        torch.distributed.init_process_group, init_method=f"file://{store}", rank=rank, world_size=2
+    )
+    buffer = np.full(2, 1 + rank, np.float32)
+    run_from_the_docs("gloo", buffer=buffer)
+    assert buffer.tolist() == [3, 3]
     tensor = harness.owned([1.0 + rank, 10.0 * rank], None)
     address = data_address(tensor)
     torch.distributed.all_reduce(tensor)
@@ -72,7 +87,7 @@ def all_reduce(rank, store):
     del tensor
     torch.distributed.destroy_process_group()
     rp.flush(timeout=30)
-    assert (rp.counters().owners_released, rp.counters().bytes_copied) == (1, 0)
+    assert (rp.counters().owners_released, rp.counters().bytes_copied) == (2, 0)
 
 
 @isolated
@@ -105,7 +120,7 @@ def test_rays_actors_serve_each_version():
 def relay(rank, folder):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
-    example = runpy.run_path(str(Path(__file__).parents[2] / "examples/relay_weights.py"))
+    example = runpy.run_path(str(ROOT / "examples/relay_weights.py"))
     # Each rank stands for a machine.
     publisher = rp.shm.Publisher(f"{folder}/{rank}")
     weights = rp.shm.Subscriber(f"{folder}/{rank}")

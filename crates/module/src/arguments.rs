@@ -75,7 +75,7 @@ pub(super) fn bytes_of(object: &Bound<'_, PyAny>) -> PyResult<StoragePtr> {
     if is_storage(object.as_borrowed())? || object.is_instance_of::<PyStoragePtr>() {
         return Ok(object.extract::<AnyStorage>()?.0);
     }
-    // SAFETY: our callers only read it.
+    // SAFETY: our callers only read it, and wait for a device to have done so.
     unsafe { source_of(object)?.into_storage_to_read() }
 }
 

@@ -5,6 +5,7 @@ use std::sync::{Arc, Weak};
 
 use pyo3::prelude::*;
 use pyo3::{PyTraverseError, PyVisit};
+use rtorchptr::__private::Users;
 use rtorchptr::{DataPtr, DataPtrInfo, Device};
 
 use crate::arguments::{callable, source_of};
@@ -22,14 +23,14 @@ closable! {
             Ok(new)
         }
 
-        /// Adds a callback, to be called after those that it has already. For device and pinned
-        /// memory, they all wait for the streams that use it.
+        /// Adds a callback, to be called after those that it has already. They wait for the
+        /// streams that use device memory, and pinned memory once torch has started CUDA.
         fn on_free(&self, callback: Bound<'_, PyAny>) -> PyResult<()> {
-            let callable = Arc::new(callable(callback)?);
+            let (py, callable) = (callback.py(), Arc::new(callable(callback)?));
+            let users = Users::of(self.device()?, self.address()?);
             self.callbacks.with(|callbacks| callbacks.push(Arc::downgrade(&callable)))?;
-            // Outside the slot, since starting CUDA runs Python code.
-            let mut bytes = self.slot.with(mem::take)?.on_free(deleter(callable));
-            self.slot.with(|slot| mem::swap(slot, &mut bytes))
+            self.slot.with(|bytes| *bytes = users.then_call(mem::take(bytes), deleter(callable)))?;
+            users.wait_for_room(|| py.check_signals())
         }
 
         /// Lets go of the bytes and leaves this empty, but not closed.

@@ -174,10 +174,10 @@ impl Source {
     /// A storage over all the bytes, with no copy on write.
     ///
     /// # Safety
-    /// Nothing writes to it.
+    /// Nothing writes to it, and no stream still reads it when it is dropped.
     pub unsafe fn into_storage_to_read(self) -> PyResult<StoragePtr> {
-        let bytes = self.into_contiguous()?;
-        let nbytes = bytes.nbytes();
+        let nbytes = self.contiguous_len()?;
+        let bytes = self.into_owner(0..nbytes);
         // SAFETY: the caller's promise.
         Ok(StoragePtr::from_data_ptr(unsafe { DataPtr::from_ffi(bytes.into_ffi(), nbytes) }))
     }

@@ -36,8 +36,10 @@ class Memory:
         call(self.device, "cuStreamSynchronize", own_stream(self.device))
 
     def free(self):
-        self.on_free() if self.on_free else self.fill(REUSED)
-        self.frees += 1
+        try:
+            self.on_free() if self.on_free else self.fill(REUSED)
+        finally:
+            self.frees += 1
 
     def give_to_cuda(self):
         """For an `on_free` of a library that has no pool."""

@@ -39,18 +39,29 @@ def test_the_array_interface_makes_the_current_stream_wait_for_the_producers():
             call(0, "cuMemsetD8Async", memory.address, 1, N, producer.cuda_stream)
             tensor = wrap(cuda_array(memory.array(), stream=producer.cuda_stream or LEGACY))
             seen.copy_(tensor, non_blocking=True)
-            if wrap is unordered:
+            if wrap is torch.as_tensor:
                 consumer.synchronize()
         torch.cuda.synchronize()
         return seen.tolist() == [1] * N
 
-    def unordered(array):
-        return torch.as_tensor(cuda_array(array.array))
-
     for producer in torch.cuda.Stream(), torch.cuda.default_stream():
         assert sees_the_late_write(rp.wrap, producer)
-        assert not sees_the_late_write(unordered, producer)
+        assert not sees_the_late_write(torch.as_tensor, producer)
     assert rp.wrap(cuda_array(np.ones(0), data=(0, False))).shape == (0,)
+
+
+@on_gpu
+def test_a_producer_whose_dlpack_fails_is_asked_for_its_array_interface():
+    class Declining(Dlpack):
+        def __dlpack__(self, **_):
+            raise BufferError("not this dtype")
+
+    memory = Memory()
+    source = Declining(memory.array())
+    with pytest.raises(BufferError, match="not this dtype"):
+        rp.wrap(source)
+    source.__cuda_array_interface__ = source.array.__array_interface__
+    assert data_address(rp.wrap(source)) == memory.address
 
 
 @on_gpu
@@ -201,6 +212,7 @@ def test_a_data_ptr_keeps_the_bytes_of_a_tensor_that_is_resized(allocator):
         shard,
         lambda tensor: tensor.resize_(4 * N).fill_(0),
         lambda tensor: tensor.set_(),
+        lambda tensor: torch.ops.inductor.resize_storage_bytes_(tensor, 0),
         lambda tensor: torch.zeros(2 * N, dtype=torch.uint8, device="cuda", out=tensor.resize_(0)),
     ]:
         tensor = ones()
@@ -242,3 +254,23 @@ def test_torch_still_knows_memory_that_is_kept_and_has_it_back_afterwards():
     rp.DataPtr(tensor).close()
     rp.flush(timeout=20)
     assert torch._lazy_clone(tensor).tolist() == [1] * N
+
+
+@on_gpu
+def test_memory_that_torchs_graph_trees_free_by_force_is_not_freed_again():
+    def swap_and_free(storage):
+        other = ones().untyped_storage()
+        storage._swap_data_ptr_(other)
+        torch._C._free_And_Remove_DeleterFn(other._cdata)
+
+    def free_and_withdraw(storage):
+        torch._C._free_And_Remove_DeleterFn(storage._cdata)
+        torch._C._set_storage_data_ptr_access_error_msg(storage._cdata, "overwritten")
+
+    for force in [free_and_withdraw] + [swap_and_free] * (torch.__version__ >= (2, 13)):
+        tensor = ones()
+        with rp.DataPtr(tensor):
+            force(tensor.untyped_storage())
+            first = ones()
+        rp.flush(timeout=20)
+        assert ones().data_ptr() != first.data_ptr()

@@ -26,7 +26,13 @@ def test_the_limit_is_set_as_people_write_sizes():
 def test_past_the_limit_wrapping_and_pinning_wait_for_the_device():
     rp.cuda.set_pending_limit(2 * N)
     side = torch.cuda.Stream()
-    for wrap in Memory().tensor, Memory(pinned=True).tensor, lambda: rp.cuda.pinned_empty(1):
+    allocated = rp.Allocator.of("cuda").allocate(N)
+    for wrap in [
+        Memory().tensor,
+        Memory(pinned=True).tensor,
+        lambda: rp.cuda.pinned_empty(1),
+        lambda: allocated.on_free(int),
+    ]:
         memories = [Memory() for _ in range(3)]
         with ThreadPoolExecutor(1) as pool, side, Gate(side) as gate:
             for memory in memories:
@@ -36,7 +42,7 @@ def test_past_the_limit_wrapping_and_pinning_wait_for_the_device():
             wrapping = pool.submit(wrap)
             assert not wait([wrapping], timeout=0.05).done
             gate.open()
-            assert wrapping.result(timeout=20).numel() > 0
+            wrapping.result(timeout=20)
         del wrapping
         rp.flush(timeout=20)
         assert rp.cuda.pending_bytes() == 0

@@ -89,6 +89,8 @@ def test_a_fork_does_not_copy_pinned_memory():
 
 @on_two_gpus
 def test_no_call_makes_a_context_on_a_gpu_that_the_process_does_not_use():
+    torch.cuda.init()
+    rp.wrap(bytearray(4))
     torch.cuda.set_device(1)
     side = torch.cuda.Stream()
     for call in [

@@ -198,7 +198,7 @@ def test_owners_go_as_their_own_streams_finish_on_several_devices():
 
 @on_the_simulation
 def test_after_a_device_error_owners_are_leaked_and_flush_returns():
-    pending, later = Memory(), Memory()
+    pending, later = Memory(on_free=int), Memory(on_free=int)
     tensor, _ = later.tensor(), Gate(torch.cuda.current_stream())
     pending.tensor()
     library().simulate_crash()
@@ -222,7 +222,7 @@ def test_at_exit_pending_owners_are_leaked():
 
 @on_gpu
 def test_a_forked_child_gets_an_error_and_frees_nothing():
-    memory = Memory()
+    memory = Memory(on_free=int)
     tensors, producer = [memory.tensor(), rp.cuda.pinned_empty(4)], Memory(on_free=int).producer()
     if not (child := os.fork()):
         tensors.clear()
