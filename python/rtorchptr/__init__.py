@@ -14,7 +14,7 @@ The main calls, after `import rtorchptr as rp`:
 In a shell, `rtorchptr run script.py` reports a script's leaks, and `rtorchptr new NAME` starts an
 extension in Rust. `help(rp.memory)`, `help(rp.shm)` and `help(rp.cuda)` have more.
 
-Memory lives exactly as long as someone uses it, and nothing outside `rp.unsafe` can make it dangle:
+Memory lives as long as someone uses it, so closing a wrapped source is an error and not a crash:
 
 >>> import mmap
 >>> pages = mmap.mmap(-1, 16)
