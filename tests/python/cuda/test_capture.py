@@ -3,7 +3,6 @@
 import contextlib
 import ctypes
 import threading
-import time
 
 import pytest
 import rtorchptr as rp
@@ -57,8 +56,9 @@ def test_a_release_during_a_capture_waits_for_its_end(allocator):
         elsewhere, pinned = other.tensor(), rp.cuda.pinned_empty(4)
         with side:
             captured = inside.tensor()
-        gate = Gate(torch.cuda.default_stream())
-        before.tensor()
+        with torch.cuda.Stream() as busy:
+            gate = Gate(busy)
+            before.tensor()
         with capture(side):
             scratch.fill_(1)
             with pytest.raises(RuntimeError, match="Wrap the array before the capture"):
@@ -75,17 +75,13 @@ def test_a_release_during_a_capture_waits_for_its_end(allocator):
 
 
 @on_gpu
-def test_a_long_capture_of_a_threads_own_stream_is_seen_from_other_threads():
-    memory, own = unpooled(), torch.cuda.ExternalStream(PER_THREAD)
-    with torch.cuda.Stream() as side:
-        gate, scratch = Gate(side), torch.empty(4, device="cuda")
-        memory.tensor()
-    with by_torch(own):
-        scratch.fill_(1)
-        gate.open()
-        # Longer than a capture is taken on trust.
-        time.sleep(1.1)
-        assert memory.frees == 0
+def test_a_capture_of_a_threads_own_stream_is_seen_from_the_polling_thread():
+    memory = unpooled()
+    with torch.cuda.Stream():
+        tensor = memory.tensor()
+    with by_another_library(torch.cuda.ExternalStream(PER_THREAD)):
+        del tensor
+        on_a_new_thread(memory.assert_kept)
     memory.assert_freed()
 
 

@@ -51,6 +51,8 @@ def test_past_the_limit_wrapping_and_pinning_wait_for_the_device():
 @on_gpu
 def test_the_wait_ends_on_ctrl_c_or_a_higher_limit_and_loses_nothing():
     rp.cuda.set_pending_limit(0)
+    # A background job starts with the signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     first, second, third = Memory(), Memory(), Memory()
     with Gate(torch.cuda.current_stream()):
         first.tensor()
