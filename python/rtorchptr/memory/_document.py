@@ -10,6 +10,7 @@ from . import _resident
 from ._findings import Findings, Source
 from ._growth import growing
 from ._holders import Holders, holders_of_all
+from ._native import has_lines
 from ._records import Allocation, Share, Stack
 
 __all__ = ["VERSION", "Document", "Row", "describe", "holders_by_source"]
@@ -31,7 +32,7 @@ def _row(source: Source, nbytes: int, count: int, known: Known) -> Row:
     text = linecache.getline(file, line or 0).strip() if file else ""
     holders = [asdict(holder) for holder in known.get(source, ())]
     row = {"kind": kind, "file": file, "line": line, "source": text, "holders": holders}
-    return row | {"nbytes": nbytes, "count": count, "stacks": []}
+    return row | {"nbytes": nbytes, "count": count, "stacks": [], "has_lines": has_lines()}
 
 
 def _rows(parts: Iterable[tuple[str, Stack, int, int]], known: Known) -> list[Row]:

@@ -1,4 +1,7 @@
-"""The entries of a report. A `file` and a `line` are `None` off Python's threads."""
+"""The entries of a report.
+
+A `file` and a `line` are `None` off Python's threads, and on a Python whose frames we cannot read.
+"""
 
 from dataclasses import dataclass, field
 

@@ -7,7 +7,7 @@ import os
 from . import _document, _saved, _text
 from ._findings import Findings, read
 from ._modules import ModuleNames
-from ._native import Tracker, format_size
+from ._native import Tracker, format_size, has_lines
 from ._page import page
 from ._records import Allocation, Sample, Share
 
@@ -96,4 +96,5 @@ class Report:
 
 def _label(share: Share) -> str:
     source = linecache.getline(share.file or "", share.line or 0).strip()
-    return _text.label({"file": share.file, "line": share.line, "source": source})
+    row = {"file": share.file, "line": share.line, "source": source, "has_lines": has_lines()}
+    return _text.label(row)

@@ -29,6 +29,8 @@ def place(file: str, line: int | None) -> str:
 def label(row: Row) -> str:
     kind, source = row.get("kind", "allocated"), row.get("source", "")
     tag = "" if kind == "allocated" else f"[{kind}] "
+    if not row.get("has_lines", True):
+        return f"{tag}source lines are unavailable on this Python"
     if row["file"] is None:
         return f"{tag}at no known line" if tag else "outside Python"
     short = source if len(source) <= 70 else source[:67] + "..."

@@ -111,6 +111,27 @@ def test_any_file_name_is_read(name):
     assert where(report.live[0]) == (name.replace("\udcff", "\ufffd"), 2)
 
 
+def test_lines_are_pythons_own_however_far_apart():
+    # A call's line comes again after those of its arguments, so the steps go both ways.
+    calls = [f"note({chr(10) * gap}{' ' * gap}note(0))" for gap in (0, 1, 2, 3, 31, 32, 200, 5000)]
+    code, kept, lines = compile("\n".join(calls), "far.py", "exec"), [], []
+
+    def note(_):
+        lines.append(sys._getframe(1).f_lineno)
+        kept.append(block(len(lines)))
+
+    with memory.track() as report:
+        exec(code, {"note": note})
+    assert [entry.stack[-2].line for entry in report.live[::-1]] == lines
+
+
+def test_a_python_whose_frames_are_unknown_is_not_said_to_be_outside_python(monkeypatch):
+    monkeypatch.setattr("rtorchptr.memory._document.has_lines", lambda: False)
+    with memory.track() as report:
+        _kept = block(100)
+    assert "source lines are unavailable on this Python" in str(report)
+
+
 def test_a_constructor_called_from_c_has_its_own_line():
     class Model:
         def __init__(self, size):

@@ -6,49 +6,18 @@
 //! what they refer to stays alive, so it can read its own as `faulthandler` does.
 
 use std::borrow::Cow;
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::CStr;
 use std::hash::Hasher;
-use std::{iter, mem, ptr, slice};
+use std::{iter, ptr, slice};
 
 use pyo3::ffi;
 use pyo3::prelude::*;
 
-/// The address of a symbol that is outside the stable ABI.
-pub(super) fn find(symbol: &CStr) -> Option<*mut c_void> {
-    // SAFETY: `symbol` is a C string.
-    Some(unsafe { libc::dlsym(libc::RTLD_DEFAULT, symbol.as_ptr()) }).filter(|it| !it.is_null())
-}
-
-/// It only reads the code's table of lines. A negative offset gives the first line.
-type LineOf = unsafe extern "C" fn(code: *const u8, offset: c_int) -> c_int;
-
-/// The offsets that differ between versions, from CPython's headers for 64-bit targets.
-#[derive(Clone, Copy)]
-pub(super) struct Offsets {
-    /// The pointers to follow from `PyThreadState` to the innermost `_PyInterpreterFrame`.
-    current_frame: &'static [usize],
-    code: usize,
-    previous: usize,
-    /// `PyCodeObject.co_code_adaptive`.
-    bytecode: usize,
-    /// The sizes of `PyASCIIObject` and `PyCompactUnicodeObject`.
-    ascii: usize,
-    compact: usize,
-    /// `PyCode_Type`'s address and `PyCode_Addr2Line`, which are outside the stable ABI too.
-    code_type: usize,
-    line_of: LineOf,
-}
-
-const FRAME_INSTRUCTION: usize = 56;
-const FRAME_LOCALS: usize = 72;
-const FRAME_OBJECT_FRAME: usize = 24;
-const CODE_FILENAME: usize = 112;
-const CODE_QUALNAME: usize = 128;
-const CODE_LINE_TABLE: usize = 136;
-const STRING_LENGTH: usize = 16;
-const STRING_HASH: usize = 24;
-const TYPE_NAME: usize = 24;
-const STRING_STATE: usize = 32;
+use super::lines::line_at;
+use super::offsets::{
+    CODE_FILENAME, CODE_LINE_TABLE, CODE_QUALNAME, FRAME_INSTRUCTION, FRAME_OBJECT_FRAME, Offsets,
+    STRING_HASH, STRING_LENGTH, STRING_STATE, TYPE_NAME,
+};
 
 /// # Safety
 /// `object` has a `T` at `offset`.
@@ -58,19 +27,13 @@ unsafe fn field<T>(object: *const u8, offset: usize) -> T {
 }
 
 impl Offsets {
-    pub(super) fn of(py: Python<'_>) -> Option<Self> {
-        let version = py.version_info();
-        let (current_frame, code, previous, bytecode, ascii, compact): (&[_], _, _, _, _, _) =
-            match (version.major, version.minor) {
-                (3, 11) => (&[56, 8], 32, 48, 184, 48, 72),
-                (3, 12) => (&[56, 0], 0, 8, 192, 40, 56),
-                (3, 13) => (&[72], 0, 8, 200, 40, 56),
-                _ => return None,
-            };
-        let code_type = find(c"PyCode_Type")?.addr();
-        // SAFETY: these versions give that name that signature.
-        let line_of = unsafe { mem::transmute::<*mut c_void, LineOf>(find(c"PyCode_Addr2Line")?) };
-        Some(Self { current_frame, code, previous, bytecode, ascii, compact, code_type, line_of })
+    /// The object that a frame refers to at `offset`, or null.
+    ///
+    /// # Safety
+    /// `frame` has its code or a variable there.
+    unsafe fn object(&self, frame: *const u8, offset: usize) -> *mut ffi::PyObject {
+        // SAFETY: the caller's promise.
+        unsafe { field::<*mut ffi::PyObject>(frame, offset) }.map_addr(|bits| bits & !self.tags)
     }
 
     /// This thread's frames, innermost first. There are none on a thread that is not Python's.
@@ -90,9 +53,9 @@ impl Offsets {
             let frames = iter::successors(innermost, move |&frame| follow(frame, self.previous));
             frames.filter_map(move |frame| {
                 // From 3.13, the frame of an entry from C has `None` for its code.
-                let code = follow(frame, self.code)?;
-                let class = (*code.cast::<ffi::PyObject>()).ob_type.addr();
-                (class == self.code_type).then_some(Frame { offsets: self, frame, code })
+                let code = self.object(frame, self.code);
+                let is_code = !code.is_null() && (*code).ob_type.addr() == self.code_type;
+                is_code.then_some(Frame { offsets: self, frame, code: code.cast() })
             })
         }
     }
@@ -109,8 +72,9 @@ impl Offsets {
         // SAFETY: the caller's promise. We hold the GIL throughout, and a slot is null or an object.
         unsafe {
             let inner: *const u8 = field(frame.as_ptr().cast(), FRAME_OBJECT_FRAME);
-            let slots = slice::from_raw_parts(inner.add(FRAME_LOCALS).cast(), count);
-            slots.iter().map(|&slot| Bound::from_borrowed_ptr_or_opt(frame.py(), slot)).collect()
+            let slots = (0..count).map(|slot| self.locals + slot * size_of::<usize>());
+            let objects = slots.map(|offset| self.object(inner, offset));
+            objects.map(|object| Bound::from_borrowed_ptr_or_opt(frame.py(), object)).collect()
         }
     }
 }
@@ -126,7 +90,7 @@ pub(super) struct Frame<'a> {
 
 impl<'a> Frame<'a> {
     /// The offset of its instruction in the code, the code's first line, and its table of lines.
-    fn position(self) -> (c_int, c_int, &'a [u8]) {
+    fn position(self) -> (usize, i32, &'a [u8]) {
         // SAFETY: the invariant. The table is a `bytes`, and these calls only read its fields.
         unsafe {
             let instruction: usize = field(self.frame, FRAME_INSTRUCTION);
@@ -134,7 +98,7 @@ impl<'a> Frame<'a> {
             let table = field(self.code, CODE_LINE_TABLE);
             let (data, length) = (ffi::PyBytes_AsString(table), ffi::PyBytes_Size(table));
             let table = slice::from_raw_parts(data.cast(), length as usize);
-            (offset as c_int, (self.offsets.line_of)(self.code, -1), table)
+            (offset, field(self.code, self.offsets.first_line), table)
         }
     }
 
@@ -145,9 +109,8 @@ impl<'a> Frame<'a> {
 
     /// An instruction that belongs to no line counts as the first.
     pub(super) fn line(self) -> u32 {
-        let (offset, first, _) = self.position();
-        // SAFETY: by the invariant the code is alive.
-        unsafe { (self.offsets.line_of)(self.code, offset) }.max(first) as u32
+        let (offset, first, table) = self.position();
+        line_at(table, first, offset).unwrap_or(first).max(first) as u32
     }
 
     /// What tells its place from others, quickly. A code object's address may pass to another, so
@@ -159,7 +122,7 @@ impl<'a> Frame<'a> {
             let name: *const u8 = field(self.code, CODE_FILENAME);
             [name.addr(), field(name, STRING_LENGTH), field(name, STRING_HASH)]
         };
-        let place = (offset as usize) << 32 | first as u32 as usize;
+        let place = offset << 32 | first as u32 as usize;
         [self.code.addr(), place, table.len()]
             .into_iter()
             .chain(file)
@@ -170,11 +133,11 @@ impl<'a> Frame<'a> {
     /// If it is a call of `code`: the address of its first argument, and the name of that one's class.
     /// `code` has an argument, which is in no cell.
     pub(super) fn receiver(self, code: usize) -> Option<(usize, &'a CStr)> {
-        // SAFETY: by the invariant the frame keeps its variables alive, and an object its class.
+        // SAFETY: by the invariant the frame keeps its variables alive, or a caller's frame does for
+        // those that it borrows. An object keeps its class.
         unsafe {
-            let object =
-                (self.code.addr() == code).then(|| field::<usize>(self.frame, FRAME_LOCALS))?;
-            let object = ptr::with_exposed_provenance::<ffi::PyObject>(object).as_ref()?;
+            let first = || self.offsets.object(self.frame, self.offsets.locals);
+            let object = (self.code.addr() == code).then(first)?.as_ref()?;
             Some((
                 ptr::from_ref(object).addr(),
                 CStr::from_ptr(field(object.ob_type.cast(), TYPE_NAME)),

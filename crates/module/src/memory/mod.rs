@@ -2,6 +2,8 @@
 
 mod alarm;
 mod frames;
+mod lines;
+mod offsets;
 mod stacks;
 mod track;
 mod walk;
@@ -21,7 +23,9 @@ pub(super) mod native {
     use super::{
         PyLimit, PyStats,
         alarm::{await_alarm, resume, wake},
-        format_size, install, parse_size, reset_peak, set_limit, stats,
+        format_size, install,
+        offsets::has_lines,
+        parse_size, reset_peak, set_limit, stats,
         track::{PyAllocation, PyTracker, adopt, release},
         trim, uninstall,
         walk::{is_in_backward, objects, saved_tensors, variables},

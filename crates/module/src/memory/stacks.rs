@@ -5,7 +5,8 @@ use std::hash::{Hash, Hasher};
 use rtorchptr::__private::is_shutting_down;
 use rustc_hash::{FxHashMap, FxHasher};
 
-use super::frames::{Frame, Offsets};
+use super::frames::Frame;
+use super::offsets::Offsets;
 
 /// After this many, a new stack is known by its line alone. A large model has a few thousand.
 const MAX_STACKS: usize = 1 << 14;

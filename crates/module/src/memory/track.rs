@@ -12,7 +12,7 @@ use rtorchptr::memory::{Allocation, Line, Report, Share, Tracker};
 use rtorchptr_types::unpoisoned;
 
 use super::alarm::ring;
-use super::frames::Offsets;
+use super::offsets::Offsets;
 use super::stacks::{Stacks, Tables};
 use crate::release::flush;
 use crate::slot::Slot;
@@ -105,8 +105,11 @@ impl PyTracker {
     ) -> PyResult<Self> {
         let offsets = Offsets::of(py);
         if offsets.is_none() {
-            let message =
-                format!("tracking finds no source lines on Python {}", Python::version_str());
+            let (major, minor) = (py.version_info().major, py.version_info().minor);
+            let message = format!(
+                "source lines are unavailable on Python {major}.{minor}, \
+                 whose frames this rtorchptr cannot read. Sizes and holders are still tracked"
+            );
             PyErr::warn(py, &py.get_type::<PyRuntimeWarning>(), &CString::new(message)?, 1)?;
         }
         let call = py

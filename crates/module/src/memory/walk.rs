@@ -4,7 +4,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 use rtorchptr_types::python::{expected, name};
 
-use super::frames::{Offsets, find};
+use super::offsets::{Offsets, find};
 
 /// What `gc.get_objects` gives, without tuples. One that another thread is still building cannot be
 /// resized while anyone else refers to it.
