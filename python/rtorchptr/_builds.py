@@ -25,6 +25,10 @@ def in_wheel() -> list[str]:
 
 def load() -> None:
     """Imports `rtorchptr._native`, or raises an `ImportError` that says what to do."""
+    # A module for the stable ABI would crash there.
+    if "t" in sys.abiflags:
+        problem = "rtorchptr does not support free-threaded Python. Use a build with the GIL"
+        raise ImportError(problem, name=__package__)
     try:
         # This loads libtorch, which is how the native module finds it.
         import torch

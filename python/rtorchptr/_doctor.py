@@ -24,8 +24,11 @@ def main(failure: ImportError | None = None) -> int:
         return 1
 
     from . import _native
+    from .memory._native import has_lines
 
     _row("loaded", f"for torch {_native._TORCH_VERSION}, {_native.__file__}")
+    if not has_lines():
+        _row("tracking", "source lines are unavailable on this Python")
     try:
         _row("round trip", _round_trip())
     except Exception as error:

@@ -52,6 +52,12 @@ def test_a_missing_torch_gets_one_message():
 
 
 @pytest.mark.parametrize("module", ["rtorchptr", "harness"])
+def test_a_free_threaded_python_is_refused(module):
+    _, said = zygote.run(f"import sys; sys.abiflags = 't'; import {module}")
+    assert "ImportError: rtorchptr does not support free-threaded Python" in said
+
+
+@pytest.mark.parametrize("module", ["rtorchptr", "harness"])
 def test_a_build_serves_every_patch_of_its_torch(module):
     assert importing(module, f"2.{MINOR}.7+cpu") is None
 

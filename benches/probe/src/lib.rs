@@ -12,7 +12,7 @@ unsafe extern "C" {
     pub safe fn peer_lock(weak: &WeakTensorPtr, times: u64);
 }
 
-#[pyo3::pymodule]
+#[pyo3::pymodule(gil_used = true)]
 mod probe {
     use numpy::{PyReadonlyArray1, PyReadwriteArray1};
     use pyo3::exceptions::PyTypeError;

@@ -8,7 +8,7 @@ mod rms_norm;
 use pyo3::prelude::*;
 use rtorchptr_ext::register;
 
-#[pymodule]
+#[pymodule(gil_used = true)]
 fn llm_kernels(module: &Bound<'_, PyModule>) -> PyResult<()> {
     let py = module.py();
     Ok(register!(py, bitmask::apply, rms_norm::forward, rms_norm::backward)?)

@@ -6,7 +6,7 @@ mod routes;
 mod server;
 mod weights;
 
-#[pyo3::pymodule]
+#[pyo3::pymodule(gil_used = true)]
 mod _native {
     use std::collections::HashMap;
     use std::sync::atomic::Ordering::Relaxed;

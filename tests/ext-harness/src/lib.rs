@@ -11,7 +11,7 @@ fn storage_of(tensor: &rtorchptr::TensorPtr) -> Option<rtorchptr::TensorPtr> {
     Some(tensor.clone())
 }
 
-#[pyo3::pymodule]
+#[pyo3::pymodule(gil_used = true)]
 fn ext_harness(module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {
     common::add_to(module)
 }

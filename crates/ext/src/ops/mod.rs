@@ -10,7 +10,7 @@
 //!     x.iter_mut().for_each(|value| *value *= by);
 //! }
 //!
-//! #[pymodule]
+//! #[pymodule(gil_used = true)]
 //! fn mine(module: &Bound<'_, PyModule>) -> PyResult<()> {
 //!     Ok(register!(module.py(), scale)?) // torch.ops.mine.scale_
 //! }
