@@ -6,7 +6,6 @@ That saves the import. Unlike multiprocessing's, its children end by Python's or
 import functools
 import json
 import os
-import select
 import signal
 import subprocess
 import sys
@@ -29,11 +28,17 @@ def serve():
             os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), 1)
             os.dup2(1, 2)
             return code
-        with open(os.pidfd_open(child)) as exited:
-            if not select.select([exited], [], [], TIMEOUT)[0]:
-                os.kill(child, signal.SIGABRT)
-        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+        print(wait_for(child), flush=True)
     os._exit(0)
+
+
+def wait_for(child):
+    usual = signal.signal(signal.SIGALRM, lambda *_: os.kill(child, signal.SIGABRT))
+    signal.alarm(TIMEOUT)
+    _, status = os.waitpid(child, 0)
+    signal.alarm(0)
+    signal.signal(signal.SIGALRM, usual)
+    return os.waitstatus_to_exitcode(status)
 
 
 @functools.cache

@@ -1,6 +1,5 @@
 """`listen` and `connect`, with peers that behave and peers that do not."""
 
-import fcntl
 import os
 import signal
 import socket
@@ -10,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import memfd
 import pytest
 import rtorchptr as rp
 import torch
@@ -250,16 +250,16 @@ def test_another_version_is_named_at_both_ends(path, listener):
     ("words", "seals", "complaint"),
     [
         ((b"rtorchpt", 2, MiB), 0, "not sealed"),
-        ((b"rtorchpt", 2, MiB), fcntl.F_SEAL_SHRINK, "does not match its capacity"),
-        ((b"rtorchpt", 2, 2**64 - 1), fcntl.F_SEAL_SHRINK, "does not match its capacity"),
-        ((b"rtorchpt", 9, MiB), fcntl.F_SEAL_SHRINK, "version 9"),
-        ((b"whatever", 1, MiB), fcntl.F_SEAL_SHRINK, "not using rtorchptr"),
+        ((b"rtorchpt", 2, MiB), memfd.SHRINK, "does not match its capacity"),
+        ((b"rtorchpt", 2, 2**64 - 1), memfd.SHRINK, "does not match its capacity"),
+        ((b"rtorchpt", 9, MiB), memfd.SHRINK, "version 9"),
+        ((b"whatever", 1, MiB), memfd.SHRINK, "not using rtorchptr"),
     ],
 )
 def test_a_false_arena_is_refused(path, listener, words, seals, complaint):
-    with open(os.memfd_create("false", os.MFD_ALLOW_SEALING), "wb", buffering=0) as file:
+    with open(memfd.create(), "wb", buffering=0) as file:
         file.write(struct.pack("8sQQ", *words))
-        fcntl.fcntl(file, fcntl.F_ADD_SEALS, seals)
+        memfd.seal(file, seals)
         greet(path, (b"rtorchpt", 2), [file.fileno()] * 2).close()
     with pytest.raises(ConnectionError, match=complaint):
         listener.accept()

@@ -1,6 +1,5 @@
 """Publishers and subscribers that are slow, forked, killed or false."""
 
-import fcntl
 import importlib.util
 import itertools
 import os
@@ -15,6 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from queue import Empty
 
+import memfd
 import pytest
 import rtorchptr as rp
 import torch
@@ -159,11 +159,11 @@ def test_a_forked_child_can_subscribe_and_cannot_publish(path):
     assert is_all(await_version(weights, 2)["a"], 2)
 
 
-def file_of(*words, seals=fcntl.F_SEAL_WRITE | fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW, size=256):
-    fd = os.memfd_create("false", os.MFD_ALLOW_SEALING)
+def file_of(*words, seals=memfd.WRITE | memfd.SHRINK | memfd.GROW, size=256):
+    fd = memfd.create()
     os.write(fd, struct.pack(f"{len(words)}Q", *words).ljust(256, b"\7"))
     os.ftruncate(fd, size)
-    fcntl.fcntl(fd, fcntl.F_ADD_SEALS, seals)
+    memfd.seal(fd, seals)
     return fd
 
 
@@ -189,7 +189,7 @@ def test_nothing_from_a_publisher_is_trusted(path):
         for fd, packet, complaint in [
             (file_of(*GOOD), {"protocol": 2}, "version 2 .* upgrade rtorchptr in this one"),
             (file_of(*GOOD), {"magic": b"rtorchpt"}, "not a publisher"),
-            (file_of(*GOOD, seals=fcntl.F_SEAL_SHRINK), {}, "not sealed"),
+            (file_of(*GOOD, seals=memfd.SHRINK), {}, "not sealed"),
             (file_of(*GOOD, size=1 << 40), {}, "not all been written"),
             (file_of(*GOOD, size=0), {}, "not all been written"),
             (file_of(*GOOD[:6], 255, *GOOD[7:]), {}, "UTF-8"),
