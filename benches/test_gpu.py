@@ -1,6 +1,7 @@
 """On a GPU, beside stock torch. It needs only the wheel, pytest and CuPy, and prints its figures:
 `pytest -s --noconftest` this file."""
 
+import mmap
 import statistics
 import time
 from pathlib import Path
@@ -22,7 +23,7 @@ PINNERS = {
 
 
 def resident():
-    return int(Path("/proc/self/statm").read_text().split()[1]) * 4096
+    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
 
 
 def seconds(work):

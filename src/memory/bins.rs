@@ -7,7 +7,7 @@ use std::ptr;
 
 /// c10's `gAlignment`.
 const ALIGNMENT: usize = 64;
-/// The largest small block. Rounding a larger one up to pages wastes little.
+/// The largest small block. Rounding a larger one up to 4 KiB wastes little.
 pub(super) const LARGEST: usize = 64 << 10;
 /// The most that the stacks are to hold.
 pub(super) const CAPACITY: usize = 4 << 20;

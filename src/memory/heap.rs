@@ -114,7 +114,9 @@ impl Heap {
         self.keep_near_peak(nbytes);
         if watches_resident {
             // Or `torch.empty` would pass the limit now, and break it when it is written to.
-            for byte in (address..address + nbytes).step_by(rustix::param::page_size()) {
+            let block = address..address + nbytes;
+            // It may start in the middle of a page.
+            for byte in block.clone().step_by(rustix::param::page_size()).chain(block.last()) {
                 // SAFETY: it is within the new block, which nobody else has yet.
                 unsafe { ptr::with_exposed_provenance_mut::<u8>(byte).write_volatile(0) };
             }

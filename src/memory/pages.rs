@@ -3,7 +3,8 @@
 //! A freed run merges with its neighbours, and a request takes the best fit. So blocks of ever
 //! changing sizes reuse the same pages, where size classes would each keep their own.
 //!
-//! Huge pages are not asked for, since a block that is barely touched would then take 2 MiB.
+//! Huge pages are not asked for, since a block that is barely touched would then take 2 MiB. Where
+//! pages have 64 KiB it would take 512 MiB, so there they are refused.
 
 use std::ops::Range;
 use std::{mem, ptr};
@@ -17,6 +18,10 @@ use super::extents::Extents;
 /// The address space that is mapped at a time: as much again as there is, and four times the
 /// request, within these. Under `ulimit -v` it is the least.
 const SEGMENT: Range<usize> = 16 << 20..1 << 30;
+/// Runs are multiples of this, the smallest page of any system. Larger pages are shared among blocks,
+/// or one of 65 KiB could take 128.
+const GRAIN: usize = 4 << 10;
+/// Where pages have that size. It is a multiple of any other page.
 const HUGE_PAGE: usize = 2 << 20;
 /// How much may stay idle in parts of huge pages while the rest of the cache is in use.
 const IDLE_SCRAPS: usize = 16 << 20;
@@ -40,11 +45,11 @@ impl Pages {
     }
 
     pub(super) fn reuse(&mut self, nbytes: usize) -> Option<usize> {
-        self.cached.best_fit(whole_pages(nbytes)?).map(|run| self.occupy(run))
+        self.cached.best_fit(run_length(nbytes)?).map(|run| self.occupy(run))
     }
 
     pub(super) fn grow(&mut self, nbytes: usize) -> Option<usize> {
-        let nbytes = whole_pages(nbytes)?;
+        let nbytes = run_length(nbytes)?;
         if self.free.best_fit(nbytes).is_none() {
             let so_far: usize = self.segments.iter().map(|segment| segment.usable.len()).sum();
             let is_scarce = getrlimit(Resource::As).current.is_some();
@@ -69,7 +74,7 @@ impl Pages {
     /// # Safety
     /// `reuse` or `grow` gave `address` for `nbytes`, and nothing uses it any more.
     pub(super) unsafe fn put(&mut self, address: usize, nbytes: usize) {
-        let run = address..address + nbytes.next_multiple_of(page_size());
+        let run = address..address + nbytes.next_multiple_of(GRAIN);
         self.free.insert(run.clone());
         self.cached.insert(run);
     }
@@ -91,7 +96,7 @@ impl Pages {
         }
         // Discarding part of a huge page splits it, and slows the blocks that use the rest.
         for run in self.idle.clone().iter() {
-            let whole = run.start.next_multiple_of(HUGE_PAGE)..run.end - run.end % HUGE_PAGE;
+            let whole = aligned_part(run, HUGE_PAGE);
             if !whole.is_empty() {
                 self.discard(whole);
             }
@@ -112,9 +117,10 @@ impl Pages {
     fn discard(&mut self, run: Range<usize>) {
         self.cached.remove(&run);
         self.idle.remove(&run);
-        let start = ptr::with_exposed_provenance_mut(run.start);
+        let whole = aligned_part(run, page_size());
+        let start = ptr::with_exposed_provenance_mut(whole.start);
         // SAFETY: by the invariant the pages are ours and unused. If they are locked they just stay.
-        unsafe { mm::madvise(start, run.len(), Advice::LinuxDontNeed) }.ok();
+        unsafe { mm::madvise(start, whole.len(), Advice::LinuxDontNeed) }.ok();
     }
 
     fn unmap_unused(&mut self) {
@@ -128,8 +134,13 @@ impl Pages {
     }
 }
 
-fn whole_pages(nbytes: usize) -> Option<usize> {
-    nbytes.checked_next_multiple_of(page_size())
+fn run_length(nbytes: usize) -> Option<usize> {
+    nbytes.checked_next_multiple_of(GRAIN)
+}
+
+/// The whole pages of this `size` in `run`, which may be none.
+fn aligned_part(run: Range<usize>, size: usize) -> Range<usize> {
+    run.start.next_multiple_of(size)..run.end - run.end % size
 }
 
 /// A mapping of our own. At least a page is spare at its end, so that the runs of two segments
@@ -146,9 +157,12 @@ impl Segment {
         let spare = if is_roomy { MapFlags::NORESERVE } else { MapFlags::empty() };
         let (access, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | spare);
         // SAFETY: this makes a new mapping.
-        let start = unsafe { mm::mmap_anonymous(ptr::null_mut(), length, access, flags) }
-            .ok()?
-            .expose_provenance();
+        let start = unsafe { mm::mmap_anonymous(ptr::null_mut(), length, access, flags) }.ok()?;
+        if page_size() > GRAIN {
+            // SAFETY: it changes no byte. A kernel that refuses it has no huge pages.
+            unsafe { mm::madvise(start, length, Advice::LinuxNoHugepage) }.ok();
+        }
+        let start = start.expose_provenance();
         let aligned = start.next_multiple_of(HUGE_PAGE);
         Some(Self { mapped: start..start + length, usable: aligned..aligned + nbytes })
     }

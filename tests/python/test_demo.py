@@ -3,6 +3,7 @@
 import http.client
 import itertools
 import json
+import mmap
 import re
 import shutil
 import signal
@@ -152,7 +153,7 @@ def test_the_service_answers_as_the_model_does_in_flat_memory_and_stops_cleanly(
     def resident_after(count):
         with ThreadPoolExecutor(20) as clients:
             list(clients.map(client, range(0, 1000, 50), [count // 20] * 20))
-        return int(Path(f"/proc/{process.pid}/statm").read_text().split()[1]) * 4096
+        return int(Path(f"/proc/{process.pid}/statm").read_text().split()[1]) * mmap.PAGESIZE
 
     warm = resident_after(2000)
     # A leak of the outputs alone would come to 2.5 MiB, before their tensors and Python objects.

@@ -16,7 +16,8 @@ pub(crate) const VERSION: u64 = 2;
 
 /// Every block starts at a multiple of this, as torch's own allocations do.
 pub(crate) const ALIGN: usize = 64;
-/// Memory ages, and goes back to the system, in pieces of this size. It is that of a huge page.
+/// Memory ages, and goes back to the system, in pieces of this size. It is that of a huge page
+/// where pages have 4 KiB, and a multiple of a page everywhere.
 pub(crate) const CHUNK: usize = 2 << 20;
 pub(crate) const MAX_CAPACITY: usize = 1 << 43;
 pub(crate) const MAX_SEGMENTS: usize = 32;

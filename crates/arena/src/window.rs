@@ -66,13 +66,18 @@ impl Drop for Window {
 }
 
 /// Asks for one huge page behind the [`CHUNK`] at `start`, which spares each process 512 faults.
-/// If there is none to be had, small pages come as they are touched.
+/// If there is none to be had, small pages come as they are touched. Where pages are larger than
+/// 4 KiB a huge one does not fit, so it takes the chunk's small ones in one call.
 ///
 /// # Safety
 /// The chunk is in a window.
 pub(crate) unsafe fn populate(start: *mut u8) {
     // SAFETY: the caller's promise, and neither call changes a byte.
     unsafe {
+        if rustix::param::page_size() > 4 << 10 {
+            libc::madvise(start.cast(), CHUNK, libc::MADV_POPULATE_WRITE);
+            return;
+        }
         // A range with no page at all is not collapsed.
         libc::madvise(start.cast(), 1, libc::MADV_POPULATE_WRITE);
         libc::madvise(start.cast(), CHUNK, MADV_COLLAPSE);
