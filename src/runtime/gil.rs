@@ -1,6 +1,6 @@
 //! Taking the GIL from any thread, without being caught out by Python's exit.
 
-use super::shutdown::{self, Postponed};
+use super::shutdown::{self, SHUTDOWN};
 use super::thread_state::{self, Acquired};
 pub(crate) use super::thread_state::{detach, with_error_set_aside};
 use crate::ffi::cpython;
@@ -30,7 +30,7 @@ pub(crate) fn is_absent() -> bool {
 pub(crate) fn attach<R>(f: impl FnOnce() -> R) -> Option<R> {
     let Some(api) = cpython::running() else { return (!shutdown::has_begun()).then(f) };
     // Even with the GIL held, since `f` may let go of it.
-    let _postponed = Postponed::new()?;
+    let _postponed = SHUTDOWN.postpone()?;
     let _gil = Acquired::new(api);
     shutdown::watch_for_exit(api);
     Some(f())
@@ -45,7 +45,7 @@ pub(super) fn resume(f: impl FnOnce()) -> bool {
         None => f(),
         Some((_, state)) if state.is_null() => return false,
         Some((api, state)) => {
-            if let Some(_postponed) = Postponed::new() {
+            if let Some(_postponed) = SHUTDOWN.postpone() {
                 let _gil = Acquired::with_state(api, state);
                 shutdown::watch_for_exit(api);
                 // SAFETY: we hold the GIL.

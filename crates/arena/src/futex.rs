@@ -2,17 +2,16 @@
 //!
 //! A robust pthread mutex would not do: libc follows pointers that it keeps inside one, and a peer
 //! can write to them.
+//!
+//! `tests/loom` compiles this file over a model of `futex_calls`, so it uses nothing else of ours.
 
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::{Duration, Instant};
 
-use rustix::io::Errno;
-use rustix::thread::futex::{self, Flags};
-
-use crate::wait::{TICK, timespec};
+use crate::futex_calls::{AtomicU32, sleep, wake};
 
 /// Zero, or the id of the member that has it.
+#[cfg_attr(loom, derive(Default))]
 #[repr(transparent)]
 pub(crate) struct Lock(AtomicU32);
 
@@ -27,7 +26,7 @@ pub(crate) enum Taken {
 impl Lock {
     const WAITERS: u32 = 1 << 31;
     pub(crate) const MAX_ID: u32 = Self::WAITERS - 1;
-    const SPINS: u32 = 200;
+    const SPINS: u32 = if cfg!(loom) { 1 } else { 200 };
 
     /// Gives `None` if a living member keeps it for all of `patience`.
     #[inline]
@@ -72,7 +71,7 @@ impl Lock {
             // Nobody wakes us if the member dies. Its id is not given out while it is in here.
             if seen != 0
                 && swap(seen, awaited)
-                && !sleep(&self.0, awaited, waited.clamp(Duration::from_millis(1), TICK))
+                && !sleep(&self.0, awaited, waited.max(Duration::from_millis(1)))
                 && !is_alive(seen & Self::MAX_ID)
                 && swap(awaited, id | Self::WAITERS)
             {
@@ -83,7 +82,7 @@ impl Lock {
 
     pub(crate) fn release(&self) {
         if self.0.swap(0, Release) & Self::WAITERS != 0 {
-            futex::wake(&self.0, Flags::empty(), 1).ok();
+            wake(&self.0, 1);
         }
     }
 
@@ -95,6 +94,7 @@ impl Lock {
 /// A counter, which is odd while somebody may be asleep on it. It changes only under the lock.
 ///
 /// Every sleep has a limit, so a process that dies before waking the others only delays them.
+#[cfg_attr(loom, derive(Default))]
 #[repr(transparent)]
 pub(crate) struct Event(AtomicU32);
 
@@ -115,11 +115,6 @@ impl Event {
     }
 
     pub(crate) fn wake(&self) {
-        futex::wake(&self.0, Flags::empty(), i32::MAX as u32).ok();
+        wake(&self.0, i32::MAX as u32);
     }
-}
-
-/// Sleeps while `word` is `expected`. Returns false if that lasted for all of `limit`.
-fn sleep(word: &AtomicU32, expected: u32, limit: Duration) -> bool {
-    futex::wait(word, Flags::empty(), expected, Some(&timespec(limit))) != Err(Errno::TIMEDOUT)
 }

@@ -32,6 +32,7 @@ mod window;
 // The shared state.
 mod fifo;
 mod futex;
+mod futex_calls;
 mod heap;
 mod holder;
 mod layout;

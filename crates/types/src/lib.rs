@@ -4,7 +4,7 @@
 //! the rest changes with them.
 
 mod aligned;
-
+pub mod backlog;
 pub mod borrows;
 mod buffers;
 mod counters;
@@ -23,6 +23,7 @@ mod own_geometry;
 mod panic;
 #[cfg(feature = "python")]
 pub mod python;
+pub mod shutdown;
 mod size;
 mod spin;
 pub mod strided;

@@ -1,11 +1,8 @@
 //! The lock around the borrows.
 
-#[cfg(not(loom))]
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-#[cfg(loom)]
-use loom::sync::atomic::AtomicBool;
+use crate::sync::atomic::AtomicBool;
 
 /// A lock for work of a few dozen nanoseconds. Unlike a `Mutex` it is plain C, so that extensions
 /// from different compilers can share one, and letting go costs no atomic exchange.

@@ -1,5 +1,4 @@
-//! The borrows under their lock, in every order that threads could take. `make test` runs this.
-#![cfg(loom)]
+//! The borrows under their lock.
 
 use std::ops::Range;
 
@@ -9,7 +8,6 @@ use loom::thread;
 use rtorchptr_types::borrows::{Borrows, Kind};
 use rtorchptr_types::{Access, DType, Geometry, SpinLock};
 
-/// loom fails the test if two uses of a cell conflict and neither comes before the other.
 #[derive(Default)]
 struct Process {
     lock: SpinLock,
