@@ -95,7 +95,8 @@ GALLERY = {
         r"kept\[0\]: a view with 4 bytes",
         """
         kept, rows = [], torch.ones(1, 1 << 18).expand(20, -1)
-        for batch in rp.shm.DataLoader(rows, num_workers=1):  # leak
+        loader = rp.shm.DataLoader(rows, num_workers=1, multiprocessing_context="fork")
+        for batch in loader:  # leak
             kept.append(batch[0, 0])
         """,
     ),
@@ -103,7 +104,8 @@ GALLERY = {
         r"kept\[0\]",
         """
         rows = torch.ones(1, 1 << 18).expand(9, -1)
-        kept = list(torch.utils.data.DataLoader(rows, num_workers=1))  # leak
+        loader = torch.utils.data.DataLoader(rows, num_workers=1, multiprocessing_context="fork")
+        kept = list(loader)  # leak
         """,
     ),
     "wrapped buffers": (

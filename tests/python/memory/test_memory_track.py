@@ -122,7 +122,8 @@ def test_lines_are_pythons_own_however_far_apart():
 
     with memory.track() as report:
         exec(code, {"note": note})
-    assert [entry.stack[-2].line for entry in report.live[::-1]] == lines
+    frames = [frame for entry in report.live[::-1] for frame in entry.stack]
+    assert [frame.line for frame in frames if frame.file == "far.py"] == lines
 
 
 def test_a_python_whose_frames_are_unknown_is_not_said_to_be_outside_python(monkeypatch):

@@ -1,5 +1,6 @@
 """Our `DataLoader` beside torch's."""
 
+import functools
 import inspect
 import os
 import resource
@@ -21,6 +22,8 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore:This DataLoader will create"),
 ]
 LOADERS = [rp.shm.DataLoader, data.DataLoader]
+# For what cannot be pickled. From Python 3.14, workers are not forked unless that is asked for.
+forking = functools.partial(rp.shm.DataLoader, multiprocessing_context="fork")
 
 
 class Samples(data.Dataset):
@@ -74,12 +77,13 @@ def test_it_gives_the_same_batches_in_the_same_order(dataset, arguments):
     torch.testing.assert_close(*map(two_epochs, LOADERS), rtol=0, atol=0)
 
 
-def test_it_works_under_spawn():
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_it_works_with_workers_that_are_not_forked(method):
     rows = torch.arange(12.0).reshape(6, 2)
-    loader = rp.shm.DataLoader(rows, 2, num_workers=1, multiprocessing_context="spawn")
+    loader = rp.shm.DataLoader(rows, 2, num_workers=1, multiprocessing_context=method)
     batches = list(loader)
     assert torch.equal(torch.cat(batches), rows) and all(map(arena_of, batches))
-    assert loader.multiprocessing_context.get_start_method() == "spawn"
+    assert loader.multiprocessing_context.get_start_method() == method
 
 
 @pytest.mark.parametrize(
@@ -97,7 +101,7 @@ def test_it_works_under_spawn():
 def test_it_raises_the_same_errors(make):
     def failure(kind):
         try:
-            list(kind(Samples(make), 2, num_workers=1))
+            list(kind(Samples(make), 2, num_workers=1, multiprocessing_context="fork"))
         except Exception as error:
             # An iterator that is left to the collector takes torch five seconds to shut down.
             traceback.clear_frames(error.__traceback__)
@@ -125,7 +129,7 @@ def test_a_dead_worker_and_a_slow_one_are_reported():
 
 
 def test_a_batch_that_cannot_be_pickled_is_an_error():
-    loader = rp.shm.DataLoader(range(3), num_workers=1, collate_fn=lambda _: threading.Lock())
+    loader = forking(range(3), num_workers=1, collate_fn=lambda _: threading.Lock())
     with pytest.raises(TypeError, match="cannot pickle") as raised:
         list(loader)
     traceback.clear_frames(raised.tb)
@@ -161,9 +165,7 @@ def test_workers_collate_straight_into_the_arena():
         return stacked, stacked.data_ptr()
 
     for make in [torch.ones, np.ones]:
-        loader = rp.shm.DataLoader(
-            Samples(lambda _, f=make: f(3)), 4, num_workers=1, collate_fn=collate
-        )
+        loader = forking(Samples(lambda _, f=make: f(3)), 4, num_workers=1, collate_fn=collate)
         # A forked worker has the arena at the same address.
         assert all(batch.data_ptr() == address for batch, address in loader)
 
@@ -216,7 +218,7 @@ def test_it_grows_as_it_needs_under_a_limit(limit):
 
     torch.set_num_threads(1)
     tighten(getattr(resource, limit), 1024 * MiB if limit == "RLIMIT_AS" else 32 * MiB)
-    kept = list(rp.shm.DataLoader(Samples(make, 100), 2, num_workers=1, collate_fn=collate))
+    kept = list(forking(Samples(make, 100), 2, num_workers=1, collate_fn=collate))
     assert len({arena_of(first) for _, first in kept}) > 1
     for number, (batch, first) in enumerate(kept):
         assert is_all(first, 2 * number) and is_all(batch["stacked"][1], 2 * number + 1)
@@ -227,10 +229,10 @@ def test_it_grows_as_it_needs_under_a_limit(limit):
 def test_many_workers_and_many_small_batches_fit_within_limits():
     torch.set_num_threads(1)
     tighten(resource.RLIMIT_AS, 1536 * MiB)
-    loader = rp.shm.DataLoader(Samples(lambda _: filled(MiB, 1), 300), num_workers=8)
+    loader = forking(Samples(lambda _: filled(MiB, 1), 300), num_workers=8)
     assert len(list(loader)) == 300
     tighten(resource.RLIMIT_FSIZE, 32 * MiB)
-    loader = rp.shm.DataLoader(Samples(lambda _: [torch.ones(1)] * 20, 600), num_workers=1)
+    loader = forking(Samples(lambda _: [torch.ones(1)] * 20, 600), num_workers=1)
     # The second has a new queue, as small as the limit makes it.
     assert len(list(zip(loader, loader, strict=True))) == 600
 
@@ -240,7 +242,7 @@ def test_what_is_in_torchs_shared_memory_is_not_copied(tmp_path):
     torch.save(torch.ones(4), tmp_path / "saved")
     mapped = torch.load(tmp_path / "saved", mmap=True)
     for item in [(table[1:], mapped), (torch.nn.Parameter(table), mapped)]:
-        loader = rp.shm.DataLoader(range(2), num_workers=1, collate_fn=lambda _, item=item: item)
+        loader = forking(range(2), num_workers=1, collate_fn=lambda _, item=item: item)
         for shared, copied in loader:
             table += 1
             assert torch.equal(shared, item[0]) and arena_of(copied) and is_all(copied, 1)
@@ -259,7 +261,7 @@ def test_a_workers_error_keeps_its_message_whatever_its_class():
 
     for fail, nearest in [(local, KeyError), (only_in_the_worker, OSError)]:
         with pytest.raises(nearest, match="L(ocal|ate): '?shard 7") as raised:
-            list(rp.shm.DataLoader(Samples(fail), num_workers=1))
+            list(forking(Samples(fail), num_workers=1))
         traceback.clear_frames(raised.tb)
 
 
