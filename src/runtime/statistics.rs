@@ -1,7 +1,7 @@
 //! Running totals, so that users can see what was shared, copied and freed.
 
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use rtorchptr_types::Counters;
 
@@ -42,8 +42,8 @@ impl Totals {
     pub(super) fn read(&self) -> Counters {
         let mut counters = Counters::default();
         // Releases first, so that they never seem to outnumber what was made.
-        counters.owners_released = self.owners_released.load(Relaxed);
-        counters.bytes_released = self.bytes_released.load(Relaxed);
+        counters.owners_released = self.owners_released.load(Acquire);
+        counters.bytes_released = self.bytes_released.load(Acquire);
         counters.owners_made = self.owners_made.load(Relaxed);
         counters.bytes_shared = self.bytes_shared.load(Relaxed);
         counters.bytes_copied = self.bytes_copied.load(Relaxed);
