@@ -123,5 +123,5 @@ fn a_receiver_never_sleeps_through_an_item() {
 
 #[test]
 fn an_item_wakes_every_receiver() {
-    check(1, |arena| _ = together(arena, 2, Arena::await_item, || _ = arena.send(1)));
+    check(2, |arena| _ = together(arena, 2, Arena::await_item, || _ = arena.send(1)));
 }
