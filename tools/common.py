@@ -22,6 +22,7 @@ TORCH = {
     "2.15.0": "0.27",
     "2.16.0": None,
 }
+DEVELOPMENT_TORCH = "2.15.0"
 
 
 def run(*command: str | Path, cwd: str | Path = ROOT, **variables: str | Path) -> None:
@@ -35,9 +36,29 @@ def output(*command: str | Path, cwd: str | Path = ROOT, **variables: str | Path
     return done.stdout + done.stderr
 
 
+def require(program: str, package: str) -> str:
+    if not (found := shutil.which(program)):
+        raise SystemExit(f"{program} was not found. Debian and Ubuntu have it in {package}")
+    return found
+
+
 def only_wheel(folder: Path) -> Path:
     (wheel,) = folder.glob("*.whl")
     return wheel
+
+
+def from_conda_forge(prefix: Path, *arguments: str) -> Path | None:
+    """Installs packages there, once. Gives `None` if micromamba is missing or cannot get them."""
+    done = prefix / ".installed"
+    if done.exists() and done.read_text() == shlex.join(arguments):
+        return prefix
+    options = "--quiet", "--yes", "--override-channels", "--channel", "conda-forge"
+    try:
+        run("micromamba", "create", *options, "--prefix", prefix, *arguments)
+    except (FileNotFoundError, subprocess.CalledProcessError):
+        return None
+    done.write_text(shlex.join(arguments))
+    return prefix
 
 
 def _with(variables: Variables) -> dict[str, str]:

@@ -1,6 +1,6 @@
 """Under each torch, tests the wheel and one extension that was built once, and the crate with tch.
 
-It prints a row of the compatibility table for each.
+Then it tests the same wheel under each other Python. It prints the compatibility tables.
 """
 
 import argparse
@@ -12,11 +12,24 @@ import sys
 from collections.abc import Callable
 from xml.etree import ElementTree
 
-from common import ROOT, TORCH, Variables, fresh_environment, only_wheel, output, run
+import pythons
+from common import (
+    DEVELOPMENT_TORCH,
+    ROOT,
+    TORCH,
+    Variables,
+    fresh_environment,
+    only_wheel,
+    output,
+    run,
+)
+
+Test = Callable[[str, Variables], str]
 
 WORK = ROOT / "target/matrix"
 EXTENSIONS = WORK / "extensions"
 PORTABLE = WORK / "portable"
+PINS = WORK / "pins.txt"
 HARNESS = ROOT / "tests/harness"
 # The last one before ours, and the last with the old ABI of libstdc++.
 UNSUPPORTED = ["2.10.0", "2.6.0"]
@@ -26,13 +39,18 @@ SLOW = (
 )
 
 
-def install(version: str, active: Variables) -> None:
-    # The test tools are those of the lock. What torch brings with it is torch's to choose.
+def write_pins() -> None:
+    """The test tools are those of the lock. What torch brings with it is torch's to choose."""
     pins = (ROOT / "requirements.lock").read_text().splitlines()
     own = [pin for pin in pins if not re.match("torch|triton|nvidia|cuda|setuptools", pin)]
-    (WORK / "pins.txt").write_text("\n".join(own))
+    WORK.mkdir(parents=True, exist_ok=True)
+    PINS.write_text("\n".join(own))
+
+
+def install(version: str, active: Variables) -> None:
+    write_pins()
     wheels = map(only_wheel, [ROOT / "dist", PORTABLE])
-    options = "--quiet", "--group", "test", "--constraint", WORK / "pins.txt"
+    options = "--quiet", "--group", "test", "--constraint", PINS
     run("uv", "pip", "install", *options, f"torch=={version}", *wheels, **active)
 
 
@@ -129,11 +147,19 @@ def test_tch(tch: str, active: Variables) -> str:
     return "passed"
 
 
-def outcome(test: Callable[[str, Variables], str], version: str, active: Variables) -> str:
+def outcome(test: Test, version: str, active: Variables) -> str:
     try:
         return test(version, active)
     except subprocess.CalledProcessError:
         return "FAILED"
+
+
+def under_python(version: str, test: Test, torch: str) -> str:
+    if not (python := pythons.find(version)):
+        return f"NOT FOUND: put python{version} on the PATH, or micromamba to fetch it"
+    with fresh_environment(WORK / "venv", python) as active:
+        install(torch, active)
+        return outcome(test, torch, active)
 
 
 def main() -> int:
@@ -141,7 +167,10 @@ def main() -> int:
     parser.add_argument("torch", nargs="*", default=list(TORCH))
     parser.add_argument("--python", default=sys.executable)
     parser.add_argument("--quick", action="store_true", help="link nothing, and skip slow tests")
+    others = "in place of all, or with --quick of none"
+    parser.add_argument("--other-pythons", nargs="*", choices=pythons.PYTHONS, help=others)
     arguments = parser.parse_args()
+    test = test_wheel_quickly if arguments.quick else test_wheel
 
     shutil.rmtree(EXTENSIONS, ignore_errors=True)
     build_portable()
@@ -149,7 +178,6 @@ def main() -> int:
     for version in arguments.torch:
         with fresh_environment(WORK / "venv", arguments.python) as active:
             install(version, active)
-            test = test_wheel_quickly if arguments.quick else test_wheel
             cells = [version, outcome(test, version, active)]
             tch = None if arguments.quick else TORCH.get(version)
             cells.append(f"{tch} {outcome(test_tch, tch, active)}" if tch else "")
@@ -157,8 +185,17 @@ def main() -> int:
     for version in [] if arguments.quick else UNSUPPORTED:
         with fresh_environment(WORK / "venv", arguments.python) as active:
             rows.append(f"| {version} | {outcome(test_unsupported, version, active)} |  |")
-    print("\n| torch | The wheel's tests | tch |\n|---|---|---|", *rows, sep="\n")
-    return any("FAILED" in row for row in rows)
+
+    own = pythons.version_of(arguments.python)
+    if (versions := arguments.other_pythons) is None:
+        versions = [] if arguments.quick else [it for it in pythons.PYTHONS if it != own]
+    torch = DEVELOPMENT_TORCH if DEVELOPMENT_TORCH in arguments.torch else arguments.torch[-1]
+    more = [f"| {version} | {under_python(version, test, torch)} |" for version in versions]
+
+    print(f"\n| torch | The wheel's tests, on Python {own} | tch |\n|---|---|---|", *rows, sep="\n")
+    if more:
+        print(f"\n| Python | The wheel's tests, on torch {torch} |\n|---|---|", *more, sep="\n")
+    return any("FAILED" in row or "NOT FOUND" in row for row in rows + more)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        # Every torch and tch, and every way to install, only when started by hand.
+        # Every torch, tch and Python, and every way to install, only when started by hand.
         targets: ${{ fromJSON(github.event_name == 'workflow_dispatch' && '["check test", "package", "released", "pyo3", "matrix", "installs"]' || '["check test", "matrix-ends"]') }}
     steps:
       - uses: actions/checkout@v4
@@ -24,7 +24,12 @@ jobs:
           fetch-depth: 0
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.11"
+          # The last is `python3`. `make matrix` finds the others by their names.
+          python-version: |
+            3.14
+            3.13
+            3.12
+            3.11
       - name: Make room for torch and its CUDA libraries
         run: sudo rm -rf /usr/share/dotnet /usr/local/lib/android /opt/ghc
       - run: make ${{ matrix.targets }}
