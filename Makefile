@@ -27,6 +27,7 @@ DEVELOP := uv pip install --no-build-isolation --no-deps --reinstall --editable
 
 .PHONY: setup demo test test-rust test-python check format memcheck soak fuzz bench lock extensions
 .PHONY: build-rust check-rust check-python wheel-ends wheel matrix matrix-ends installs released package pyo3
+.PHONY: loom wheel-arm test-arm
 .NOTPARALLEL:
 
 setup: .venv/.synced
@@ -56,9 +57,12 @@ build-rust: .venv/.synced
 	$(EMBEDDING) cargo test $(EVERYTHING) --no-run
 	cargo build --locked --no-default-features --examples
 
-test-rust: build-rust
+loom:
+	RUSTFLAGS="--cfg loom" cargo test --locked --package rtorchptr-types --package rtorchptr-arena \
+		--test loom --target-dir target/loom
+
+test-rust: build-rust loom
 	cargo check --locked --package rtorchptr-types --package rtorchptr-arena --all-targets
-	RUSTFLAGS="--cfg loom" cargo test --locked --package rtorchptr-types --test loom --target-dir target/loom
 	$(EMBEDDING) cargo test $(EVERYTHING)
 	$(EMBEDDING) target/debug/examples/embedding
 	$(EMBEDDING) target/debug/examples/with_tch
@@ -135,6 +139,13 @@ wheel-ends: .venv/.synced
 
 matrix-ends: wheel-ends
 	python tools/matrix.py --quick $(ENDS)
+
+# From x86-64, for one TORCH.
+wheel-arm: .venv/.synced
+	python tools/arm.py --wheel-only $(TORCH)
+
+test-arm: .venv/.synced
+	python tools/arm.py $(TORCH) $(ARGS)
 
 installs: .venv/.synced
 	python tools/installs.py $(ARGS)

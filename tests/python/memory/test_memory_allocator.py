@@ -274,7 +274,8 @@ def test_stats_cover_wrapped_memory_the_peak_and_the_machine():
     after = memory.stats()
     assert after.copied_bytes - before.copied_bytes == 3000
     assert (after.foreign_bytes, after.pending_releases) == (before.foreign_bytes, 0)
-    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    # An emulator with larger pages than its host rounds their number down.
+    physical = (os.sysconf("SC_PHYS_PAGES") + 1) * os.sysconf("SC_PAGE_SIZE")
     assert MIB < after.resident_bytes < after.total_bytes <= physical
     assert after.available_bytes < after.total_bytes
     assert f"peak {memory.format_size(after.peak_bytes)}" in " ".join(str(after).split())
