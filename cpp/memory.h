@@ -27,13 +27,20 @@ struct ForwarderV1 : c10::Allocator {
     c10::DeleterFnPtr stock_deleter;
   };
   // Static, since the object that this class takes over has no room for it.
-  static inline const Target* target;
+  static inline const Target* target_;
+
+  // A caller has read our table of virtual functions in a plain load. On Arm, without the fence,
+  // it could then still find no target.
+  static const Target* target() {
+    std::atomic_thread_fence(std::memory_order_acquire);
+    return target_;
+  }
 
   c10::DataPtr allocate(size_t nbytes) override {
     auto& profiler = c10::profiledCPUMemoryReporter();
     rust::String refusal;
-    void* data = target->take(nbytes, refusal);
-    const auto deleter = data ? release : target->stock_deleter;
+    void* data = target()->take(nbytes, refusal);
+    const auto deleter = data ? release : target()->stock_deleter;
     try {
       TORCH_CHECK_WITH(OutOfMemoryError, data || refusal.empty(), std::string(refusal));
       data = data ? data : c10::alloc_cpu(nbytes);
@@ -50,7 +57,7 @@ struct ForwarderV1 : c10::Allocator {
       return;
     }
     c10::profiledCPUMemoryReporter().Delete(data);
-    if (!target->give_back(static_cast<uint8_t*>(data))) {
+    if (!target()->give_back(static_cast<uint8_t*>(data))) {
       c10::free_cpu(data);
     }
   }
@@ -61,7 +68,7 @@ struct ForwarderV1 : c10::Allocator {
     default_copy_data(to, from, nbytes);
   }
 
-  virtual const Void* table() const { return target->table; }
+  virtual const Void* table() const { return target()->table; }
 };
 static_assert(sizeof(ForwarderV1) == sizeof(void*));
 
@@ -82,7 +89,7 @@ inline void forwarder_insert(const Void* table, TakeFn take, GiveBackFn give_bac
     return;
   }
   static const ForwarderV1::Target target{table, take, give_back, stock->raw_deleter()};
-  ForwarderV1::target = &target;
+  ForwarderV1::target_ = &target;
   const ForwarderV1 forwarder;
   void* ours;
   std::memcpy(&ours, static_cast<const void*>(&forwarder), sizeof ours);

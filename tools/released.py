@@ -14,6 +14,11 @@ ITS_OWN = "not c10_map and not docs and not rust_producer"
 CORRECTED = "not backward_reaches_a_gradient_edge and not ask_for_huge_pages"
 # These forge the arenas' first layout, or expect its account of a full arena.
 LAYOUT = "not (version_is_named or false_arena or no_number_in_an_arena or says_what_holds_it)"
+# These have a test device play CUDA's driver. Today's tests check the same on torch's own backend.
+DRIVER = (
+    "not (array_interface or pinn or capture or forked_child_gets_an_error or gpu_trace"
+    " or safe_copies or read_only_device or a_bad_stream or after_a_device_error or pending_owners)"
+)
 
 
 def test_python() -> None:
@@ -23,7 +28,7 @@ def test_python() -> None:
         # In our own target folder they would overwrite today's, unknown to cargo.
         run(*install, "--target", "site", extension, cwd=OLD, CARGO_TARGET_DIR=OLD / "target")
     options = "--quiet", "-n", "logical", "--ignore", "tests/python/test_demo.py"
-    chosen = f"{ITS_OWN} and {CORRECTED} and {LAYOUT}"
+    chosen = f"{ITS_OWN} and {CORRECTED} and {LAYOUT} and {DRIVER}"
     run("pytest", *options, "-k", chosen, cwd=OLD, PYTHONPATH=OLD / "site")
 
 

@@ -1,7 +1,7 @@
 //! Any Rust value as the context of a `DataPtr`.
 
 use std::ffi::c_void;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use crate::ffi::data_ptr::{Deleter, RawDataPtr};
 use crate::runtime::callback::contain_panic;
@@ -169,8 +169,8 @@ unsafe extern "C" fn drop_boxed<O>(context: *mut c_void) {
     let (Role { counted, uses_pyo3, .. }, nbytes) = (boxed.role, boxed.nbytes);
     guests::left(context.addr());
     contain_panic(|| if uses_pyo3 { drop_attached(boxed) } else { drop(boxed) });
-    totals().bytes_released.fetch_add(nbytes as u64, Relaxed);
-    totals().owners_released.fetch_add(counted.into(), Relaxed);
+    totals().bytes_released.fetch_add(nbytes as u64, Release);
+    totals().owners_released.fetch_add(counted.into(), Release);
 }
 
 /// We hold the GIL. Telling PyO3 so lets it release a `Py<T>` in the owner now, and not some day.

@@ -11,7 +11,7 @@ fn storage_of(tensor: &rtorchptr::TensorPtr) -> Option<rtorchptr::StoragePtr> {
     tensor.storage().ok()
 }
 
-#[pyo3::pymodule]
+#[pyo3::pymodule(gil_used = true)]
 mod harness {
     use pyo3::prelude::*;
     use rtorchptr::{TensorPtr, TensorRef};
