@@ -30,8 +30,9 @@ DEVELOP := uv pip install --no-build-isolation --no-deps --reinstall --editable
 .PHONY: loom wheel-arm test-arm
 .NOTPARALLEL:
 
+# With the harness's features, so that the two share one build of the C++ bridge.
 setup: .venv/.synced
-	$(DEVELOP) .
+	MATURIN_PEP517_ARGS="--features rtorchptr/ndarray,rtorchptr/rayon" $(DEVELOP) .
 
 .venv/bin/uv:
 	$(PYTHON) -m venv .venv

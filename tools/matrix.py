@@ -35,7 +35,8 @@ HARNESS = ROOT / "tests/harness"
 UNSUPPORTED = ["2.10.0", "2.6.0"]
 SLOW = (
     "holders or memory_tools or memory_run or memory_leaks or compiled or docs or exit or sweep "
-    "or under_a_limit or within_limits or _processes or test_shm_fork or test_shm_arena"
+    "or under_a_limit or within_limits or _processes or test_shm_fork or test_shm_arena "
+    "or test_libraries or random_use or sanitizer or cudaMallocAsync"
 )
 
 

@@ -3,6 +3,7 @@
 use std::ffi::c_void;
 
 use super::driver::Driver;
+use crate::ffi::libtorch;
 use crate::ffi::stream::{self as ffi, Stream};
 use crate::runtime::{gil, shutdown};
 use crate::{Device, Error, Result};
@@ -11,7 +12,11 @@ use crate::{Device, Error, Result};
 ///
 /// A program without Python should call this before anything else in torch. It loads torch's CUDA
 /// library, and some parts of torch look for that only once.
+///
+/// # Panics
+/// Under another version of libtorch than the one that it was built for.
 pub fn init() -> Result<Device> {
+    libtorch::require();
     Device::CUDA.start()
 }
 

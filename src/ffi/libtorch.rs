@@ -17,7 +17,7 @@ pub(crate) fn mismatch() -> Option<&'static CStr> {
 /// # Panics
 /// If there is a [`mismatch`].
 #[inline]
-pub(super) fn require() {
+pub(crate) fn require() {
     if let Some(message) = mismatch() {
         panic!("{}", message.to_string_lossy());
     }
