@@ -55,7 +55,7 @@ inline Allocator* allocator_new(const Void* state, AllocateFn allocate, CopyFn c
 // Also true of one that a pluggable allocator has replaced.
 inline bool allocator_is_cudas(const Allocator& allocator) noexcept {
   return c10::impl::hasDeviceGuardImpl(c10::kCUDA) &&
-         (&allocator == allocator_of(c10::kCUDA) || &allocator == c10::GetAllocator(c10::kCUDA));
+         (&allocator == allocator_of(c10::kCUDA) || &allocator == first_cuda_allocator);
 }
 
 inline RawDataPtr allocator_allocate(const Allocator& allocator, size_t nbytes,

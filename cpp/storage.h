@@ -12,11 +12,16 @@ namespace rtorchptr {
 
 using c10::StorageImpl;
 
+// The first that we have given out for CUDA. A pluggable one may have replaced it since.
+inline std::atomic<c10::Allocator*> first_cuda_allocator;
+
 // The one that torch allocates with now, or null.
 inline c10::Allocator* allocator_of(c10::Device device) noexcept try {
-  // A pluggable allocator is not registered with c10, where the one that it replaces stays.
+  // Before torch 2.16, a pluggable allocator is not registered with c10.
   if (device.is_cuda() && c10::impl::hasDeviceGuardImpl(c10::kCUDA)) {
-    return at::detail::getCUDAHooks().getCUDADeviceAllocator();
+    c10::Allocator *current = at::detail::getCUDAHooks().getCUDADeviceAllocator(), *none = nullptr;
+    first_cuda_allocator.compare_exchange_strong(none, current);
+    return current;
   }
   return c10::GetAllocator(device.type());
 } catch (const c10::Error&) {

@@ -33,11 +33,14 @@ PINS = WORK / "pins.txt"
 HARNESS = ROOT / "tests/harness"
 # The last one before ours, and the last with the old ABI of libstdc++.
 UNSUPPORTED = ["2.10.0", "2.6.0"]
-SLOW = (
-    "holders or memory_tools or memory_run or memory_leaks or compiled or docs or exit or sweep "
-    "or under_a_limit or within_limits or _processes or test_shm_fork or test_shm_arena "
-    "or test_libraries or random_use or sanitizer or cudaMallocAsync"
-)
+# Most of these start interpreters, or import Dynamo, which in a new environment must be compiled.
+SLOW = """
+    holders memory_tools memory_run memory_leaks under_a_limit within_limits a_long_run report_prints
+    an_interrupt_leaves frames_are_unknown little_address_space importing_changes another_extension
+    _processes another_process spawn test_shm_fork test_shm_arena test_shm_shortage thread_list exit
+    compiled what_is_saved docs sweep test_libraries test_package test_table test_first_call
+    random_use sanitizer cudaMallocAsync
+"""
 
 
 def write_pins() -> None:
@@ -110,7 +113,7 @@ def test_wheel_quickly(_: str, active: Variables) -> str:
     files = ROOT.glob("tests/python/**/test_*.py")
     linked = [path for path in files if re.search(r"\bharness\b", path.read_text())]
     ignored = [f"--ignore={path}" for path in linked]
-    return run_tests(active, "-k", f"not (linked or {SLOW})", *ignored)
+    return run_tests(active, "-k", f"not (linked or {' or '.join(SLOW.split())})", *ignored)
 
 
 def run_tests(active: Variables, *options: str) -> str:
