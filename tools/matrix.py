@@ -35,11 +35,11 @@ HARNESS = ROOT / "tests/harness"
 UNSUPPORTED = ["2.10.0", "2.6.0"]
 # Most of these start interpreters, or import Dynamo, which in a new environment must be compiled.
 SLOW = """
-    holders memory_tools memory_run memory_leaks under_a_limit within_limits a_long_run report_prints
-    an_interrupt_leaves frames_are_unknown little_address_space importing_changes another_extension
-    _processes another_process spawn test_shm_fork test_shm_arena test_shm_shortage thread_list exit
-    compiled what_is_saved docs sweep test_libraries test_package test_table test_first_call
-    random_use sanitizer cudaMallocAsync
+    holders memory_tools memory_run memory_leaks under_a_limit within_limits a_long_run
+    report_prints an_interrupt_leaves frames_are_unknown little_address_space importing_changes
+    another_extension _processes another_process spawn test_shm_fork test_shm_arena
+    test_shm_shortage thread_list exit compiled what_is_saved docs sweep test_libraries
+    test_package test_table test_first_call random_use sanitizer cudaMallocAsync
 """
 
 
