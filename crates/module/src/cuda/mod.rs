@@ -18,8 +18,8 @@ pub(super) mod native {
     #[pyfunction]
     fn record_stream(t: AnyTensor, stream: &Bound<'_, PyAny>) -> PyResult<()> {
         // With no GPU there is no good argument to give, so say that first.
-        cuda::init()?;
-        Ok(cuda::record_stream(&t.0, stream.extract::<Stream>()?)?)
+        let or_no_gpu = |error| cuda::init().map_or_else(PyErr::from, |_| error);
+        Ok(cuda::record_stream(&t.0, stream.extract::<Stream>().map_err(or_no_gpu)?)?)
     }
 
     /// A tensor in pinned memory, which takes its own size rounded up to a page.
