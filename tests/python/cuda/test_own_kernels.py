@@ -4,7 +4,7 @@ import pytest
 import rtorchptr as rp
 import torch
 from driver import Gate, has_context
-from foreign import Memory, N, give_a_release_its_chance, on_a_new_thread, survives
+from foreign import Memory, N, on_a_new_thread, survives
 from gpu import on_gpu, on_two_gpus
 
 
@@ -51,13 +51,12 @@ def test_foreign_memory_outlives_the_work_on_each_stream_from_any_thread(ext):
     assert survives(lambda: wrapped(ext, Memory(1), first), first)
     assert survives(lambda: wrapped(ext, Memory(1), first), second, ext.record_stream)
 
-    memory, sink = Memory(1), ext.Sink()
+    memory = Memory(1)
     with Gate(second):
         on_a_new_thread(lambda: ext.wait(third, second))
-        # A Rust thread drops it.
-        sink.send(wrapped(ext, memory, third))
-        give_a_release_its_chance()
-        assert memory.frees == 0
+        # A Rust thread drops it, and has done so when this returns.
+        ext.drop_while_holding_the_gil([wrapped(ext, memory, third)])
+        memory.assert_kept()
     on_a_new_thread(lambda: ext.wait(third, None))
     memory.assert_freed()
     assert not has_context(0)
