@@ -2,6 +2,8 @@
 
 #[path = "build/imports.rs"]
 mod imports;
+#[path = "build/one_bridge.rs"]
+mod one_bridge;
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
@@ -106,36 +108,12 @@ fn version(include: &Path) -> Result<String> {
 
 /// Returns the archive.
 fn compile(include: &Path) -> Result<PathBuf> {
-    let mut bridges = vec![
-        "op_define",
-        "op_call",
-        "interpreter",
-        "changes",
-        "access",
-        "stream_hooks",
-        "stream",
-        "device_copy",
-        "dlpack",
-        "variable",
-        "ivalue",
-        "generator",
-        "tensor",
-        "storage",
-        "memory",
-        "allocator",
-        "data_ptr",
-        "counted",
-        "device",
-        "libtorch",
-    ];
-    if cfg!(feature = "python") {
-        bridges.push("python");
-    }
-    let files: Vec<_> = bridges.iter().map(|name| format!("src/ffi/{name}.rs")).collect();
-    for path in files.iter().map(String::as_str).chain(["cpp"]) {
-        println!("cargo::rerun-if-changed={path}");
-    }
-    let mut build = cxx_build::bridges(files);
+    println!("cargo::rerun-if-changed=src/ffi");
+    println!("cargo::rerun-if-changed=cpp");
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    let joined = out.join("bridge.rs");
+    fs::write(&joined, one_bridge::join("src/ffi")?)?;
+    let mut build = cxx_build::bridge(joined);
     if cfg!(feature = "python") {
         build.define("RTORCHPTR_PYTHON", None);
     }
@@ -145,26 +123,9 @@ fn compile(include: &Path) -> Result<PathBuf> {
     build.flag("-fno-lto");
     build.flag("-isystem").flag(include);
     // torch's checks name their file, which would put the builder's folders in the library.
-    for folder in [include.into(), PathBuf::from(env::var("OUT_DIR")?)] {
+    for folder in [include, &out] {
         build.flag(format!("-fmacro-prefix-map={}=.", folder.display()));
     }
-
-    // Parsing torch's headers is most of the work, so do it once for all the files.
-    let header = PathBuf::from(env::var("OUT_DIR")?).join("precompiled.h");
-    let precompiled = header.with_extension("h.gch");
-    fs::copy("cpp/precompiled.h", &header)?;
-    let mut compiler = build.try_get_compiler()?.to_command();
-    if !compiler
-        .args(["-x", "c++-header"])
-        .arg(&header)
-        .arg("-o")
-        .arg(&precompiled)
-        .status()?
-        .success()
-    {
-        return Err("could not compile torch's headers. A C++20 compiler is needed".into());
-    }
-    build.flag("-include").flag(&header).try_compile("rtorchptr-bridge")?;
-    fs::remove_file(precompiled)?;
-    Ok(header.with_file_name("librtorchptr-bridge.a"))
+    build.try_compile("rtorchptr-bridge")?;
+    Ok(out.join("librtorchptr-bridge.a"))
 }

@@ -3,6 +3,8 @@
 pub(crate) use bridge::*;
 
 #[cxx::bridge(namespace = "rtorchptr")]
+// For `build.rs`, which reads every file here.
+#[cfg(feature = "python")]
 mod bridge {
     unsafe extern "C++" {
         include!("rtorchptr/cpp/python.h");
