@@ -8,10 +8,8 @@ has no hook for this, so its handler for arrays is replaced once it has been imp
 import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
-from types import CodeType, FunctionType, ModuleType
+from types import ModuleType
 from typing import Any
-
-from ._native import wrap
 
 _BUILDER = "torch._dynamo.variables.builder"
 
@@ -57,39 +55,20 @@ def _adapt(module: ModuleType) -> None:
 
 
 def _trace_array(builder: Any, array: Any) -> Any:
-    """As an object that Dynamo does not look into, an array is only ever used outside the graph."""
-    # Also a writable one, since the same graph would later be given read-only ones.
-    if _names_wrap(builder.tx.output.root_tx):
-        return builder.wrap_user_defined(array)
-    if array.flags.writeable:
-        return builder.wrap_numpy_ndarray(array)
-    try:
-        array.flags.writeable = True
-    except ValueError:
-        if not isinstance(array.base, sys.modules["numpy"].nditer):
+    from torch._dynamo.guards import GuardBuilder, install_guard
+    from torch._dynamo.source import AttrSource
+
+    is_writable = array.flags.writeable
+    # A graph that may not break never reaches `wrap`.
+    if not builder.tx.output.root_tx.one_graph:
+        # Or the graph for a writable array would later be given read-only ones.
+        flag = AttrSource(AttrSource(builder.get_source(), "flags"), "writeable")
+        install_guard(flag.make_guard(GuardBuilder.CONSTANT_MATCH))
+        if not is_writable:
+            # Dynamo does not look into such an object, so it is only ever used outside the graph.
             return builder.wrap_user_defined(array)
-    finally:
-        array.flags.writeable = False
-    # It may yet reach `wrap`, through a method or another module.
     try:
         return builder.wrap_numpy_ndarray(array)
     finally:
-        array.flags.writeable = False
-
-
-def _names_wrap(frame: Any) -> bool:
-    """Whether the code being traced refers to `wrap`, or a function of its module that it names."""
-    codes, values = [frame.f_code], list(frame.f_locals.values())
-    names: set[str] = set()
-    seen: set[CodeType] = set()
-    while codes:
-        seen.add(code := codes.pop())
-        names.update(code.co_names)
-        values += map(frame.f_globals.get, code.co_names)
-        functions = [it for it in values if type(it) is FunctionType]
-        inner = [it.__code__ for it in functions if it.__globals__ is frame.f_globals]
-        inner += [it for it in code.co_consts if type(it) is CodeType]
-        codes += {*inner} - seen - {*codes}
-    package = sys.modules["rtorchptr"]
-    has_package = "rtorchptr" in names or any(value is package for value in values)
-    return any(value is wrap for value in values) or (has_package and "wrap" in names)
+        if not is_writable:
+            array.flags.writeable = False

@@ -1,5 +1,6 @@
 """`wrap` of a read-only numpy array, inside a function that `torch.compile` traces."""
 
+import functools
 import sys
 
 import numpy as np
@@ -34,6 +35,25 @@ def through_a_method(array, by):
     return Scaler().scale(array, by + 1)
 
 
+def tail(array):
+    return array[1:]
+
+
+def of_a_view_from_another_frame(array, by):
+    return rp.wrap(tail(array)).mul_(by)
+
+
+wrap_or_copy = functools.partial(rp.wrap, copy=None)
+
+
+def through_a_partial(array, by):
+    return wrap_or_copy(np.asarray(array)[1:]).mul_(by)
+
+
+def only_if_bytes(data):
+    return 2 * (rp.wrap(data) if isinstance(data, bytes) else torch.from_numpy(data))
+
+
 def owned():
     array = np.ones(4, np.float32)
     array.flags.writeable = False
@@ -55,14 +75,17 @@ def test_a_read_only_array_stays_as_it_was():
         (through_a_function, owned()),
         (through_a_method, owned()),
         (through_a_method, over_bytes()),
+        (of_a_view_from_another_frame, np.ones(4, np.float32)),
+        (through_a_partial, np.ones(4, np.float32)),
     ]:
         torch.compiler.reset()
         compiled = torch.compile(function, backend="eager")
-        for array in [first, owned()]:
+        for array in [first, owned(), over_bytes()]:
             is_writable = array.flags.writeable
             assert torch.equal(compiled(array, by), function(owned(), by))
             assert array.flags.writeable == is_writable == (array.sum() > 4)
 
-    # A function that has nothing to do with us is traced as ever.
-    double = torch.compile(lambda array: array * 2, backend="eager", fullgraph=True)
-    assert double(owned()).sum() == double(np.ones(4, np.float32)).sum() == 8
+    # A whole graph is traced as ever.
+    double, array = torch.compile(only_if_bytes, backend="eager", fullgraph=True), owned()
+    assert double(array).sum() == double(np.ones(4, np.float32)).sum() == 8
+    assert not array.flags.writeable
