@@ -125,6 +125,29 @@ def test_a_conversion_changes_no_value(make, cause):
     assert pa.total_allocated_bytes() == before
 
 
+def test_the_chunks_of_a_column_are_joined_into_what_one_would_give():
+    rows = np.arange(24, dtype=np.int32).reshape(4, 2, 3)
+    days = pa.array(rows[:, 0, 0]).cast(pa.date32())
+    for whole in [
+        days,
+        pa.FixedSizeListArray.from_arrays(rows.ravel(), 6),
+        pa.FixedShapeTensorArray.from_numpy_ndarray(rows),
+        pa.FixedShapeTensorArray.from_numpy_ndarray(rows.transpose(0, 2, 1)),
+    ]:
+        column, before = pa.chunked_array([whole[:1], whole[:0], whole[1:]]), rp.counters()
+        for copy in [None, True]:
+            tensor = rp.wrap(column, dtype=torch.int32, copy=copy)
+            assert torch.equal(tensor, rp.wrap(whole, dtype=torch.int32))
+            tensor.zero_()
+        assert rp.counters().bytes_copied == before.bytes_copied
+
+    for source in [days.dictionary_encode(), pa.table({"day": days, "x": [0.5] * 4})]:
+        with pytest.raises(TypeError, match="Cast that column"):
+            rp.wrap(source, dtype=torch.int32, copy=None)
+    with pytest.raises(TypeError, match="cannot convert this .*RecordBatchReader"):
+        rp.wrap(pa.table({"a": [1]}).to_reader(), copy=None)
+
+
 def test_tensors_and_buffers_are_shared_and_are_read_only_if_they_say_so():
     values = np.arange(6, dtype=np.int8).reshape(2, 3)
     assert (

@@ -115,7 +115,6 @@ def test_pandas():
     for source in [
         frame,
         frame[1],
-        frame.iloc[1],
         pd.Series([1, np.nan]),
         pd.Series([True, False]),
         pd.Series([1j]),
@@ -127,6 +126,9 @@ def test_pandas():
         check_read_only(source, np.array(source), np.asarray(source).ctypes.data)
     for source in [pd.Series([2, 1])[::-1], pd.Series([1, 2], dtype="int64[pyarrow]")]:
         check_read_only(source, [1, 2])
+    check_read_only(frame.iloc[1], grid[1])
+    strided = pd.Series([1, 0, 2, 0])[::2]
+    assert rp.wrap(strided).is_contiguous() and rp.wrap(strided, shape=(1, 2)).tolist() == [[1, 2]]
     column = pd.array([1, 2], dtype="Int64")
     assert rp.wrap(column, writable=True).neg_().tolist() == column.tolist() == [-1, -2]
     times = pd.Series(np.array([5], "M8[s]"))
@@ -194,3 +196,9 @@ def test_polars():
         table = pl.DataFrame({"id": pl.Series([2**53 + 1], dtype=dtype), "x": [0.5]})
         with pytest.raises(ValueError, match="integers too large"):
             rp.wrap(table, copy=None)
+    pair = pl.Struct({"x": pl.Float64, "id": pl.Int64})
+    with pytest.raises(ValueError, match="integers too large"):
+        rp.wrap(pl.Series([[{"x": 0.5, "id": 2**53 + 1}]], dtype=pl.Array(pair, 1)), copy=None)
+    for changed in [pl.Series([1]).cast(pl.Date), pl.Series([1]).cast(pl.Decimal(5, 2))]:
+        with pytest.raises(TypeError, match="Cast that column"):
+            rp.wrap(pl.DataFrame({"changed": changed, "x": [0.5]}), copy=None)

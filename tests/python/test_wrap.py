@@ -217,6 +217,8 @@ def test_only_what_is_asked_for_is_copied():
     assert flipped.tolist() == NUMBERS[:, ::-1].copy().view("i2").ravel()[5:18].tolist()
     with pytest.raises(ValueError, match="byte order"):
         rp.wrap(NUMBERS.astype(">f4"), dtype=torch.uint8, copy=None)
+    with pytest.raises(ValueError, match="cannot be cut up"):
+        rp.wrap(np.ones(1, ">f4,>f4").data, dtype=torch.float32, copy=None)
     with pytest.raises(ValueError, match="needs 400 bytes"):
         rp.wrap(NUMBERS[::-1], shape=100, copy=None)
 

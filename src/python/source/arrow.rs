@@ -112,13 +112,19 @@ impl Schema {
         (0..self.n_children.max(0) as usize).map(|index| unsafe { &**self.children.add(index) })
     }
 
+    /// The type of the values, if the items are indices of those.
+    pub(super) fn dictionary(&self) -> Option<&Self> {
+        // SAFETY: it is null, or lives as long as its parent.
+        unsafe { self.dictionary.as_ref() }
+    }
+
     /// How many items each list has, if it is of fixed-size lists.
     pub(super) fn list_size(&self) -> Option<usize> {
         self.format().strip_prefix("+w:")?.parse().ok()
     }
 
     /// The type of the items, under any fixed-size lists.
-    fn leaf(&self) -> &Self {
+    pub(super) fn leaf(&self) -> &Self {
         std::iter::successors(Some(self), |list| list.list_size().and(list.children().next()))
             .last()
             .unwrap_or(self)
@@ -180,7 +186,11 @@ impl Array {
     }
 }
 
-fn describe(py: Python<'_>, root_schema: &Schema, root: Box<Array>) -> Result<Source, Refusal> {
+pub(super) fn describe(
+    py: Python<'_>,
+    root_schema: &Schema,
+    root: Box<Array>,
+) -> Result<Source, Refusal> {
     let (mut schema, mut array) = (root_schema, &*root);
     let mut len = root.length.max(0) as usize;
     let (mut shape, mut first) = (Dims::from(&[len][..]), array.window(0, len)?);
@@ -224,11 +234,11 @@ fn describe(py: Python<'_>, root_schema: &Schema, root: Box<Array>) -> Result<So
 }
 
 /// numpy's letter for the kind of item, or `V` for a time, and its size.
-fn item(schema: &Schema) -> Result<(u8, usize), Refusal> {
+pub(super) fn item(schema: &Schema) -> Result<(u8, usize), Refusal> {
     let name = || format!("Arrow format {:?}", schema.format());
     let refuse = |why| Err(PyTypeError::new_err(format!("{} {why}", name())).into());
     Ok(match schema.format().as_bytes() {
-        _ if !schema.dictionary.is_null() => {
+        _ if schema.dictionary().is_some() => {
             return refuse("is dictionary-encoded. Decode it first");
         }
         b"c" => (b'i', 1),

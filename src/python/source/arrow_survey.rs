@@ -4,33 +4,30 @@ use pyo3::prelude::*;
 
 use super::arrow::{Exported, export};
 use super::arrow_structs::{Array, Schema, malformed};
-use super::refusal::{Cause, Refusal};
+use super::refusal::{Attempt, Cause, Refusal};
 use crate::MAX_DIMS;
 
-/// Refuses an object with nulls. For a table, it gives the places of the columns that are not floats.
+/// Refuses an object with nulls, and gives the schema of any other that has one.
 ///
 /// This reads a stream to its end, so it is for an object that has another way to give its values.
-pub(super) fn survey(object: &Bound<'_, PyAny>) -> Result<Vec<usize>, Refusal> {
+pub(super) fn survey(object: &Bound<'_, PyAny>) -> Attempt<Schema> {
     let py = object.py();
-    let schema = match export(object) {
-        Ok(None) => return Ok(Vec::new()),
-        Err(refusal) if refusal.cause == Cause::Declined => {
-            return refusal.unless_final(py).map(|_| Vec::new());
+    match export(object) {
+        Ok(None) => Ok(None),
+        Err(refusal) if refusal.cause == Cause::Declined => refusal.unless_final(py).map(|_| None),
+        Err(refusal) => Err(refusal),
+        Ok(Some(Exported::Array(schema, array))) => {
+            check_all(&schema, &array, 0).map(|()| Some(schema))
         }
-        Err(refusal) => return Err(refusal),
-        Ok(Some(Exported::Array(schema, array))) => check_all(&schema, &array, 0).map(|()| schema),
         // Its producer may have a thread that needs the GIL.
         Ok(Some(Exported::Stream(mut stream))) => py.detach(move || {
             let schema = stream.schema()?;
             while let Some(chunk) = stream.next_chunk()? {
                 check_all(&schema, &chunk, 0)?;
             }
-            Ok(schema)
+            Ok(Some(schema))
         }),
-    }?;
-    let is_float = |column: &Schema| matches!(column.format(), "e" | "f" | "g");
-    let columns = schema.children().enumerate().filter(|_| schema.format() == "+s");
-    Ok(columns.filter(|(_, column)| !is_float(column)).map(|(place, _)| place).collect())
+    }
 }
 
 fn check_all(schema: &Schema, array: &Array, depth: usize) -> Result<(), Refusal> {
@@ -64,8 +61,8 @@ fn check(
             None => check_all(schema, child, depth + 1),
         }?;
     }
-    // SAFETY: each is null, or lives as long as its parent.
-    match unsafe { schema.dictionary.as_ref().zip(array.dictionary.as_ref()) } {
+    // SAFETY: it is null, or lives as long as its parent.
+    match schema.dictionary().zip(unsafe { array.dictionary.as_ref() }) {
         Some((schema, values)) => check_all(schema, values, depth + 1),
         None => Ok(()),
     }

@@ -1,7 +1,7 @@
-//! Having numpy convert an object whose memory cannot be shared, where the caller allows a copy.
+//! Converting an object whose memory cannot be shared, where the caller allows a copy.
 
 use numpy::prelude::*;
-use pyo3::exceptions::PyTypeError;
+use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyMemoryView;
 use rtorchptr_types::python::{class_name, name};
@@ -12,7 +12,7 @@ use super::classes::{Class, Pandas};
 use super::description::Source;
 use super::export::is_exporter;
 use super::refusal::{Attempt, Cause, Refusal, ignoring_failure};
-use super::{arrow_survey, bases, ndarray, tables};
+use super::{arrow_chunks, arrow_survey, bases, ndarray, tables};
 use crate::DType;
 
 /// Numbers for a tensor that may be a copy.
@@ -34,6 +34,13 @@ pub(super) fn convert(
     let refusal = refusal.unless_final(object.py())?;
     match attempt(object, dtype, offset) {
         Ok(Some(converted)) => Ok(converted),
+        Ok(None) if refusal.cause == Cause::NeedsCopy => {
+            let class = class_name(object)?;
+            let note =
+                format!("Even copy=None cannot convert this {class}, which has no __array__");
+            refusal.error.add_note(object.py(), note)?;
+            Err(refusal)
+        }
         Ok(None) => Err(refusal),
         // That a copy is needed is no longer the trouble.
         Err(failure) if refusal.cause == Cause::NeedsCopy => Err(failure),
@@ -42,6 +49,11 @@ pub(super) fn convert(
 }
 
 fn attempt(object: &Bound<'_, PyAny>, dtype: Option<DType>, offset: usize) -> Attempt<Converted> {
+    if is_other_array_like(object)?
+        && let Some(source) = arrow_chunks::joined(object)?
+    {
+        return Ok(Some(Converted { source, is_fresh: true }));
+    }
     let Some(array) = to_array(object)? else { return Ok(None) };
     let descr = array.dtype();
     if descr.has_object() {
@@ -55,7 +67,13 @@ fn attempt(object: &Bound<'_, PyAny>, dtype: Option<DType>, offset: usize) -> At
     // Items that are to be cut up have no one right value in another byte order.
     let size = descr.itemsize();
     let is_cut_up = dtype.is_some_and(|it| it.size() != size) || !offset.is_multiple_of(size);
-    let is_fresh = !is_cut_up && !descr.getattr("isnative")?.is_truthy()?;
+    let is_fresh = !descr.getattr("isnative")?.is_truthy()?;
+    if is_fresh && is_cut_up {
+        return Err(Refusal::for_good(PyValueError::new_err(format!(
+            "the source's byte order (dtype {descr}) is not this machine's, so its items cannot be \
+             cut up. Convert it first, with numpy's astype"
+        ))));
+    }
     let array = if is_fresh {
         let native = descr.call_method1("newbyteorder", ("=",))?;
         array.call_method1("astype", (native, "C"))?.cast_into()?
@@ -76,14 +94,11 @@ fn to_array<'py>(object: &Bound<'py, PyAny>) -> Attempt<Array<'py>> {
     {
         return Ok(Some(array));
     }
-    let has = |protocol| has_attribute(&object.get_type(), protocol);
-    let integers = match Class::of(object)? {
-        Class::Pandas(Pandas::Frame) => return tables::from_pandas(object),
-        Class::Other if has(name!(py, "__array__"))? || has(name!(py, "__array_interface__"))? => {
-            arrow_survey::survey(object)?
-        }
-        _ => Vec::new(),
-    };
+    if Class::of(object)? == Class::Pandas(Pandas::Frame) {
+        return tables::from_pandas(object);
+    }
+    let schema = if is_other_array_like(object)? { arrow_survey::survey(object)? } else { None };
+    let integers = schema.as_ref().map(tables::integer_columns).transpose()?.unwrap_or_default();
     let array = match ignoring_failure(py, array_like::by_interface(object))? {
         None => array_like::by_method(object)?,
         array => array,
@@ -92,4 +107,11 @@ fn to_array<'py>(object: &Bound<'py, PyAny>) -> Attempt<Array<'py>> {
         tables::check_exact(array, integers)?;
     }
     Ok(array)
+}
+
+/// Such an object holds its values, so unlike a reader it can be asked for them by Arrow too.
+fn is_other_array_like(object: &Bound<'_, PyAny>) -> PyResult<bool> {
+    let (py, has) = (object.py(), |protocol| has_attribute(&object.get_type(), protocol));
+    Ok(Class::of(object)? == Class::Other
+        && (has(name!(py, "__array__"))? || has(name!(py, "__array_interface__"))?))
 }

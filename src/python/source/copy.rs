@@ -4,8 +4,10 @@ use std::ops::Range;
 use std::ptr;
 
 use rtorchptr_types::{self as types, Access};
+use smallvec::SmallVec;
 
-use super::description::Source;
+use super::description::{Owner, Source};
+use super::strides::row_major;
 use crate::access::turn::Turn;
 use crate::{AllocatorRef, DType, Device, Error, Geometry, Result, TensorPtr};
 
@@ -23,22 +25,54 @@ impl Source {
     /// If it does not, or the source is on a device.
     pub(super) fn copy(&self, offset: usize, geometry: &Geometry) -> Result<TensorPtr> {
         let wanted = offset..offset + geometry.byte_range().end;
-        assert!(self.stream.is_none() && wanted.end <= self.flat_len()?);
         let bytes = AllocatorRef::of(Device::CPU)?.allocate(wanted.len())?;
-        if !wanted.is_empty() {
-            // The innermost dimensions that are in order already make one run.
-            let mut dims = Vec::from_iter(self.dims().filter(|&(size, _)| size > 1));
-            let mut run = self.itemsize;
-            while let Some((size, _)) = dims.pop_if(|(_, stride)| *stride == run as isize) {
-                run *= size;
-            }
-            let all = self.addresses();
-            let span = types::Geometry::contiguous(DType::U8, &[all.len()])?;
-            let _turn = Turn::new([(&span, all.start, Access::Read)])?;
-            // SAFETY: by the source's invariant, and `bytes` has room for what is wanted.
-            unsafe { gather(self.data, &dims, self.flat_len()?, wanted, bytes.as_ffi().data) };
-        }
+        // SAFETY: `bytes` has room for what is wanted.
+        unsafe { self.copy_to(bytes.as_ffi().data, wanted) }?;
         TensorPtr::from_data_ptr(bytes, geometry)
+    }
+
+    /// A copy of the rows of all `parts`, which are on the host and differ only in their first size.
+    pub(super) fn concatenate(mut parts: Vec<Self>) -> Result<Option<Self>> {
+        let (mut rows, mut nbytes) = (0usize, 0usize);
+        for part in &parts {
+            rows = rows.saturating_add(part.shape[0]);
+            nbytes = nbytes.saturating_add(part.flat_len()?);
+        }
+        let bytes = AllocatorRef::of(Device::CPU)?.allocate(nbytes)?;
+        let (data, mut offset) = (bytes.as_ffi().data, 0);
+        for part in &parts {
+            let len = part.flat_len()?;
+            // SAFETY: `bytes` has room for all the parts.
+            unsafe { part.copy_to(data.add(offset), 0..len) }?;
+            offset += len;
+        }
+        Ok(parts.pop().map(|mut last| {
+            last.shape[0] = rows;
+            let strides = row_major(&last.shape, last.itemsize);
+            let owners = SmallVec::from_buf([Owner::Managed(Box::new(bytes))]);
+            Self { data, strides, read_only: false, owners, ..last }
+        }))
+    }
+
+    /// # Safety
+    /// `to` has room for `wanted`.
+    unsafe fn copy_to(&self, to: *mut u8, wanted: Range<usize>) -> Result<()> {
+        assert!(self.stream.is_none() && wanted.end <= self.flat_len()?);
+        if wanted.is_empty() {
+            return Ok(());
+        }
+        // The innermost dimensions that are in order already make one run.
+        let mut dims = Vec::from_iter(self.dims().filter(|&(size, _)| size > 1));
+        let mut run = self.itemsize;
+        while let Some((size, _)) = dims.pop_if(|(_, stride)| *stride == run as isize) {
+            run *= size;
+        }
+        let all = self.addresses();
+        let span = types::Geometry::contiguous(DType::U8, &[all.len()])?;
+        let _turn = Turn::new([(&span, all.start, Access::Read)])?;
+        // SAFETY: by the source's invariant, the assertion and the caller's promise.
+        unsafe { gather(self.data, &dims, self.flat_len()?, wanted, to) };
+        Ok(())
     }
 }
 

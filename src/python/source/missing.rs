@@ -8,6 +8,7 @@ use rtorchptr_types::python::{class_name, name};
 
 use super::attribute::has_attribute;
 use super::classes::Pandas;
+use super::is_plain;
 use super::refusal::Refusal;
 
 /// Refuses an array in which an element is masked.
@@ -21,7 +22,7 @@ pub(super) fn check_mask(array: &Bound<'_, PyUntypedArray>) -> Result<(), Refusa
         }
         py.import("numpy")?.call_method1("count_nonzero", (array.getattr(mask)?,))?.extract()
     };
-    if array.is_exact_instance_of::<PyUntypedArray>() || count().map_err(Refusal::for_good)? == 0 {
+    if is_plain(array) || count().map_err(Refusal::for_good)? == 0 {
         return Ok(());
     }
     Err(Refusal::for_good(PyValueError::new_err(

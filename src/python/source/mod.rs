@@ -2,6 +2,7 @@
 
 mod array_like;
 mod arrow;
+mod arrow_chunks;
 mod arrow_structs;
 mod arrow_survey;
 mod attribute;

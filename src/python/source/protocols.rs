@@ -75,8 +75,8 @@ fn on_host(object: &Bound<'_, PyAny>) -> Attempt<Source> {
 
 fn series(object: &Bound<'_, PyAny>) -> Attempt<Source> {
     let found = first_of(object, &[Protocol::ArrayMethod, Protocol::Arrow], false)?;
-    // pandas puts a reversed column in order for Arrow.
-    if found.as_ref().is_some_and(|it| it.dims().any(|(size, stride)| size > 1 && stride < 0)) {
+    // pandas makes a column contiguous for Arrow.
+    if found.as_ref().is_some_and(|it| it.contiguous_len().is_err()) {
         let ordered = arrow::source(object).map_err(|it| Refusal::declined(it.error));
         return Ok(ignoring_failure(object.py(), ordered)?.or(found));
     }
