@@ -29,14 +29,21 @@ const IDLE_SCRAPS: usize = 16 << 20;
 /// # Invariants
 /// `idle` is within `cached`, that within `free`, and that within the segments. No block that is
 /// in use has any part in `free`.
-#[derive(Default)]
 pub(super) struct Pages {
+    page_size: usize,
     segments: Vec<Segment>,
     free: Extents,
     /// What has been used, and not given back to the system since.
     cached: Extents,
     /// What has stayed cached since the last `sweep`.
     idle: Extents,
+}
+
+impl Default for Pages {
+    fn default() -> Self {
+        let [free, cached, idle] = Default::default();
+        Self { page_size: page_size(), segments: Vec::new(), free, cached, idle }
+    }
 }
 
 impl Pages {
@@ -115,9 +122,14 @@ impl Pages {
 
     /// `run` is within `free`.
     fn discard(&mut self, run: Range<usize>) {
-        self.cached.remove(&run);
-        self.idle.remove(&run);
-        let whole = aligned_part(run, page_size());
+        // A page that blocks share goes with the last of them.
+        let (free, size) = (self.free.before(run.end).expect("it is within one"), self.page_size);
+        let around = run.start - run.start % size..run.end.next_multiple_of(size);
+        let whole = aligned_part(around.start.max(free.start)..around.end.min(free.end), size);
+        for gone in [&run, &whole].into_iter().filter(|it| !it.is_empty()) {
+            self.cached.remove(gone);
+            self.idle.remove(gone);
+        }
         let start = ptr::with_exposed_provenance_mut(whole.start);
         // SAFETY: by the invariant the pages are ours and unused. If they are locked they just stay.
         unsafe { mm::madvise(start, whole.len(), Advice::LinuxDontNeed) }.ok();
@@ -173,5 +185,30 @@ impl Drop for Segment {
         let start = ptr::with_exposed_provenance_mut(self.mapped.start);
         // SAFETY: we made the mapping, and `Pages` drops a segment only when all of it is free.
         unsafe { mm::munmap(start, self.mapped.len()) }.ok();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_page_that_blocks_share_is_given_back_once_all_are_free() {
+        const NBYTES: usize = 68 << 10;
+        let mut pages = Pages { page_size: 64 << 10, ..Pages::default() };
+        let blocks = [(); 16].map(|()| pages.grow(NBYTES).unwrap());
+        let bytes = |address| {
+            ptr::slice_from_raw_parts_mut(ptr::with_exposed_provenance_mut(address), NBYTES)
+        };
+        // SAFETY: each block is ours until it is put, and stays mapped. A discarded page reads as zeros.
+        unsafe {
+            blocks.iter().for_each(|&block| (*bytes(block)).fill(1u8));
+            for &block in blocks.iter().step_by(2).chain(blocks[1..].iter().step_by(2)) {
+                assert!(!(*bytes(block)).contains(&0));
+                pages.put(block, NBYTES);
+                pages.shrink_to(0);
+            }
+            assert!(blocks.iter().all(|&block| !(*bytes(block)).contains(&1)));
+        }
     }
 }
