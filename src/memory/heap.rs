@@ -90,6 +90,12 @@ impl Heap {
         }
     }
 
+    /// Another that is due waits for the next allocation.
+    #[inline]
+    pub(super) fn take_due_alarm(&mut self) -> Option<fn()> {
+        self.recordings.iter_mut().find_map(|(_, recording)| recording.take_due_alarm())
+    }
+
     pub(super) fn see_off(&mut self, key: usize) {
         if let Some(address) = self.guests.remove(key).filter(|it| !self.live.contains_key(it)) {
             self.recordings.iter_mut().for_each(|(_, recording)| recording.freed(address));

@@ -31,6 +31,15 @@ pub(super) fn with<R>(f: impl FnOnce(&mut Heap) -> R) -> R {
     f(lock().get_or_insert_with(new_heap))
 }
 
+/// As [`with`], for a change that may set off an alarm. It rings once the lock is free, since from
+/// 3.13 even asking Python for a later call can let go of the GIL and take it again.
+#[inline]
+fn adding<R>(f: impl FnOnce(&mut Heap) -> R) -> R {
+    let (result, alarm) = with(|heap| (f(heap), heap.take_due_alarm()));
+    alarm.inspect(|ring| ring());
+    result
+}
+
 #[cold]
 fn new_heap() -> Heap {
     let (mut heap, cache) = (Heap::default(), Cache::default());
@@ -56,7 +65,7 @@ pub(super) fn change<R>(f: impl FnOnce(&mut Heap) -> R) -> R {
 }
 
 static GUESTS: Watcher = Watcher {
-    arrived: |guest| with(|heap| heap.welcome(guest)),
+    arrived: |guest| adding(|heap| heap.welcome(guest)),
     left: |key| {
         with(|heap| {
             heap.see_off(key);
@@ -76,7 +85,7 @@ fn take(nbytes: usize, refusal: &mut String) -> *mut u8 {
     if nbytes == 0 || !IN_USE.load(Relaxed) {
         return null_mut();
     }
-    match with(|heap| heap.allocate(nbytes)) {
+    match adding(|heap| heap.allocate(nbytes)) {
         Ok(address) => ptr::with_exposed_provenance_mut(address),
         Err(reason) => {
             *refusal = reason.to_string();

@@ -89,7 +89,7 @@ pub struct Scope {
 pub(super) struct Recording {
     locator: Locator,
     pub(super) scope: Scope,
-    /// Called once, under the heap's lock, when the total passes this.
+    /// Called once, when the total passes this.
     pub(super) alarm: Option<(usize, fn())>,
     /// By file and line. Site 0 is the unknown one.
     sites: FxHashMap<Box<str>, FxHashMap<u32, usize>>,
@@ -157,9 +157,10 @@ impl Recording {
         }
         let Amount { nbytes, count } = self.amounts[site];
         self.update(site, Amount { nbytes: nbytes + block.nbytes, count: count + 1 });
-        if let Some((_, ring)) = self.alarm.take_if(|(level, _)| self.total > *level) {
-            ring();
-        }
+    }
+
+    pub(super) fn take_due_alarm(&mut self) -> Option<fn()> {
+        self.alarm.take_if(|(level, _)| self.total > *level).map(|(_, ring)| ring)
     }
 
     fn subtract(&mut self, (site, block): (usize, Live)) {

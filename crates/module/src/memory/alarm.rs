@@ -28,7 +28,7 @@ fn wait_while(word: &AtomicU32, value: u32, limit: Duration) {
     futex::wait(word, Flags::PRIVATE, value, Timespec::try_from(limit).ok().as_ref()).ok();
 }
 
-/// It needs no GIL, and does not wait.
+/// It needs no GIL.
 pub(super) fn ring() {
     extern "C" fn pause(_: *mut c_void) -> c_int {
         // SAFETY: a pending call has the GIL.
