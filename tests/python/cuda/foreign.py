@@ -132,6 +132,17 @@ class LateRead:
         return bool((self.copy.cpu() == 1).all())
 
 
+def is_freed_under_a_read(tensor_of, stream, record=lambda tensor, stream: None):
+    """The control for `survives` with one of our tensors, whose release takes another thread."""
+    memory = Memory()
+    tensor = tensor_of(memory)
+    read = LateRead(tensor, stream)
+    record(tensor, stream)
+    del tensor
+    memory.assert_freed()
+    return not read.is_intact()
+
+
 def survives(make_tensor, stream, record=lambda tensor, stream: None):
     """Whether a tensor's memory outlasts a read that was queued on `stream` before its drop."""
     tensor = make_tensor()

@@ -4,7 +4,7 @@ import pytest
 import rtorchptr as rp
 import torch
 from driver import Gate
-from foreign import N, survives
+from foreign import N, give_a_release_its_chance, survives
 from gpu import on_gpu
 
 pytestmark = [
@@ -33,6 +33,7 @@ def test_cupys_pools_do_not_reuse_memory_under_a_read():
             if tensor.is_cuda:
                 tensor.record_stream(stream)
             tensor.set_()
+            give_a_release_its_chance()
             overwrite()
 
         overwrite()

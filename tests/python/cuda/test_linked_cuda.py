@@ -5,7 +5,7 @@ import pytest
 import rtorchptr as rp
 import torch
 from driver import Gate, library
-from foreign import Dlpack, Memory, N, over, survives
+from foreign import Dlpack, Memory, N, is_freed_under_a_read, over, survives
 from gpu import on_gpu, on_the_simulation
 from test_device_memory import ones, shard
 from test_pinned import copied_by_a_fork, pages_at
@@ -14,7 +14,7 @@ from test_pinned import copied_by_a_fork, pages_at
 @on_gpu
 def test_a_dlpack_export_records_its_consumer_and_outlives_a_resize():
     side = torch.cuda.Stream()
-    assert not survives(Memory().tensor, side, lambda t, _: harness.through_dlpack(t, None))
+    assert is_freed_under_a_read(Memory.tensor, side, lambda t, _: harness.through_dlpack(t, None))
     assert survives(Memory().tensor, side, harness.through_dlpack)
     if torch.__version__ >= (2, 13):
         source = rp.wrap(Dlpack(Memory().array(read_only=True)))

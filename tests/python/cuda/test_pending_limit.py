@@ -48,6 +48,17 @@ def test_past_the_limit_wrapping_and_pinning_wait_for_the_device():
         assert rp.cuda.pending_bytes() == 0
 
 
+def during_the_next_wrap(function, *arguments):
+    before = rp.counters().owners_made
+
+    def call():
+        while rp.counters().owners_made == before:
+            os.sched_yield()
+        function(*arguments)
+
+    threading.Thread(target=call, daemon=True).start()
+
+
 @on_gpu
 def test_the_wait_ends_on_ctrl_c_or_a_higher_limit_and_loses_nothing():
     rp.cuda.set_pending_limit(0)
@@ -56,11 +67,11 @@ def test_the_wait_ends_on_ctrl_c_or_a_higher_limit_and_loses_nothing():
     first, second, third = Memory(), Memory(), Memory()
     with Gate(torch.cuda.current_stream()):
         first.tensor()
-        threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
         with pytest.raises(KeyboardInterrupt):
+            during_the_next_wrap(os.kill, os.getpid(), signal.SIGINT)
             second.tensor()
         second.assert_kept()
-        threading.Timer(0.05, rp.cuda.set_pending_limit, (None,)).start()
+        during_the_next_wrap(rp.cuda.set_pending_limit, None)
         third.tensor()
     for memory in first, second, third:
         memory.assert_freed()

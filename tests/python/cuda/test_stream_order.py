@@ -9,7 +9,17 @@ import pytest
 import rtorchptr as rp
 import torch
 from driver import PER_THREAD, Gate, library
-from foreign import LateRead, Memory, N, cuda_array, on_a_new_thread, over, survives
+from foreign import (
+    LateRead,
+    Memory,
+    N,
+    cuda_array,
+    give_a_release_its_chance,
+    is_freed_under_a_read,
+    on_a_new_thread,
+    over,
+    survives,
+)
 from gpu import each_allocator, on_gpu, on_the_simulation, on_two_gpus, use
 
 record = torch.Tensor.record_stream
@@ -43,7 +53,7 @@ def test_each_way_of_recording_a_stream_keeps_the_owner(allocator):
             Memory().stock_tensor().record_stream(side)
     else:
         assert not survives(Memory().stock_tensor, side, record)
-    assert not survives(Memory().tensor, side)
+    assert is_freed_under_a_read(Memory.tensor, side)
     for way in [
         record,
         rp.cuda.record_stream,
@@ -61,6 +71,7 @@ def is_reused_under_a_read(make_tensor, record):
     read = LateRead(tensor, side)
     record(tensor, side)
     del tensor
+    give_a_release_its_chance()
     torch.zeros(N, dtype=torch.uint8, device="cuda")
     torch.cuda.current_stream().synchronize()
     return not read.is_intact()
