@@ -21,7 +21,8 @@ _HEAD = """<!DOCTYPE html>
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <title>Tensor memory</title>
 <style>
-body { font: 14px/1.4 system-ui, sans-serif; margin: 24px auto; max-width: 1100px; color: #222 }
+body { font: 14px/1.4 system-ui, sans-serif; margin: auto; padding: 24px; max-width: 1100px;
+  color: #222 }
 h2, h3 { margin: 20px 0 6px } h3 small, .note { color: #666; font-weight: normal }
 table { border-collapse: collapse; width: 100% }
 td { border-top: 1px solid #ddd; padding: 3px 8px; vertical-align: top; overflow-wrap: anywhere }
