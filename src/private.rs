@@ -15,6 +15,7 @@ use crate::access::tracking::Tracking;
 pub use crate::c10::interpreter::dispatch::Entry;
 use crate::c10::interpreter::dispatch::run;
 pub use crate::cuda::on_free::Users;
+pub use crate::ffi::cpython::find as find_symbol;
 use crate::ffi::interpreter::{call_push, call_push_python};
 pub use crate::ffi::twins::Twin;
 pub use crate::memory::interface::Place;

@@ -8,7 +8,7 @@ use std::sync::{Condvar, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use super::Stream;
-use super::per_thread::Named;
+use super::per_thread::{Named, this_thread};
 use crate::runtime::gil;
 use rtorchptr_types::unpoisoned;
 
@@ -21,7 +21,7 @@ const STARTING: Duration = Duration::from_secs(1);
 
 struct Capture {
     stream: Named,
-    thread: libc::pthread_t,
+    thread: u64,
     announced: Option<Instant>,
 }
 
@@ -42,11 +42,6 @@ fn lock() -> MutexGuard<'static, State> {
             || capture.stream.here().is_capturing()
     });
     state
-}
-
-fn this_thread() -> libc::pthread_t {
-    // SAFETY: this has no precondition.
-    unsafe { libc::pthread_self() }
 }
 
 /// A stretch in which no known capture runs or starts.

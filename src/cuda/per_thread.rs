@@ -41,7 +41,7 @@ impl Named {
 }
 
 /// Unlike the system's numbers for threads, these are never used again.
-fn this_thread() -> u64 {
+pub(super) fn this_thread() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(0);
     thread_local!(static OWN: u64 = NEXT.fetch_add(1, Relaxed));
     OWN.with(|own| *own)

@@ -5,10 +5,10 @@
 //! pages are never copied, and are what `cudaHostAlloc` gives.
 
 use std::alloc::{Layout, handle_alloc_error};
-use std::ffi::c_int;
 use std::mem::{self, ManuallyDrop};
 use std::ptr;
 
+use rustix::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
 use rustix::param::page_size;
 
 use crate::{Error, Result};
@@ -28,10 +28,10 @@ unsafe impl Send for SharedPages {}
 impl SharedPages {
     pub(super) fn new(nbytes: usize) -> Result<Self> {
         let len = nbytes.max(1);
-        let start = map(len, libc::MAP_SHARED).ok_or(Error::OutOfMemory { nbytes })?;
+        let start = map(len, MapFlags::SHARED).ok_or(Error::OutOfMemory { nbytes })?;
         // Pinning takes time for each page. A kernel without huge ones refuses, and that is fine.
         // SAFETY: this is only advice, about our own mapping.
-        unsafe { libc::madvise(start.cast(), len, libc::MADV_HUGEPAGE) };
+        unsafe { mm::madvise(start.cast(), len, Advice::LinuxHugepage) }.ok();
         Ok(Self { start, len })
     }
 
@@ -43,7 +43,7 @@ impl SharedPages {
 impl Drop for SharedPages {
     fn drop(&mut self) {
         // SAFETY: the invariant.
-        unsafe { libc::munmap(self.start.cast(), self.len) };
+        unsafe { mm::munmap(self.start.cast(), self.len) }.ok();
     }
 }
 
@@ -72,7 +72,7 @@ impl<O> Overlaid<O> {
         let len = bytes.len().saturating_sub(skipped) / page_size() * page_size();
         let pages = |len| ptr::slice_from_raw_parts_mut(start.wrapping_add(skipped), len);
         // SAFETY: the caller's promise.
-        let is_swapped = len > 0 && unsafe { swap(pages(len), libc::MAP_SHARED, len) };
+        let is_swapped = len > 0 && unsafe { swap(pages(len), MapFlags::SHARED, len) };
         Self { owner: ManuallyDrop::new(owner), pages: pages(if is_swapped { len } else { 0 }) }
     }
 
@@ -87,7 +87,7 @@ impl<O> Overlaid<O> {
 
     fn make_private(&mut self, kept: usize) {
         // SAFETY: the invariant.
-        if !self.pages.is_empty() && !unsafe { swap(self.pages, libc::MAP_PRIVATE, kept) } {
+        if !self.pages.is_empty() && !unsafe { swap(self.pages, MapFlags::PRIVATE, kept) } {
             handle_alloc_error(Layout::array::<u8>(self.pages.len()).expect("they exist"));
         }
     }
@@ -101,11 +101,10 @@ impl<O> Drop for Overlaid<O> {
     }
 }
 
-fn map(len: usize, sharing: c_int) -> Option<*mut u8> {
-    let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, sharing | libc::MAP_ANONYMOUS);
+fn map(len: usize, sharing: MapFlags) -> Option<*mut u8> {
+    let access = ProtFlags::READ | ProtFlags::WRITE;
     // SAFETY: it names no address, so it replaces nothing.
-    let start = unsafe { libc::mmap(ptr::null_mut(), len, access, flags, -1, 0) };
-    (start != libc::MAP_FAILED).then_some(start.cast())
+    unsafe { mm::mmap_anonymous(ptr::null_mut(), len, access, sharing) }.ok().map(<*mut _>::cast)
 }
 
 /// Puts new pages in the place of `pages`, with a copy of their first `kept` bytes and then zeros.
@@ -113,17 +112,13 @@ fn map(len: usize, sharing: c_int) -> Option<*mut u8> {
 ///
 /// # Safety
 /// They are whole pages, at least `kept` bytes long, that the caller owns and nothing is using.
-unsafe fn swap(pages: *mut [u8], sharing: c_int, kept: usize) -> bool {
+unsafe fn swap(pages: *mut [u8], sharing: MapFlags, kept: usize) -> bool {
     let (old, len) = (pages.cast::<u8>(), pages.len());
     let Some(new) = map(len, sharing) else { return false };
     // SAFETY: the caller's promise, and `new` is as long.
     unsafe {
         ptr::copy_nonoverlapping(old, new, kept);
-        let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
-        let is_moved = libc::mremap(new.cast(), len, len, flags, old) != libc::MAP_FAILED;
-        if !is_moved {
-            libc::munmap(new.cast(), len);
-        }
-        is_moved
+        let moved = mm::mremap_fixed(new.cast(), len, len, MremapFlags::MAYMOVE, old.cast());
+        moved.inspect_err(|_| _ = mm::munmap(new.cast(), len)).is_ok()
     }
 }

@@ -72,7 +72,8 @@ api! {
     decref = c"Py_DecRef": unsafe extern "C" fn(Object),
 }
 
-fn find(symbol: &CStr) -> Option<*mut c_void> {
+/// The address of a symbol, which may be outside the stable ABI.
+pub fn find(symbol: &CStr) -> Option<*mut c_void> {
     // SAFETY: `symbol` is a C string.
     let address = unsafe { libc::dlsym(libc::RTLD_DEFAULT, symbol.as_ptr()) };
     (!address.is_null()).then_some(address)

@@ -47,7 +47,8 @@ fn run(arenas: fn() -> Vec<Arc<Arena>>) {
         let swept = due().filter(|arena| arena.sweep().is_ok()).count();
         if swept == 0 {
             RUNNING.store(false, SeqCst);
-            // One may have grown while we still seemed to be running.
+            // One may have grown while we still seemed to be running. If that is missed even so, its
+            // next use starts this thread again.
             if due().count() == 0 || RUNNING.swap(true, SeqCst) {
                 return;
             }

@@ -1,14 +1,7 @@
 //! Where CPython keeps what `frames` reads, from its headers for 64-bit targets with the GIL.
 
-use std::ffi::{CStr, c_void};
-
 use pyo3::prelude::*;
-
-/// The address of a symbol that is outside the stable ABI.
-pub(super) fn find(symbol: &CStr) -> Option<*mut c_void> {
-    // SAFETY: `symbol` is a C string.
-    Some(unsafe { libc::dlsym(libc::RTLD_DEFAULT, symbol.as_ptr()) }).filter(|it| !it.is_null())
-}
+use rtorchptr::__private::find_symbol;
 
 /// `_PyInterpreterFrame.instr_ptr`, which was `prev_instr` before 3.13.
 pub(super) const FRAME_INSTRUCTION: usize = 56;
@@ -83,7 +76,7 @@ impl Offsets {
             (3, 14) => PYTHON_3_14,
             _ => return None,
         };
-        Some(Self { code_type: find(c"PyCode_Type")?.addr(), ..known })
+        Some(Self { code_type: find_symbol(c"PyCode_Type")?.addr(), ..known })
     }
 }
 

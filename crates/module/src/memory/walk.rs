@@ -2,9 +2,10 @@
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
+use rtorchptr::__private::find_symbol;
 use rtorchptr_types::python::{expected, name};
 
-use super::offsets::{Offsets, find};
+use super::offsets::Offsets;
 
 /// What `gc.get_objects` gives, without tuples. One that another thread is still building cannot be
 /// resized while anyone else refers to it.
@@ -57,7 +58,7 @@ type Variable<'py> = (String, Bound<'py, PyAny>);
 #[pyfunction]
 pub(super) fn variables<'py>(frame: &Bound<'py, PyAny>) -> PyResult<Option<Vec<Variable<'py>>>> {
     let py = frame.py();
-    if Some(frame.get_type_ptr().cast()) != find(c"PyFrame_Type") {
+    if Some(frame.get_type_ptr().cast()) != find_symbol(c"PyFrame_Type") {
         return Err(expected("a frame", frame.as_borrowed()));
     }
     let Some(offsets) = Offsets::of(py).filter(|_| py.version_info() < (3, 13)) else {

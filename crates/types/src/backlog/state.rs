@@ -2,33 +2,32 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use super::Process;
+
 /// A place in line. A release that another defers shares its number, so a flush waits for both.
 pub type Sequence = u64;
 
 /// The jobs that have not finished, and the threads that wait on them.
-#[derive(Debug)]
-pub struct State<J> {
+#[expect(missing_debug_implementations, reason = "jobs have nothing to show")]
+pub struct State<P: Process> {
     /// In order.
-    pub(super) waiting: VecDeque<(Sequence, J)>,
+    pub(super) waiting: VecDeque<(Sequence, P::Job)>,
     /// How many of each number are running or have been promised, and of all.
     begun: BTreeMap<Sequence, usize>,
     unfinished: usize,
     pub(super) next: Sequence,
     pub(super) worker: Worker,
     pub(super) flushers: usize,
-    /// Told how many jobs have not finished, whenever that changes.
-    publish_len: fn(usize),
 }
 
-#[derive(Debug)]
 pub(super) enum Worker {
     Missing,
     Asleep,
     Busy,
 }
 
-impl<J> State<J> {
-    pub(super) const fn new(publish_len: fn(usize)) -> Self {
+impl<P: Process> State<P> {
+    pub(super) const fn new() -> Self {
         Self {
             waiting: VecDeque::new(),
             begun: BTreeMap::new(),
@@ -36,7 +35,6 @@ impl<J> State<J> {
             next: 0,
             worker: Worker::Missing,
             flushers: 0,
-            publish_len,
         }
     }
 
@@ -50,7 +48,7 @@ impl<J> State<J> {
         self.next - 1
     }
 
-    pub(super) fn insert(&mut self, sequence: Sequence, job: J) {
+    pub(super) fn insert(&mut self, sequence: Sequence, job: P::Job) {
         let place = self.waiting.partition_point(|job| job.0 <= sequence);
         self.waiting.insert(place, (sequence, job));
         self.publish();
@@ -83,6 +81,6 @@ impl<J> State<J> {
     }
 
     fn publish(&self) {
-        (self.publish_len)(self.waiting.len() + self.unfinished);
+        P::publish_len(self.waiting.len() + self.unfinished);
     }
 }
