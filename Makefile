@@ -52,7 +52,10 @@ demo: setup
 	$(DEVELOP) examples/semantic-search
 	python -m semantic_search $(ARGS)
 
-test: test-rust test-python
+# The debug and the release builds each leave a core idle much of the time, so they run side by side.
+test: .venv/.synced
+	$(MAKE) build-rust & $(MAKE) extensions && wait $$!
+	$(MAKE) --assume-old=extensions test-rust test-python
 
 build-rust: .venv/.synced
 	$(EMBEDDING) cargo test $(EVERYTHING) --no-run
