@@ -21,9 +21,9 @@ pub(super) struct Deferred(RawDataPtr);
 // SAFETY: the invariant.
 unsafe impl Send for Deferred {}
 
-pub(super) type Backlog = State<Engine>;
+pub(super) type Backlog = State<Deferred>;
 
-pub(super) struct Engine;
+struct Engine;
 
 static BACKLOG: backlog::Backlog<Engine> = backlog::Backlog::new();
 

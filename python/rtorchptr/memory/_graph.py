@@ -147,8 +147,9 @@ class Graph:
 
     def __init__(self, is_wanted: Callable[[type], bool], outside: "Graph | None" = None) -> None:
         self._is_wanted = is_wanted
-        # By id: the object, the one before it, and the step between them.
-        self._reached: dict[int, tuple[object, object, str | None]] = {}
+        # By id: the object, the one before it, and the step between them. The graph counts as
+        # reached, or a search that came upon it would go through all of these too.
+        self._reached: dict[int, tuple[object, object, str | None]] = {id(self): (None, None, "")}
         self._reached |= outside._reached if outside else {}
         self._openers: dict[int, Any] = {}
 

@@ -8,8 +8,13 @@ use rtorchptr_types::python::{class_name, name};
 
 use super::attribute::has_attribute;
 use super::classes::Pandas;
-use super::is_plain;
 use super::refusal::Refusal;
+
+/// An array of a subclass may have a mask.
+#[inline]
+pub(super) fn is_plain(array: &Bound<'_, PyUntypedArray>) -> bool {
+    array.is_exact_instance_of::<PyUntypedArray>()
+}
 
 /// Refuses an array in which an element is masked.
 pub(super) fn check_mask(array: &Bound<'_, PyUntypedArray>) -> Result<(), Refusal> {

@@ -26,7 +26,6 @@ mod tables;
 
 pub use description::Source;
 pub use ndarray::wrap_usual_array;
-use numpy::PyUntypedArray;
 use pyo3::exceptions::PySystemExit;
 use pyo3::prelude::*;
 use smallvec::SmallVec;
@@ -34,6 +33,7 @@ use smallvec::SmallVec;
 use self::conversion::Converted;
 use self::description::Owner;
 use self::export::is_exporter;
+use self::missing::is_plain;
 use self::refusal::{Refusal, ignoring_failure};
 use super::torch::{self, is_tensor};
 use crate::access::region::Dense;
@@ -121,12 +121,6 @@ impl Source {
         let (itemsize, dtype) = (geometry.dtype().size(), Ok(geometry.dtype()));
         Ok(Self { data, shape, strides, itemsize, dtype, read_only, stream, owners })
     }
-}
-
-/// An array of a subclass may have a mask.
-#[inline]
-fn is_plain(array: &Bound<'_, PyUntypedArray>) -> bool {
-    array.is_exact_instance_of::<PyUntypedArray>()
 }
 
 /// Runs `f`, which runs an object's own Python code, so Python's exit must wait for it.

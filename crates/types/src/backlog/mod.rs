@@ -47,9 +47,9 @@ pub trait Process: Sized + 'static {
 }
 
 /// Jobs that wait for the release thread, or for any other that has the GIL.
-#[expect(missing_debug_implementations, reason = "jobs have nothing to show")]
+#[derive(Debug)]
 pub struct Backlog<P: Process> {
-    state: Mutex<State<P>>,
+    state: Mutex<State<P::Job>>,
     work: Condvar,
     progress: Condvar,
 }
@@ -59,13 +59,13 @@ impl<P: Process> Backlog<P> {
         /// With no job and no thread.
         #[expect(clippy::new_without_default, reason = "it is only ever a static")]
         pub fn new() -> Self {
-            let state = Mutex::new(State::new());
+            let state = Mutex::new(State::new(P::publish_len));
             Self { state, work: Condvar::new(), progress: Condvar::new() }
         }
     }
 
     /// To be held across a fork.
-    pub fn lock(&self) -> MutexGuard<'_, State<P>> {
+    pub fn lock(&self) -> MutexGuard<'_, State<P::Job>> {
         unpoisoned(self.state.lock())
     }
 
@@ -154,7 +154,7 @@ impl<P: Process> Backlog<P> {
         self.work.notify_one();
     }
 
-    fn wake_worker(&self, state: &mut State<P>) -> io::Result<()> {
+    fn wake_worker(&self, state: &mut State<P::Job>) -> io::Result<()> {
         match state.worker {
             Worker::Missing => P::spawn(|| P::backlog().work())?,
             Worker::Asleep => self.work.notify_one(),

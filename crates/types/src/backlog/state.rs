@@ -2,32 +2,33 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::Process;
-
 /// A place in line. A release that another defers shares its number, so a flush waits for both.
 pub type Sequence = u64;
 
 /// The jobs that have not finished, and the threads that wait on them.
-#[expect(missing_debug_implementations, reason = "jobs have nothing to show")]
-pub struct State<P: Process> {
+#[derive(Debug)]
+pub struct State<J> {
     /// In order.
-    pub(super) waiting: VecDeque<(Sequence, P::Job)>,
+    pub(super) waiting: VecDeque<(Sequence, J)>,
     /// How many of each number are running or have been promised, and of all.
     begun: BTreeMap<Sequence, usize>,
     unfinished: usize,
     pub(super) next: Sequence,
     pub(super) worker: Worker,
     pub(super) flushers: usize,
+    /// Told how many jobs have not finished, whenever that changes.
+    publish_len: fn(usize),
 }
 
+#[derive(Debug)]
 pub(super) enum Worker {
     Missing,
     Asleep,
     Busy,
 }
 
-impl<P: Process> State<P> {
-    pub(super) const fn new() -> Self {
+impl<J> State<J> {
+    pub(super) const fn new(publish_len: fn(usize)) -> Self {
         Self {
             waiting: VecDeque::new(),
             begun: BTreeMap::new(),
@@ -35,6 +36,7 @@ impl<P: Process> State<P> {
             next: 0,
             worker: Worker::Missing,
             flushers: 0,
+            publish_len,
         }
     }
 
@@ -48,7 +50,7 @@ impl<P: Process> State<P> {
         self.next - 1
     }
 
-    pub(super) fn insert(&mut self, sequence: Sequence, job: P::Job) {
+    pub(super) fn insert(&mut self, sequence: Sequence, job: J) {
         let place = self.waiting.partition_point(|job| job.0 <= sequence);
         self.waiting.insert(place, (sequence, job));
         self.publish();
@@ -81,6 +83,6 @@ impl<P: Process> State<P> {
     }
 
     fn publish(&self) {
-        P::publish_len(self.waiting.len() + self.unfinished);
+        (self.publish_len)(self.waiting.len() + self.unfinished);
     }
 }
