@@ -27,7 +27,7 @@ DEVELOP := uv pip install --no-build-isolation --no-deps --reinstall --editable
 
 .PHONY: setup demo test test-rust test-python check format memcheck soak fuzz bench lock extensions
 .PHONY: build-rust check-rust check-python wheel-ends wheel matrix matrix-ends installs released package pyo3
-.PHONY: loom wheel-arm test-arm
+.PHONY: test-builds loom wheel-arm test-arm
 .NOTPARALLEL:
 
 # With the harness's features, so that the two share one build of the C++ bridge.
@@ -44,9 +44,8 @@ setup: .venv/.synced
 
 extensions: setup
 	$(DEVELOP) examples/semantic-search
-	$(DEVELOP) examples/llm-kernels
 	$(DEVELOP) tests/harness
-	$(DEVELOP) tests/ext-harness
+	MATURIN_PEP517_ARGS="--profile dev" $(DEVELOP) tests/ext-harness
 
 demo: setup
 	$(DEVELOP) examples/semantic-search
@@ -59,24 +58,30 @@ test: .venv/.synced
 
 build-rust: .venv/.synced
 	$(EMBEDDING) cargo test $(EVERYTHING) --no-run
+
+test-rust: build-rust
+	$(EMBEDDING) cargo test $(EVERYTHING) -- --skip misuse_does_not_compile
+	$(EMBEDDING) target/debug/examples/embedding
+	$(EMBEDDING) target/debug/examples/with_tch
+
+# The demo is apart because its imports would slow down every test that walks the heap.
+test-python: extensions
+	pytest -n logical -m "not soak and not cargo" --ignore tests/python/test_demo.py
+	pytest tests/python/test_demo.py
+
+# The tests that each need a build of their own.
+test-builds: extensions loom
+	cargo check --locked --package rtorchptr-types --package rtorchptr-arena --all-targets
 	cargo build --locked --no-default-features --examples
+	cargo run --locked --no-default-features --example without_python
+	cargo run --locked --no-default-features --example own_kernel
+	$(EMBEDDING) cargo test $(EVERYTHING) --test compile_fail
+	$(DEVELOP) examples/llm-kernels
+	pytest -n logical -m cargo --ignore tests/python/test_demo.py
 
 loom:
 	RUSTFLAGS="--cfg loom" cargo test --locked --package rtorchptr-types --package rtorchptr-arena \
 		--test loom --target-dir target/loom
-
-test-rust: build-rust loom
-	cargo check --locked --package rtorchptr-types --package rtorchptr-arena --all-targets
-	$(EMBEDDING) cargo test $(EVERYTHING)
-	$(EMBEDDING) target/debug/examples/embedding
-	$(EMBEDDING) target/debug/examples/with_tch
-	cargo run --locked --no-default-features --example without_python
-	cargo run --locked --no-default-features --example own_kernel
-
-# The demo is apart because its imports would slow down every test that walks the heap.
-test-python: extensions
-	pytest -n logical --ignore tests/python/test_demo.py
-	pytest tests/python/test_demo.py
 
 check: check-rust check-python
 
