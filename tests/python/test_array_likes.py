@@ -1,5 +1,6 @@
 """`wrap` over masked arrays, numpy's own protocols, and objects of which one protocol fails."""
 
+import copy
 import gc
 import sys
 import weakref
@@ -36,7 +37,8 @@ def old_dlpack(array):
 
 def raising(error):
     def fail(*arguments, **options):
-        raise error
+        # From Python 3.12 the one that is kept would hold its traceback, and so the tensor.
+        raise copy.copy(error)
 
     return fail
 
