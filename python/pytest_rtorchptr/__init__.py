@@ -25,6 +25,14 @@ def _peak(size: Any, *, every_kind: bool = False) -> tuple[Any, bool]:
     return size, every_kind
 
 
+def _from_the_test(rows: list[Any]) -> list[Any]:
+    """Cuts from each stack the frames by which pytest called the test."""
+    for stack in (stack for row in rows for stack in row["stacks"]):
+        own = [at for at, (file, *_) in enumerate(stack["frames"]) if "/_pytest/" in file]
+        del stack["frames"][: max(own, default=-1) + 1]
+    return rows
+
+
 # The older kind of wrapper, since this is loaded by whatever pytest is installed.
 @pytest.hookimpl(hookwrapper=True, trylast=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
@@ -54,9 +62,10 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
         findings, live = report._findings(), report.all_live if all_left else report.live
         if leaks and sum(entry.nbytes for entry in live) > most_leaked:
             problems += [f"The test leaked tensors, beyond the {format_size(most_leaked)} allowed."]
-            problems += _text.section("Still alive", _document.live_rows(live))
+            problems += _text.section("Still alive", _from_the_test(_document.live_rows(live)))
         if peak and (report.all_peak_bytes if all_high else report.peak_bytes) > highest:
             problems += [f"The test's tensors passed the {format_size(highest)} allowed."]
-            problems += _text.section("Peak", _document.peak_rows(findings, {}, all_high))
+            rows = _document.peak_rows(findings, {}, all_high)
+            problems += _text.section("Peak", _from_the_test(rows))
     if problems:
         outcome.force_exception(pytest.fail.Exception("\n".join(problems), pytrace=False))

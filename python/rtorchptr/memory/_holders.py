@@ -38,6 +38,7 @@ Holdable = (
 _HANDLES = TensorPtr, StoragePtr, MaybeOwned, DataPtr
 _OWNERS = torch.Tensor, torch.UntypedStorage, *_HANDLES
 _LRU_CACHE = type(functools.cache(int))
+_UNCAUGHT = "sys.last_value", "sys.last_exc", "sys.last_traceback"
 _NAME = r"\['(\w+)'\]"
 
 
@@ -212,7 +213,10 @@ def _in_words(route: Route, span: range) -> Holder:
         elif issubclass(type(passed), BaseException | types.TracebackType) and (
             frames := [at for at, step in enumerate(route) if type(step[1]) is types.FrameType]
         ):
-            variable = re.sub(r"^\.<(.*?)>\.", r"\1().", _spell(route[frames[-1] + 1 :]))
+            inside = _explain(route[frames[-1] + 1 :], span).path
+            variable = re.sub(r"^\.<(.*?)>\.", r"\1().", inside)
+            if route[0][0] in _UNCAUGHT:
+                path = route[0][0]
             note = f"an exception, whose traceback keeps the variable {variable}"
         else:
             continue

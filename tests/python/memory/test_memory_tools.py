@@ -56,10 +56,13 @@ def test_a_script_runs_unchanged_and_is_reported():
 
 
 def test_a_script_that_passes_its_limit_is_reported_too():
-    write("grow.py", "import torch\nkept = []\nwhile True: kept.append(torch.ones(1 << 18))")
+    script = "def grow(total):\n while True: total = (total + 1).exp()\n"
+    write("grow.py", f"import torch\n{script}grow(torch.ones(1 << 18, requires_grad=True))")
     done = run("--limit", "8MiB", "grow.py")
     assert done.returncode == 1 and "_run.py" not in done.stderr
-    assert "OutOfMemoryError" in done.stderr and "Still alive: 8 MiB" in done.stderr
+    assert "OutOfMemoryError" in done.stderr and "Still alive: 7 MiB" in done.stderr
+    kept = "sys.last_value: an exception, whose traceback keeps the variable grow().total.grad_fn; "
+    assert kept in done.stderr
 
 
 @pytest.mark.parametrize(
@@ -116,6 +119,7 @@ def test_the_markers_fail_a_test_and_name_the_line(monkeypatch):
     assert "5 failed, 1 passed" in output and "test_within PASSED" in output
     assert "test_user.py:5  CACHE.append" in output and "CACHE[0]" in output
     assert "Peak: 4 MiB" in output and "test_user.py:8  torch.ones(1 << 20)" in output
+    assert "pluggy/" not in output
     assert "'own' == 'reason'" in output and "28 bytes" not in output
     assert '"lots" is not a size' in output and "argument: 'size'" in output
 
