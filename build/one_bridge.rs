@@ -13,9 +13,11 @@ use crate::Result;
 
 /// The modules inside the files of `folder`, among which cxx finds the bridges.
 pub fn join(folder: &str) -> Result<String> {
-    let files = fs::read_dir(folder)?.map(|entry| Ok(entry?.path()));
+    let paths = fs::read_dir(folder)?.map(|entry| Ok(entry?.path()));
+    let mut files: BTreeSet<_> = paths.collect::<Result<_>>()?;
+    files.retain(|path| path.extension() == Some("rs".as_ref()));
     let (mut joined, mut aliases) = (String::new(), BTreeSet::new());
-    for file in files.collect::<Result<BTreeSet<_>>>()? {
+    for file in files {
         for item in syn::parse_file(&fs::read_to_string(file)?)?.items {
             let Item::Mod(mut module) = item else { continue };
             for item in module.content.iter_mut().flat_map(|(_, items)| items) {
@@ -33,10 +35,6 @@ pub fn join(folder: &str) -> Result<String> {
 /// The `Name` of `type Name = path;`, which is not Rust, so syn leaves it as tokens.
 fn alias(item: &ForeignItem) -> Option<String> {
     let ForeignItem::Verbatim(tokens) = item else { return None };
-    tokens
-        .clone()
-        .into_iter()
-        .map(|token| token.to_string())
-        .skip_while(|word| word != "type")
-        .nth(1)
+    let words = tokens.clone().into_iter().map(|token| token.to_string());
+    words.skip_while(|word| word != "type").nth(1)
 }
