@@ -224,24 +224,29 @@ def test_exit_is_clean_while_a_daemon_thread_is_in_a_deleter():
 @pytest.mark.not_under_memcheck
 def test_exit_is_clean_and_silent_while_a_daemon_thread_is_in_a_producers_code():
     done = run_python("""
-        import threading, time, numpy, rtorchptr as rp
+        import contextlib, os, threading, time, numpy, rtorchptr as rp
         inside = threading.Event()
 
         class Producer:
             def __dlpack__(self, **options):
                 inside.set()
-                for _ in range(100):
-                    time.sleep(0.001)
+                # Until exit has begun, from when any such call is turned away.
+                with contextlib.suppress(SystemExit):
+                    while True:
+                        with contextlib.suppress(TypeError):
+                            rp.wrap(object())
+                        time.sleep(0.001)
+                os.write(1, b"exit waited")
                 return numpy.ones(1).__dlpack__(**options)
 
-        def wrap_for_ever():
-            while True:
-                rp.wrap(Producer())
+        def wrap():
+            # A tensor now would be freed just as Python is finalised.
+            rp.wrap(Producer()), os.write(1, b", and it gave a tensor")
 
-        threading.Thread(target=wrap_for_ever, daemon=True).start()
+        threading.Thread(target=wrap, daemon=True).start()
         assert inside.wait(60)
     """)
-    assert done.stderr == ""
+    assert (done.stdout, done.stderr) == ("exit waited", "")
 
 
 @pytest.mark.not_under_memcheck

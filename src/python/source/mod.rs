@@ -128,5 +128,8 @@ fn running_python<T>(f: impl FnOnce() -> Result<T, Refusal>) -> PyResult<T> {
     // `SystemExit` ends a daemon thread in silence. One that was stopped in the middle of a
     // traceback would keep stderr locked, and Python aborts on that.
     let exiting = || PySystemExit::new_err("Python is exiting");
-    shutdown::postpone(f).ok_or_else(exiting)?.map_err(|refusal| refusal.error)
+    // Exit goes on as soon as this ends, and torch aborts if it is then freeing the new tensor.
+    let unless_exiting = |answer| shutdown::postpone(|| answer);
+    let answer = shutdown::postpone(|| unless_exiting(f())).flatten();
+    answer.ok_or_else(exiting)?.map_err(|refusal| refusal.error)
 }
