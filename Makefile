@@ -26,7 +26,7 @@ ROUND_TRIP := --manifest-path benches/round-trip/Cargo.toml
 DEVELOP := uv pip install --no-build-isolation --no-deps --reinstall --editable
 
 .PHONY: setup demo test test-rust test-python check format memcheck soak fuzz bench lock extensions
-.PHONY: build-rust check-rust check-python wheel-ends wheel matrix matrix-ends installs released package pyo3
+.PHONY: build-rust check-rust check-python wheel-ends wheel matrix matrix-ends installs package pyo3
 .PHONY: test-builds loom wheel-arm test-arm
 .NOTPARALLEL:
 
@@ -71,7 +71,7 @@ test-python: extensions
 
 # The tests that each need a build of their own.
 test-builds: extensions loom
-	cargo check --locked --package rtorchptr-types --package rtorchptr-arena --all-targets
+	cargo check --locked --package rtorchptr-types --package rtorchptr-runtime --package rtorchptr-arena --all-targets
 	cargo build --locked --no-default-features --examples
 	cargo run --locked --no-default-features --example without_python
 	cargo run --locked --no-default-features --example own_kernel
@@ -80,7 +80,7 @@ test-builds: extensions loom
 	pytest -n logical -m cargo --ignore tests/python/test_demo.py
 
 loom:
-	RUSTFLAGS="--cfg loom" cargo test --locked --package rtorchptr-types --package rtorchptr-arena \
+	RUSTFLAGS="--cfg loom" cargo test --locked --package rtorchptr-runtime --package rtorchptr-arena \
 		--test loom --target-dir target/loom
 
 check: check-rust check-python
@@ -159,9 +159,6 @@ test-arm: .venv/.synced
 installs: .venv/.synced
 	python tools/installs.py $(ARGS)
 
-released: setup
-	$(EMBEDDING) python tools/released.py
-
 pyo3: extensions
 	python tools/pyo3_versions.py
 
@@ -169,7 +166,7 @@ package: .venv/.synced
 	for feature in tch ndarray python extension; do \
 		$(LINT) clippy --locked --no-default-features --features $$feature -- -D warnings || exit; \
 	done
-	cargo package --locked $(foreach crate,-types -macros -arena -ext,--package rtorchptr$(crate)) --package rtorchptr
+	cargo package --locked $(foreach crate,-types -runtime -macros -arena -ext,--package rtorchptr$(crate)) --package rtorchptr
 
 lock: .venv/bin/uv
 	uv pip compile --quiet --group development --universal --python-version 3.11 \

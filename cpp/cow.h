@@ -34,16 +34,14 @@ struct CowSpare {
   rust::Fn<void(RawDataPtr)> retire;
 };
 
-// Every copy of this crate in a process recognises the class by its name: rename it whenever its
-// layout, or that of `CowSpare`, changes.
-struct ReadOnlyStorageV2 final : StorageImpl {
-  ReadOnlyStorageV2(RawDataPtr bytes, size_t nbytes, std::shared_ptr<CowSpare> spare,
-                    MaterializeFn copy)
+struct ReadOnlyStorage final : StorageImpl {
+  ReadOnlyStorage(RawDataPtr bytes, size_t nbytes, std::shared_ptr<CowSpare> spare,
+                  MaterializeFn copy)
       : StorageImpl({}, static_cast<int64_t>(nbytes), take(bytes), allocator_of(bytes.device),
                     /*resizable=*/bytes.device.is_cpu()),
         spare(std::move(spare)),
         copy(copy) {}
-  ~ReadOnlyStorageV2() override { release_resources(); }
+  ~ReadOnlyStorage() override { release_resources(); }
 
   void release_resources() override {
     StorageImpl::release_resources();
@@ -52,7 +50,7 @@ struct ReadOnlyStorageV2 final : StorageImpl {
 
   static void materialize(StorageImpl* storage) {
     rust::String failure;
-    const bool copied = static_cast<ReadOnlyStorageV2*>(storage)->copy(*storage, failure);
+    const bool copied = static_cast<ReadOnlyStorage*>(storage)->copy(*storage, failure);
     TORCH_CHECK(failure.empty(), "could not copy read-only memory: ", std::string(failure));
     TORCH_CHECK_WITH(
         OutOfMemoryError, copied,
@@ -71,8 +69,8 @@ inline StorageImpl* storage_new_read_only(RawDataPtr bytes, size_t nbytes, Mater
   bytes.context = compat::cow_reference(new CowContext(take(bytes).move_context()));
   bytes.deleter = c10::impl::cow::cow_deleter;
   auto* storage =
-      new ReadOnlyStorageV2(bytes, nbytes, std::make_shared<CowSpare>(bytes, retire), copy);
-  compat::watch_writes(*storage, ReadOnlyStorageV2::materialize, count);
+      new ReadOnlyStorage(bytes, nbytes, std::make_shared<CowSpare>(bytes, retire), copy);
+  compat::watch_writes(*storage, ReadOnlyStorage::materialize, count);
   return storage;
 }
 
@@ -108,7 +106,7 @@ inline bool is_cow(RawDataPtr bytes) noexcept {
 
 // The spare reference of `bytes`, if they are the source that `storage` was made over.
 inline std::shared_ptr<CowSpare> cow_spare(const StorageImpl& storage, RawDataPtr bytes) noexcept {
-  const auto* ours = dynamic_cast<const ReadOnlyStorageV2*>(&storage);
+  const auto* ours = dynamic_cast<const ReadOnlyStorage*>(&storage);
   const bool has_spare =
       ours && is_cow(bytes) &&
       compat::cow_context(ours->spare->reference.context) == compat::cow_context(bytes.context);

@@ -46,7 +46,8 @@ inline RawDataPtr allocate_on_cpu(size_t nbytes) {
   return give(c10::GetCPUAllocator()->allocate(nbytes));
 }
 
-// Behind `memory.h`'s forwarder there are two deleters, and no bytes at all get torch's own.
+// Behind `hooks/cpu_allocator.h`'s forwarder there are two deleters, and no bytes at all get
+// torch's own.
 inline bool is_from_cpu_allocator(RawDataPtr bytes) noexcept {
   return bytes.deleter &&
          (bytes.deleter == c10::GetCPUAllocator()->raw_deleter() ||

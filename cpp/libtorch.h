@@ -1,4 +1,4 @@
-// Whether the libtorch that has been loaded is the one that we were built for.
+// Whether this library fits its process: the libtorch there, and any other copy of this crate.
 #pragma once
 
 #include <torch/headeronly/version.h>
@@ -37,7 +37,7 @@ inline const char* find_mismatch() {
 }
 
 // Null if all is well. Otherwise nothing may call libtorch.
-inline const char* const mismatch = find_mismatch();
+inline const char* mismatch = nullptr;
 
 inline const char* libtorch_mismatch() noexcept {
   return mismatch;

@@ -38,15 +38,12 @@ inline bool is_from_device_allocator(RawDataPtr bytes) noexcept {
 using ReleaseFn = rust::Fn<void(RawDataPtr)>;
 
 // Hands its bytes to Rust when it dies, which is how an owner tells that from a resize.
-//
-// Every copy of this crate in a process recognises the class by its name: rename it whenever its
-// layout changes.
-struct OwningStorageV1 final : StorageImpl {
-  OwningStorageV1(c10::DataPtr bytes, size_t nbytes, c10::Allocator* allocator, bool resizable,
-                  ReleaseFn release)
+struct OwningStorage final : StorageImpl {
+  OwningStorage(c10::DataPtr bytes, size_t nbytes, c10::Allocator* allocator, bool resizable,
+                ReleaseFn release)
       : StorageImpl({}, static_cast<int64_t>(nbytes), std::move(bytes), allocator, resizable),
         release(release) {}
-  ~OwningStorageV1() override { release_resources(); }
+  ~OwningStorage() override { release_resources(); }
 
   void release_resources() override {
     const RawDataPtr bytes = give(std::move(_mutable_data_ptr_no_checks()));
@@ -62,8 +59,8 @@ struct OwningStorageV1 final : StorageImpl {
 inline StorageImpl* storage_new(RawDataPtr bytes, size_t nbytes, bool needs_gil,
                                 ReleaseFn release) noexcept {
   c10::Allocator* allocator = bytes.device.is_cpu() ? c10::GetCPUAllocator() : nullptr;
-  auto* storage = new OwningStorageV1(take(bytes), nbytes, allocator,
-                                      /*resizable=*/allocator != nullptr, release);
+  auto* storage = new OwningStorage(take(bytes), nbytes, allocator,
+                                    /*resizable=*/allocator != nullptr, release);
   storage->context_without_gil = needs_gil ? nullptr : bytes.context;
   return storage;
 }
@@ -73,8 +70,8 @@ inline bool storage_frees_without_gil(const StorageImpl& storage) noexcept {
   if (typeid(storage) == typeid(StorageImpl)) {
     return bytes.get_deleter() == c10::GetDefaultCPUAllocator()->raw_deleter();
   }
-  return bytes.get_context() && typeid(storage) == typeid(OwningStorageV1) &&
-         static_cast<const OwningStorageV1&>(storage).context_without_gil == bytes.get_context();
+  return bytes.get_context() && typeid(storage) == typeid(OwningStorage) &&
+         static_cast<const OwningStorage&>(storage).context_without_gil == bytes.get_context();
 }
 
 inline void storage_delete(StorageImpl* storage) noexcept {
@@ -104,8 +101,7 @@ inline RawDataPtr storage_peek_unchecked(const StorageImpl& storage) noexcept {
 }
 
 inline RawDataPtr storage_peek(const StorageImpl& storage) {
-  return is_borrowed_for_writing(storage) ? storage_peek_unchecked(storage)
-                                          : peek(storage.data_ptr());
+  return peek(storage.data_ptr());
 }
 
 // Puts `bytes` in the storage and hands back what was there. Runs no deleter and no materializer.

@@ -9,14 +9,8 @@ RTORCHPTR_EXPOSE(ThrowsOnRead, &c10::StorageImpl::throw_on_immutable_data_ptr_);
 RTORCHPTR_EXPOSE(ThrowsOnWrite, &c10::StorageImpl::throw_on_mutable_data_ptr_);
 RTORCHPTR_EXPOSE(RefreshChecks, &c10::StorageImpl::refresh_has_data_ptr_check);
 
-// Every copy of this crate in a process knows a borrowed storage by this text.
 inline constexpr char kBorrowedForWriting[] =
     "this memory is borrowed by a WriteGuard, and strict_borrows is on";
-
-inline bool is_borrowed_for_writing(const c10::StorageImpl& storage) {
-  return storage.*member(ThrowsOnRead{}) &&
-         cell(storage).get_extra_meta().custom_data_ptr_error_msg_ == kBorrowedForWriting;
-}
 
 inline void refuse_write(c10::StorageImpl*) {
   TORCH_CHECK(false, "this memory is borrowed by a ReadGuard, and strict_borrows is on");

@@ -3,7 +3,7 @@
 use std::io;
 
 use rtorchptr_arena::Error as ArenaError;
-use rtorchptr_types::table::cause;
+use rtorchptr_types::abi::cause;
 use rtorchptr_types::{BORROWED, Error as DataError, NO_INTERPRETER};
 
 use crate::{DType, Device, Dims};
@@ -254,9 +254,9 @@ impl From<DataError> for Error {
             DataError::WrongValue { .. } | DataError::ResultCount { .. } => {
                 Self::BadCall(error.to_string())
             }
-            DataError::OutOfRange { .. } | DataError::NoBackward { .. } => {
-                Self::Invalid(error.to_string())
-            }
+            DataError::OutOfRange { .. }
+            | DataError::NoBackward { .. }
+            | DataError::NotASize { .. } => Self::Invalid(error.to_string()),
             DataError::NoThreads { .. } => Self::Torch(error.to_string()),
         }
     }

@@ -52,11 +52,12 @@
 //! - `rayon`: a guard's rows as a parallel iterator, and `parallel` to run it.
 //! - `python`: `TensorRef`, and PyO3 conversions for the guards, the pointers and [`Error`].
 
+#![deny(unsafe_code)]
+
 // Each of these uses only those before it.
 mod ffi;
 
 mod error;
-mod size;
 
 mod runtime;
 
@@ -75,6 +76,8 @@ pub mod shm;
 
 #[cfg(feature = "python")]
 pub mod python;
+
+mod process;
 
 #[cfg(feature = "python")]
 #[doc(hidden)]
@@ -117,13 +120,13 @@ pub use python::TensorRef;
 pub use rtorchptr_macros::op_of_engine as op;
 pub use rtorchptr_types::guard::{ANY_RANK, Item, Untyped};
 pub use rtorchptr_types::{
-    Counters, DType, Dims, Element, Float, Layout, MAX_DIMS, half, num_complex, with_float,
+    Counters, DType, Dims, Element, Error as DataError, Float, Geometry, Layout, MAX_DIMS, Size,
+    half, num_complex, with_float,
 };
-pub use runtime::borrow_table::strict_borrows;
+pub use runtime::borrows::strict_borrows;
 pub use runtime::flush::{flush, flush_timeout};
-pub use runtime::shared::counters;
-pub use size::Size;
-pub use tensor::{Allocator, AllocatorRef, Buffer, Geometry, Pool};
+pub use runtime::table::counters;
+pub use tensor::{Allocator, AllocatorRef, Buffer, Pool};
 
 /// Registers functions that have [`op`], in order and for the life of the process.
 ///
@@ -134,7 +137,7 @@ pub use tensor::{Allocator, AllocatorRef, Buffer, Geometry, Pool};
 #[macro_export]
 macro_rules! register {
     ([$($op:ty),* $(,)?]) => {
-        $crate::__ops::register::<$crate::__ops::Host>(&[$($crate::__ops::Registration::of::<$op>()),*])
+        $crate::__ops::register::<$crate::__ops::Interface>(&[$($crate::__ops::Registration::of::<$op>()),*])
     };
     ($py:expr, $($op:ty),+ $(,)?) => {
         $crate::python::init($py).map_err($crate::Error::from).and_then(|()| $crate::register!([$($op),*]))
@@ -145,11 +148,11 @@ macro_rules! register {
 #[doc(hidden)]
 pub mod __ops {
     pub use rtorchptr_types::ops::{
-        Argument, Backward, Failure, Host as IsHost, Operator, Output, Registration, Reply,
-        Signature, Source, Stack, register,
+        Argument, Backward, BackwardInput, Failure, Interface as IsInterface, Operator, Output,
+        Registration, Reply, Signature, Stack, register,
     };
 
-    pub use crate::ops::host::Engine as Host;
+    pub use crate::ops::interface::Engine as Interface;
 }
 
 /// The version of torch that this build belongs to. libtorch has no stable C++ ABI.

@@ -1,11 +1,14 @@
 //! What the Python package's native module needs beyond the public interface. It is not stable.
 
+#![expect(unsafe_code)]
+
 use std::ops::RangeBounds;
 use std::ptr::NonNull;
 
 use pyo3::prelude::*;
+use rtorchptr_types::Access;
+use rtorchptr_types::abi::Memory;
 use rtorchptr_types::guard::Wanted;
-use rtorchptr_types::table::Memory;
 
 pub use crate::access::copy::copy_as;
 pub use crate::access::loan::Loan;
@@ -14,12 +17,10 @@ pub use crate::access::region::Region;
 use crate::access::tracking::Tracking;
 pub use crate::c10::interpreter::dispatch::Entry;
 use crate::c10::interpreter::dispatch::run;
-pub use crate::cuda::on_free::Users;
+pub use crate::cuda::device_use::{DeviceUse, with_callback};
 pub use crate::ffi::cpython::find as find_symbol;
 use crate::ffi::interpreter::{call_push, call_push_python};
 pub use crate::ffi::twins::Twin;
-pub use crate::memory::interface::Place;
-pub use crate::memory::recording::Scope;
 pub use crate::memory::track::Locate;
 use crate::memory::track::Tracker;
 pub use crate::ops::call::{Overloads, num_threads};
@@ -29,14 +30,16 @@ pub use crate::python::guards::lend_object;
 pub use crate::python::integers::{Int, Ints};
 pub use crate::python::source::{Source, wrap_usual_array};
 pub use crate::python::torch::{is_exactly_a_tensor, is_storage, is_tensor, warn_of_copy_on_write};
+pub use crate::runtime::external::{
+    External, Origin, added as external_added, removed as external_removed,
+};
 pub use crate::runtime::flush::Flush;
 pub use crate::runtime::gil::{call_python, is_held as holds_gil};
-pub use crate::runtime::guests::{Guest, Origin, arrived, left};
-use crate::runtime::range_lock::Access;
 pub use crate::runtime::shutdown::has_begun as is_shutting_down;
+pub use crate::runtime::table::heap::{Place, Scope};
 pub use crate::shm::for_python::{
-    VersionId, bytes_in_arena, growing_queue, is_in_torchs_shared_memory, storage_over, up_to,
-    warn_of_lost_gradient,
+    Companion, VersionId, bytes_in_arena, growing_queue, is_in_torchs_shared_memory, storage_over,
+    up_to, warn_of_lost_gradient,
 };
 use crate::{
     Counted, DataPtr, Geometry, IValue, IntrusivePtr, Result, StorageImpl, StoragePtr, TensorImpl,
@@ -53,7 +56,7 @@ pub fn dense_parts(tensor: &TensorImpl) -> Result<(StoragePtr, Geometry)> {
     Dense::of(tensor).map(|dense| (dense.storage, dense.geometry))
 }
 
-/// Whether it is a dense tensor on the CPU, and no more. Some that are say no.
+/// Whether it is a plain dense CPU tensor. It may wrongly say no, which only costs the slow path.
 pub fn is_plain(tensor: &TensorImpl) -> bool {
     crate::ffi::tensor::is_plain(tensor) && tensor.dtype().is_ok()
 }
@@ -84,7 +87,7 @@ pub fn lend_ref(tensor: TensorRef<'_>, wanted: Wanted, is_tracked: bool) -> Resu
 /// # Safety
 /// The flags are true.
 pub unsafe fn flagged(mut bytes: DataPtr, flags: u32) -> DataPtr {
-    // SAFETY: the caller's promise.
+    // SAFETY: each flag states just what its method asks for, and the caller says that they are true.
     unsafe {
         if flags & Memory::EXCLUSIVE != 0 {
             bytes = bytes.exclusive();
@@ -105,8 +108,8 @@ pub fn python_object_kept_by<T: Counted>(pointer: &IntrusivePtr<T>) -> Option<No
 }
 
 /// As [`track`](crate::memory::track()), with another way to find the line.
-pub fn track_with(locator: impl Locate) -> Result<Tracker> {
-    Tracker::start(locator)
+pub fn track_with(locator: impl Locate, scope: Scope) -> Result<Tracker> {
+    Tracker::start(locator, scope)
 }
 
 /// An argument for [`call_table`].

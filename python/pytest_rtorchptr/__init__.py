@@ -41,7 +41,8 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
         yield
         return
 
-    from rtorchptr.memory import _document, _text, _track, format_size, parse_size
+    from rtorchptr.memory import _track, format_size, parse_size
+    from rtorchptr.memory._report import document, text
 
     try:
         left, all_left = _leaks(*leaks.args, **leaks.kwargs) if leaks else (0, False)
@@ -62,10 +63,10 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
         findings, live = report._findings(), report.all_live if all_left else report.live
         if leaks and sum(entry.nbytes for entry in live) > most_leaked:
             problems += [f"The test leaked tensors, beyond the {format_size(most_leaked)} allowed."]
-            problems += _text.section("Still alive", _from_the_test(_document.live_rows(live)))
+            problems += text.section("Still alive", _from_the_test(document.live_rows(live)))
         if peak and (report.all_peak_bytes if all_high else report.peak_bytes) > highest:
             problems += [f"The test's tensors passed the {format_size(highest)} allowed."]
-            rows = _document.peak_rows(findings, {}, all_high)
-            problems += _text.section("Peak", _from_the_test(rows))
+            rows = document.peak_rows(findings, {}, all_high)
+            problems += text.section("Peak", _from_the_test(rows))
     if problems:
         outcome.force_exception(pytest.fail.Exception("\n".join(problems), pytrace=False))

@@ -35,16 +35,9 @@ import typing as _typing
 
 from . import _builds
 
-try:
-    _builds.load()
-except ImportError as _error:
-    if not _builds.is_command():
-        raise
-    from . import _doctor
+_builds.load()
 
-    raise SystemExit(_doctor.main(_error)) from None
-
-from . import _dynamo, interpreter, unsafe
+from . import interpreter, unsafe
 from ._native import (
     Allocator,
     Counters,
@@ -69,8 +62,6 @@ from ._native import (
     to_numpy,
     wrap,
 )
-
-_dynamo.install()
 
 if _typing.TYPE_CHECKING:
     from . import cuda, memory, shm

@@ -1,40 +1,8 @@
-"""The `rtorchptr` command."""
+"""`python -m rtorchptr`."""
 
-import argparse
 import sys
 
-from . import __version__, _doctor, _new
-
-__all__: list[str] = []
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(prog="rtorchptr", description="With no command, runs doctor.")
-    parser.add_argument("--version", action="version", version=__version__)
-    commands = parser.add_subparsers(dest="command")
-    commands.add_parser("doctor", help="show what is installed, and check that it works")
-    new = commands.add_parser("new", help="write a project for an extension in Rust")
-    new.add_argument("name", help="of the project, and of the folder that is made for it")
-    source = "rtorchptr's source folder or git URL; default: where this one was installed from"
-    new.add_argument("--source", help=source)
-    commands.add_parser("run", help="run a script, and report on the memory of its tensors")
-    report = commands.add_parser("report", help="show a report that run --json has saved")
-    report.add_argument("file")
-    report.add_argument("--html", metavar="FILE", help="write it as a page instead")
-    # Its arguments include the script's, which only it can tell apart.
-    if sys.argv[1:2] == ["run"]:
-        from .memory import _run
-
-        return _run.main(sys.argv[2:])
-    arguments = parser.parse_args()
-    if arguments.command == "new":
-        return _new.main(arguments.name, arguments.source)
-    if arguments.command == "report":
-        from .memory import _saved
-
-        return _saved.main(arguments.file, arguments.html)
-    return _doctor.main()
-
+from rtorchptr_command import main
 
 if __name__ == "__main__":
     sys.exit(main())

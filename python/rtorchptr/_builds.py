@@ -17,12 +17,6 @@ _PREFIX = "_torch_2_"
 _RANGE = f'"torch>=2.{_OLDEST},<2.{_NEWEST + 1}"'
 
 
-def in_wheel() -> list[str]:
-    """The versions of torch that there is a module for, or none after a build from source."""
-    folders = [name for name in os.listdir(_PACKAGE) if name.startswith(_PREFIX)]
-    return sorted(f"2.{name.removeprefix(_PREFIX)}" for name in folders)
-
-
 def load() -> None:
     """Imports `rtorchptr._native`, or raises an `ImportError` that says what to do."""
     # A module for the stable ABI would crash there.
@@ -50,15 +44,10 @@ def load() -> None:
     try:
         importlib.import_module("._native", __package__)
     except ImportError as error:
+        if "cannot share a process" in str(error):
+            raise
         problem = f"rtorchptr is not built for the installed torch, {version}"
         raise _error(f"{problem}. Rebuild it from its source folder", REBUILD) from error
-
-
-def is_command() -> bool:
-    """Whether the package is being imported to run our command line."""
-    if sys.argv[:1] == ["-m"]:
-        return sys.orig_argv[-len(sys.argv)] in ("rtorchptr", "-mrtorchptr")
-    return [os.path.basename(script) for script in sys.argv[:1]] == ["rtorchptr"]
 
 
 def _error(advice: str, command: str) -> ImportError:

@@ -1,12 +1,15 @@
 //! A tensor in row-major order, copied only if it has to be.
 
+#![expect(unsafe_code)]
+
 use super::copy::transfer;
-use super::region::Dense;
-use super::turn::Turn;
+use super::region::{Dense, Region};
 use crate::ffi::access::tensor_is_unobserved;
 use crate::ffi::tensor::tensor_contiguous;
-use crate::runtime::range_lock::Access;
+use crate::runtime::borrows::Borrow;
 use crate::{AllocatorRef, Device, Error, Geometry, MaybeOwned, Result, TensorImpl, TensorPtr};
+use rtorchptr_runtime::borrows::{Borrower, Kind};
+use rtorchptr_types::Access;
 
 impl TensorImpl {
     /// The tensor itself if it is contiguous, and otherwise a contiguous copy.
@@ -39,9 +42,11 @@ impl TensorImpl {
             return Err(error);
         }
         let region = dense.and_then(|dense| dense.keep_alive(Access::Read).ok());
-        // torch may take the GIL, so the range lock cannot be kept.
-        let turn = region.as_ref().map(|region| Turn::new([region.part(Access::Read)]));
-        let _borrows = turn.transpose()?.map(Turn::into_borrows);
+        let borrow = |Region { geometry, keep_alive }: &Region| {
+            let kind = Kind { access: Access::Read, borrower: Borrower::TORCH_COPY };
+            Borrow::new(keep_alive.address + geometry.byte_range().start, &geometry.by_ref(), kind)
+        };
+        let _borrow = region.as_ref().map(borrow).transpose()?;
         let raw = self.ask(|| Ok(tensor_contiguous(self)?))?;
         // SAFETY: the bridge handed this reference over.
         unsafe { TensorPtr::from_raw(raw) }.ok_or(Error::Undefined)

@@ -1,13 +1,15 @@
 //! Shared memory, copied.
 
+#![expect(unsafe_code)]
+
 use rtorchptr_types::strided;
 
 use super::on_device;
 use super::region::{Dense, Region};
 use super::tracking::record_write;
-use super::turn::Turn;
-use crate::runtime::range_lock::Access;
+use crate::runtime::copy_lock::CopyLock;
 use crate::{Element, Error, Geometry, Result, TensorImpl};
+use rtorchptr_types::Access;
 
 /// Copies, in row-major order whatever the strides. They are safe from any number of threads: each
 /// keeps the allocation alive, forms no reference to it, and waits for other copies that conflict.
@@ -50,7 +52,7 @@ pub unsafe fn copy_as(
 ) -> Result<()> {
     let dense = Dense::held_as(tensor, dtype, access)?;
     let flat = place(dense.geometry.numel())?;
-    // SAFETY: the caller's promise.
+    // SAFETY: `place` was given the number of elements, and the caller vouches for its answer.
     unsafe { Elements::any(&dense, access)?.transfer(access, flat) }?;
     if access == Access::Write { record_write(tensor) } else { Ok(()) }
 }
@@ -130,7 +132,7 @@ impl<'a> Elements<'a> {
     /// # Safety
     /// As for [`transfer`].
     unsafe fn transfer(&self, access: Access, flat: *mut u8) -> Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller vouches for `flat`, and `any` kept the region alive for this access.
         unsafe {
             match self {
                 Self::Host(region) => transfer(region, access, flat),
@@ -145,12 +147,12 @@ impl<'a> Elements<'a> {
 /// # Safety
 /// `flat` is valid for that, for all the elements, and `region` was kept alive for `access`.
 pub(super) unsafe fn transfer(region: &Region, access: Access, flat: *mut u8) -> Result<()> {
-    let _turn = Turn::new([region.part(access)])?;
+    let _lock = CopyLock::new([region.part(access)])?;
     // SAFETY: the caller's promise, and `Region`'s invariant.
     unsafe {
         match access {
-            Access::Read => strided::gather(&region.geometry.0.by_ref(), region.first(), flat),
-            Access::Write => strided::scatter(&region.geometry.0.by_ref(), region.first(), flat),
+            Access::Read => strided::gather(&region.geometry.by_ref(), region.first(), flat),
+            Access::Write => strided::scatter(&region.geometry.by_ref(), region.first(), flat),
         }
     }
     Ok(())

@@ -5,6 +5,8 @@
 //! It goes by the deleter and the address alone, and c10 calls no deleter on a null context. So here
 //! the context is what is taken out, and the last share puts it back.
 
+#![expect(unsafe_code)]
+
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::ffi::c_void;
@@ -13,11 +15,9 @@ use std::ptr::{self, null_mut};
 use super::region::Dense;
 use crate::ffi::data_ptr::RawDataPtr;
 use crate::ffi::storage::{self as ffi, StorageImpl};
-use crate::runtime::borrow_table::Protected;
-use crate::runtime::changes::Steady;
-use crate::runtime::range_lock::Access;
-use crate::runtime::shared::Singleton;
-use crate::runtime::{deleter, release};
+use crate::runtime::changes::lock_unchanging;
+use crate::runtime::lock::Protected;
+use crate::runtime::{deleter, release, table};
 use crate::{DataPtr, Error, IntrusivePtr, Result, StoragePtr};
 
 /// A tensor's elements on a device, as they were when this was made.
@@ -41,10 +41,8 @@ unsafe impl Send for DeviceShare {}
 impl Dense {
     pub(crate) fn share_on_device(&self) -> Result<DeviceShare> {
         // A storage has one context to take, so one copy of the crate does this for all.
-        static OWN: extern "C" fn(&StorageImpl) -> RawDataPtr = share;
-        // SAFETY: only this file uses that singleton. The function hands its result over.
-        let share =
-            unsafe { DataPtr::from_ffi(Singleton::DeviceShares.get(&OWN)(&self.storage), 0) };
+        // SAFETY: the function hands its result over.
+        let share = unsafe { DataPtr::from_ffi((table::get().share_on_device)(&self.storage), 0) };
         let ((first, read_only), offset) =
             (self.first_on_device()?, self.geometry.byte_range().start);
         if first.addr() != share.address() + offset {
@@ -69,8 +67,8 @@ type Key = (usize, usize);
 static TAKEN: Protected<BTreeMap<Key, Taken>> = Protected::new(BTreeMap::new());
 
 /// What keeps the bytes that `storage` has now, for as long as it lives too. It is empty on failure.
-extern "C" fn share(storage: &StorageImpl) -> RawDataPtr {
-    let Ok(mut steady) = Steady::new(storage, Access::Write) else { return RawDataPtr::EMPTY };
+pub(crate) extern "C" fn share(storage: &StorageImpl) -> RawDataPtr {
+    let Ok(mut locked) = lock_unchanging(storage) else { return RawDataPtr::EMPTY };
     let bytes = ffi::storage_peek_unchecked(storage);
     if ffi::is_cow(bytes) {
         // SAFETY: the storage holds the context.
@@ -80,11 +78,11 @@ extern "C" fn share(storage: &StorageImpl) -> RawDataPtr {
         (ptr::from_ref(storage).addr(), bytes.data.addr()),
         RawDataPtr { context: null_mut(), ..bytes },
     );
-    match steady.table.get(&TAKEN).entry(key) {
+    match locked.get(&TAKEN).entry(key) {
         Entry::Occupied(mut taken) => taken.get_mut().shares += 1,
         Entry::Vacant(_) if !bytes.owns() || !storage.is_resizable() => return unowned,
         Entry::Vacant(place) => {
-            // SAFETY: the storage is steady and has an allocator, being resizable. Its bytes stay
+            // SAFETY: the storage is not changing and has an allocator, being resizable. Its bytes stay
             // valid until `give_back` lets go.
             let bytes = unsafe {
                 ffi::storage_set_marked(storage, true);
@@ -93,7 +91,7 @@ extern "C" fn share(storage: &StorageImpl) -> RawDataPtr {
             place.insert(Taken { bytes, shares: 1 });
         }
     }
-    drop(steady);
+    drop(locked);
     let context = Box::into_raw(Box::new((IntrusivePtr::retain(storage), key))).cast();
     RawDataPtr { context, deleter: Some(give_back), ..bytes }
 }
@@ -101,11 +99,11 @@ extern "C" fn share(storage: &StorageImpl) -> RawDataPtr {
 /// # Safety
 /// `context` came from [`share`], and is not used again.
 unsafe extern "C" fn give_back(context: *mut c_void) {
-    // SAFETY: the caller's promise.
+    // SAFETY: `share` made this box, and a deleter is called once.
     let (storage, key): (StoragePtr, Key) = *unsafe { Box::from_raw(context.cast()) };
     // If another thread never finishes a resize, the bytes are leaked.
-    let Ok(mut steady) = Steady::new(&*storage, Access::Write) else { return };
-    let Entry::Occupied(mut taken) = steady.table.get(&TAKEN).entry(key) else { return };
+    let Ok(mut locked) = lock_unchanging(&*storage) else { return };
+    let Entry::Occupied(mut taken) = locked.get(&TAKEN).entry(key) else { return };
     taken.get_mut().shares -= 1;
     if taken.get().shares > 0 {
         return;
@@ -113,15 +111,15 @@ unsafe extern "C" fn give_back(context: *mut c_void) {
     let (bytes, now) = (taken.remove().bytes, ffi::storage_peek_unchecked(&storage));
     // torch's trees of CUDA graphs free memory by force. First they swap it into another storage,
     // which takes the mark along, or else they withdraw access to it.
-    let is_still_ours = ffi::storage_is_marked(&storage) && ffi::storage_peek(&storage).is_ok();
-    let mut others = steady.table.get(&TAKEN).range((key.0, 0)..=(key.0, usize::MAX));
-    // SAFETY: we own `bytes`. The storage is steady, and what it is given releases all that it had.
+    let is_still_ours = ffi::storage_is_marked(&storage) && locked.bytes_of(&storage).is_ok();
+    let mut others = locked.get(&TAKEN).range((key.0, 0)..=(key.0, usize::MAX));
+    // SAFETY: we own `bytes`. The storage is not changing, and what it is given releases all that it had.
     unsafe {
         if others.next().is_none() {
             ffi::storage_set_marked(&storage, false);
         }
         if now.data != bytes.data {
-            drop(steady);
+            drop(locked);
             if is_still_ours {
                 release::without_waiting(bytes);
             }
@@ -139,7 +137,7 @@ unsafe extern "C" fn give_back(context: *mut c_void) {
 /// # Safety
 /// `context` is a box of two that the caller owns, and is not used again.
 unsafe extern "C" fn release_both(context: *mut c_void) {
-    // SAFETY: the caller's promise.
+    // SAFETY: `give_back` made this box, and it owns both pointers. A deleter is called once.
     unsafe {
         for bytes in *Box::from_raw(context.cast::<[RawDataPtr; 2]>()) {
             deleter::pass_on(bytes, false);

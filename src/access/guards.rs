@@ -1,5 +1,7 @@
 //! Shared memory, in place and safely.
 
+#![expect(unsafe_code)]
+
 use rtorchptr_types::guard::{ANY_RANK, Guard, Item, Mode, Read, Untyped, Write};
 
 use super::loan::Loan;

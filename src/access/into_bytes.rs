@@ -1,5 +1,7 @@
 //! A tensor as `Bytes`, to be sent.
 
+#![expect(unsafe_code)]
+
 use std::slice;
 
 use bytes::Bytes;
@@ -7,8 +9,8 @@ use bytes::Bytes;
 use super::copy::{read_bytes, region_bytes};
 use super::region::{Dense, Region};
 use crate::runtime::gil;
-use crate::runtime::range_lock::Access;
 use crate::{Result, TensorPtr};
+use rtorchptr_types::Access;
 
 impl TensorPtr {
     /// The bytes of the elements, in row-major order. Nothing can change them afterwards.

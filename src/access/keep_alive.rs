@@ -3,6 +3,8 @@
 //! `resize_` and `share_memory_` free the bytes of a storage that is still alive, so a view has to
 //! own a share of the allocation itself.
 
+#![expect(unsafe_code)]
+
 use std::ffi::c_void;
 use std::{io, ptr};
 
@@ -12,10 +14,11 @@ use super::shares::{self, Share};
 use crate::ffi::data_ptr::{RawDataPtr, is_from_cpu_allocator};
 use crate::ffi::storage::{self as ffi, CowSpare, StorageImpl};
 use crate::ptr::{cow, owner};
-use crate::runtime::borrow_table;
-use crate::runtime::changes::Steady;
-use crate::runtime::range_lock::Access;
+use crate::runtime::changes::lock_unchanging;
+use crate::runtime::lock::Locked;
+use crate::runtime::table;
 use crate::{DataPtr, Error, IntrusivePtr, Result, StoragePtr};
+use rtorchptr_types::Access;
 
 /// The host memory of a storage, as it was when this was made.
 ///
@@ -25,7 +28,7 @@ pub(crate) struct KeepAlive {
     pub(crate) data: *mut u8,
     pub(crate) nbytes: usize,
     pub(crate) read_only: bool,
-    /// Where the storage has these bytes, which is what range locks and borrows go by.
+    /// Where the storage has these bytes, which is what borrows go by.
     pub(crate) address: usize,
     pub(super) backing: Backing,
 }
@@ -49,10 +52,10 @@ pub(super) enum Backing {
 impl KeepAlive {
     /// For writing, this first copies read-only memory.
     pub(crate) fn new(storage: &StorageImpl, access: Access) -> Result<Self> {
-        let (mut steady, bytes, nbytes) = host_bytes(storage, Access::Write)?;
+        let (mut locked, bytes, nbytes) = host_bytes(storage)?;
         let (mut data, read_only) = (bytes.data, ffi::is_cow(bytes));
         let backing = if read_only && access == Access::Write {
-            drop(steady);
+            drop(locked);
             cow::make_writable(storage)?;
             return Self::new(storage, access);
         } else if !bytes.owns() {
@@ -65,7 +68,7 @@ impl KeepAlive {
             Backing::Remapped(remapped, IntrusivePtr::retain(storage))
         } else {
             // SAFETY: `bytes` is what the storage has, and is none of the kinds above.
-            Backing::Shared(unsafe { shares::intercept(&mut steady.table, storage, bytes, nbytes) })
+            Backing::Shared(unsafe { shares::intercept(&mut locked, storage, bytes, nbytes) })
         };
         Ok(Self { data, nbytes, read_only, address: bytes.data.addr(), backing })
     }
@@ -73,9 +76,16 @@ impl KeepAlive {
     /// Whether the storage has gone, and whoever it had the bytes from has no other use of them.
     pub(super) fn is_sole(&self) -> bool {
         let Backing::Shared(share) = &self.backing else { return false };
-        let (is_sole, bytes) = (share.is_sole(&mut borrow_table::lock()), share.bytes().as_ffi());
+        let (is_sole, bytes) = (share.is_sole(&mut table::lock()), share.bytes().as_ffi());
         // SAFETY: the share has not released it.
         is_sole && (unsafe { owner::is_exclusive(bytes) } || is_from_cpu_allocator(*bytes))
+    }
+
+    /// The `DataPtr` that the storage was made with, if this is a share of that.
+    #[cfg(feature = "python")]
+    pub(crate) fn original(&self) -> Option<&DataPtr> {
+        let Backing::Shared(share) = &self.backing else { return None };
+        Some(share.bytes())
     }
 
     /// Of memory that is in no storage. Its address is `displacement` from where it is mapped.
@@ -93,22 +103,19 @@ impl KeepAlive {
     }
 }
 
-/// The bytes of `storage` and their number, borrowed for as long as it is held steady.
+/// The bytes of `storage` and their number, borrowed for as long as the lock is held.
 #[inline]
-pub(super) fn host_bytes(
-    storage: &StorageImpl,
-    access: Access,
-) -> Result<(Steady, RawDataPtr, usize)> {
-    let steady = Steady::new(storage, access)?;
+pub(super) fn host_bytes(storage: &StorageImpl) -> Result<(Locked, RawDataPtr, usize)> {
+    let mut locked = lock_unchanging(storage)?;
     let device = ffi::storage_device(storage);
     if !device.is_cpu() {
         return Err(Error::NotOnHost { device });
     }
-    match ffi::storage_peek(storage).and_then(|bytes| Ok((bytes, ffi::storage_nbytes(storage)?))) {
+    match locked.bytes_of(storage).and_then(|bytes| Ok((bytes, ffi::storage_nbytes(storage)?))) {
         Ok((bytes, 1..)) if bytes.data.is_null() => Err(Error::NO_DATA),
-        Ok((bytes, nbytes)) => Ok((steady, bytes, nbytes)),
+        Ok((bytes, nbytes)) => Ok((locked, bytes, nbytes)),
         Err(exception) => {
-            drop(steady);
+            drop(locked);
             Err(exception.into())
         }
     }
@@ -134,15 +141,15 @@ pub(crate) enum Exclusivity {
 }
 
 pub(crate) fn exclusivity(storage: &StorageImpl) -> Result<Exclusivity> {
-    let (mut steady, bytes, _) = host_bytes(storage, Access::Read)?;
-    let Some(bytes) = shares::sole_original(&mut steady.table, bytes) else {
+    let (mut locked, bytes, _) = host_bytes(storage)?;
+    let Some(bytes) = shares::sole_original(&mut locked, bytes) else {
         return Ok(Exclusivity::Shared);
     };
     // SAFETY: the storage has not released it.
     if unsafe { owner::is_exclusive(&bytes) } {
         return Ok(Exclusivity::Exclusive);
     }
-    drop(steady);
+    drop(locked);
     Ok(if is_from_cpu_allocator(bytes) { Exclusivity::Allocated } else { Exclusivity::Unknown })
 }
 

@@ -1,54 +1,52 @@
 //! Making a loan of a tensor's elements.
 
+#![expect(unsafe_code)]
+
 use std::mem::MaybeUninit;
-use std::{ptr, slice};
+use std::slice;
 
 use rtorchptr_types::guard::Wanted;
 use rtorchptr_types::{Access, Geometry};
 
 use super::keep_alive::KeepAlive;
-use super::loan::{Extras, Loan, Record};
+use super::loan::{Extras, Loan, Record, Restriction};
 use super::region::Dense;
-use super::restriction::Restriction;
 use super::shares::{self, Share};
 use super::tracking::{Tracking, Version};
 use crate::ffi::access::{Snapshot, tensor_snapshot};
-use crate::ffi::storage::{StorageImpl, storage_peek};
-use crate::runtime::borrow_table::{self, Locked};
-use crate::runtime::range_lock::{RangeLock, Request};
+use crate::runtime::lock::Locked;
+use crate::runtime::{borrows, changes, table};
 use crate::{DType, Error, Result, TensorImpl};
 
 impl Loan {
     /// The elements that `tensor` has now.
     #[inline]
     pub(crate) fn of(tensor: &TensorImpl, wanted: Wanted, tracking: Tracking) -> Result<Self> {
-        match Self::quickly(tensor, wanted, tracking) {
+        match Self::fast_path(tensor, wanted, tracking) {
             Some(loan) => Ok(loan),
-            None => Self::thoroughly(tensor, wanted, tracking),
+            None => Self::slow_path(tensor, wanted, tracking),
         }
     }
 
     /// The usual case, in one call to libtorch and under one lock. It keeps the GIL, calls no Python
-    /// and counts no reference to the tensor. Anything else, and any error, is left to `thoroughly`.
+    /// and counts no reference to the tensor. Anything else, and any error, is left to `slow_path`.
     #[inline(always)]
-    pub(crate) fn quickly(tensor: &TensorImpl, wanted: Wanted, tracking: Tracking) -> Option<Self> {
+    pub(crate) fn fast_path(
+        tensor: &TensorImpl,
+        wanted: Wanted,
+        tracking: Tracking,
+    ) -> Option<Self> {
         let is_write = wanted.access == Access::Write;
         let is_tracked = is_write && tracking == Tracking::Checked;
-        let (mut table, mut snapshot) = (borrow_table::lock(), MaybeUninit::uninit());
-        let mut seen = look(&table, tensor, is_tracked, &mut snapshot)?;
-        let share = match shares::find(&mut table, seen.context, seen.data) {
+        let (mut locked, mut snapshot) = (table::lock(), MaybeUninit::uninit());
+        let seen = look(&locked, tensor, is_tracked, &mut snapshot)?;
+        let share = match shares::find(&mut locked, seen.context, seen.data) {
             Some(share) => share,
-            None => {
-                let storage = seen.storage;
-                let share;
-                drop(table);
-                (table, seen, share) = first_share(tensor, storage, is_tracked, &mut snapshot)?;
-                share
-            }
+            None => first_share(&mut locked, seen)?,
         };
-        let mut record = Record::vacant(&mut table);
-        let is_lent = lend(&mut record, &mut table, seen, share.bytes().nbytes(), wanted);
-        drop(table);
+        let mut record = Record::vacant(&mut locked);
+        let is_lent = lend(&mut record, &mut locked, seen, share.bytes().nbytes(), wanted);
+        drop(locked);
         is_lent?;
         record.share = Some(share);
         if is_write {
@@ -59,20 +57,20 @@ impl Loan {
     }
 
     #[inline(never)]
-    pub(crate) fn thoroughly(
+    pub(crate) fn slow_path(
         tensor: &TensorImpl,
         wanted: Wanted,
         tracking: Tracking,
     ) -> Result<Self> {
         let Dense { geometry, storage } = Dense::of(tensor)?;
         let access = wanted.access;
-        wanted.check(geometry.dtype(), &geometry.0.by_ref())?;
+        wanted.check(geometry.dtype(), &geometry.by_ref())?;
         if access == Access::Write {
             tracking.check(tensor)?;
         }
         let bytes = KeepAlive::new(&storage, access)?;
-        let mut record = borrowed(&bytes, &geometry.0, access)?;
-        let restriction = borrow_table::is_strict().then(|| Restriction::new(storage, access));
+        let mut record = borrowed(&bytes, &geometry, access)?;
+        let restriction = borrows::is_strict().then(|| Restriction::new(storage, access));
         record.extras = Some(Box::new(Extras(restriction, bytes.backing)));
         if access == Access::Write {
             record.version = Version::begin(tensor);
@@ -91,50 +89,41 @@ impl Loan {
     }
 }
 
-/// The fields of `tensor` if it is a usual one, which are good for as long as `table` is held.
+/// The fields of `tensor` if it is a usual one, which are good for as long as `locked` is held.
 #[inline]
 fn look<'a>(
-    table: &Locked,
+    locked: &Locked,
     tensor: &TensorImpl,
     is_tracked: bool,
     snapshot: &'a mut MaybeUninit<Snapshot>,
 ) -> Option<&'a Snapshot> {
     // SAFETY: nothing is changing the tensor, and the snapshot is read only if it was filled.
     unsafe {
-        let is_usual = table.is_calm()
-            && !borrow_table::is_strict()
+        let is_usual = changes::are_seen()
+            && locked.has_no_changes()
+            && !borrows::is_strict()
             && tensor_snapshot(tensor, is_tracked, snapshot.as_mut_ptr());
         is_usual.then(|| snapshot.assume_init_ref())
     }
 }
 
-/// Intercepts the bytes of `storage`, if `tensor` still has it once we have its range lock.
+/// Intercepts the bytes of a storage that has no share yet. `seen` was taken under `locked`.
 #[inline(never)]
-fn first_share<'a>(
-    tensor: &TensorImpl,
-    storage: *const StorageImpl,
-    is_tracked: bool,
-    snapshot: &'a mut MaybeUninit<Snapshot>,
-) -> Option<(Locked, &'a Snapshot, Share)> {
-    let _range = RangeLock::new(&[Request::object(storage, Access::Write)]);
-    let mut table = borrow_table::lock();
-    let seen =
-        look(&table, tensor, is_tracked, snapshot).filter(|it| ptr::eq(it.storage, storage))?;
-    // SAFETY: the tensor holds the storage, we hold both locks, and the bytes are checked.
-    let share = unsafe {
-        let bytes =
-            storage_peek(&*storage).ok().filter(|it| it.device.is_cpu() && !it.data.is_null())?;
-        shares::can_intercept(&*storage, bytes)
-            .then(|| shares::intercept(&mut table, &*storage, bytes, seen.nbytes))?
-    };
-    Some((table, seen, share))
+fn first_share(locked: &mut Locked, seen: &Snapshot) -> Option<Share> {
+    // SAFETY: the tensor holds its storage for as long as we hold the lock (fact 3).
+    let storage = unsafe { &*seen.storage };
+    let bytes =
+        locked.bytes_of(storage).ok().filter(|it| it.device.is_cpu() && !it.data.is_null())?;
+    // SAFETY: nothing is changing the storage (fact 3), and these are its bytes and their number.
+    shares::can_intercept(storage, bytes)
+        .then(|| unsafe { shares::intercept(locked, storage, bytes, seen.nbytes) })
 }
 
 /// Fills `record` and borrows its elements, if they are as wanted and within `nbytes`.
 #[inline(always)]
 fn lend(
     record: &mut Record,
-    table: &mut Locked,
+    locked: &mut Locked,
     seen: &Snapshot,
     nbytes: usize,
     wanted: Wanted,
@@ -146,7 +135,7 @@ fn lend(
         }
         only => only.filter(|&dtype| dtype as i64 == seen.dtype),
     }?;
-    // SAFETY: the snapshot is good while `table` is held.
+    // SAFETY: the snapshot is good while `locked` is held.
     let [shape, strides] =
         [seen.sizes, seen.strides].map(|it| unsafe { slice::from_raw_parts(it, seen.dim) });
     let geometry = record.describe(dtype, shape, strides)?;
@@ -156,17 +145,18 @@ fn lend(
     let first = seen.data.wrapping_add(start);
     (fits
         && wanted.accepts(dtype, geometry)
-        && record.borrow(table, first, first.addr(), wanted.access))
+        && record.borrow(locked, first, first.addr(), wanted.access))
     .then_some(())
 }
 
 /// A record that has borrowed `geometry` in `bytes`.
 fn borrowed(bytes: &KeepAlive, geometry: &Geometry, access: Access) -> Result<Box<Record>> {
     geometry.check_fits(bytes.address, bytes.nbytes)?;
-    let (start, mut table) = (geometry.byte_range().start, borrow_table::lock());
-    let mut record = Record::vacant(&mut table);
+    let (start, mut locked) = (geometry.byte_range().start, table::lock());
+    let mut record = Record::vacant(&mut locked);
     record.describe(geometry.dtype(), geometry.shape(), geometry.strides()).expect("it is checked");
-    match record.borrow(&mut table, bytes.data.wrapping_add(start), bytes.address + start, access) {
+    match record.borrow(&mut locked, bytes.data.wrapping_add(start), bytes.address + start, access)
+    {
         true => Ok(record),
         false => Err(Error::Borrowed),
     }

@@ -3,19 +3,21 @@
 //! A guard is moved several times on its way into a function, so it is one pointer. The record behind
 //! that is filled where it lies, and used again.
 
+#![expect(unsafe_code)]
+
 use std::mem::ManuallyDrop;
 use std::{fmt, ptr, slice};
 
-use rtorchptr_types::borrows::{BorrowId, Kind};
+use rtorchptr_runtime::borrows::{BorrowId, Borrower, Kind};
 use rtorchptr_types::guard::{self, Elements};
 use rtorchptr_types::{Access, DType, GeometryRef};
 
 use super::keep_alive::Backing;
-use super::restriction::Restriction;
 use super::shares::Share;
 use super::tracking::Version;
-use crate::runtime::borrow_table::{self, Locked, Protected};
-use crate::{Error, MAX_DIMS};
+use crate::runtime::lock::{Locked, Protected};
+use crate::runtime::table;
+use crate::{Error, MAX_DIMS, StoragePtr};
 
 const MAX_SPARE: usize = 64;
 
@@ -44,7 +46,7 @@ unsafe impl Send for Record {}
 impl Record {
     /// One that holds nothing.
     #[inline]
-    pub(super) fn vacant(table: &mut Locked) -> Box<Self> {
+    pub(super) fn vacant(locked: &mut Locked) -> Box<Self> {
         #[cold]
         fn new() -> Box<Record> {
             Box::new(Record {
@@ -56,7 +58,7 @@ impl Record {
                 extras: None,
             })
         }
-        table.get(&SPARE).pop().unwrap_or_else(new)
+        locked.get(&SPARE).pop().unwrap_or_else(new)
     }
 
     /// Takes a copy of a geometry, and then checks that: another thread could be changing its source.
@@ -100,15 +102,16 @@ impl Record {
     #[inline]
     pub(super) fn borrow(
         &mut self,
-        table: &mut Locked,
+        locked: &mut Locked,
         first: *mut u8,
         address: usize,
         access: Access,
     ) -> bool {
-        let (kind, geometry) = (Kind { access, group: Kind::ALONE }, &self.elements.geometry);
+        let (kind, geometry) =
+            (Kind { access, borrower: Borrower::GUARD }, &self.elements.geometry);
         self.elements.first =
             if geometry.numel() == 0 { ptr::dangling_mut::<u128>().cast() } else { first };
-        table.insert(address, geometry, kind).map(|id| self.borrow = id).is_some()
+        locked.insert(address, geometry, kind).map(|id| self.borrow = id).is_some()
     }
 }
 
@@ -159,7 +162,8 @@ impl Loan {
     #[doc(hidden)]
     #[inline]
     pub unsafe fn from_raw(raw: *mut Elements) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: `into_raw` leaked this box from a loan that kept the invariant, and the caller hands
+        // it back once (fact 8).
         unsafe { Self::new(Box::from_raw(raw.cast())) }
     }
 }
@@ -171,14 +175,14 @@ impl Drop for Loan {
         record.version = None;
         // The borrow ends before its addresses can be used again, and nothing is freed under the lock.
         let (share, extras) = (record.share.take(), record.extras.take());
-        let mut table = borrow_table::lock();
-        table.remove(record.borrow);
-        let last = share.and_then(|share| share.release(&mut table));
-        let spare = table.get(&SPARE);
+        let mut locked = table::lock();
+        locked.remove(record.borrow);
+        let last = share.and_then(|share| share.release(&mut locked));
+        let spare = locked.get(&SPARE);
         if spare.len() < MAX_SPARE {
             spare.push(record);
         }
-        drop(table);
+        drop(locked);
         drop((last, extras));
     }
 }
@@ -186,5 +190,26 @@ impl Drop for Loan {
 impl fmt::Debug for Loan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.elements.fmt(f)
+    }
+}
+
+/// What a guard adds under strict borrows. While this lives, torch refuses what a guard on the storage rules out.
+pub(super) struct Restriction(StoragePtr, Access);
+
+impl Restriction {
+    pub(super) fn new(storage: StoragePtr, access: Access) -> Self {
+        let new = Self(storage, access);
+        new.count(1);
+        new
+    }
+
+    fn count(&self, change: isize) {
+        table::lock().restrict(&self.0, self.1, change);
+    }
+}
+
+impl Drop for Restriction {
+    fn drop(&mut self) {
+        self.count(-1);
     }
 }

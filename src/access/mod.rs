@@ -13,11 +13,9 @@ pub(crate) mod loan;
 mod on_device;
 pub(crate) mod operands;
 pub(crate) mod region;
-mod restriction;
 mod shares;
 mod storage_bytes;
 pub(crate) mod tracking;
-pub(crate) mod turn;
 mod unique;
 
 pub use guards::{ReadGuard, WriteGuard};

@@ -1,14 +1,16 @@
 //! The safe copies, for device memory. They are ordered on the current stream, and let go of the GIL.
 
-use rtorchptr_types::borrows::Kind;
+#![expect(unsafe_code)]
+
+use rtorchptr_runtime::borrows::{Borrower, Kind};
 
 use super::region::Dense;
 use crate::ffi::device_copy as ffi;
 use crate::ptr::cow;
-use crate::runtime::borrow_table::Borrow;
+use crate::runtime::borrows::Borrow;
 use crate::runtime::gil;
-use crate::runtime::range_lock::Access;
 use crate::{DType, Geometry, Result, TensorPtr};
+use rtorchptr_types::Access;
 
 impl Dense {
     pub(crate) fn is_on_device(&self) -> bool {
@@ -26,8 +28,8 @@ impl Dense {
     /// Readies the elements to be written to, unless an operator is working on them.
     pub(crate) fn make_writable_on_device(&self) -> Result<()> {
         cow::make_writable(&self.storage)?;
-        let kind = Kind { access: Access::Write, group: Kind::COPIES };
-        Borrow::new(self.first_on_device()?.0.addr(), &self.geometry.0.by_ref(), kind).map(drop)
+        let kind = Kind { access: Access::Write, borrower: Borrower::TORCH_COPY };
+        Borrow::new(self.first_on_device()?.0.addr(), &self.geometry.by_ref(), kind).map(drop)
     }
 
     /// The elements as integers, which torch copies bit for bit.
@@ -57,7 +59,7 @@ impl Dense {
 pub(super) unsafe fn transfer(dense: &Dense, access: Access, flat: *mut u8) -> Result<()> {
     let tensor = dense.bits(access)?;
     gil::wait_for_device(|| {
-        // SAFETY: the caller's promise.
+        // SAFETY: `flat` has room for every element, and the copy has finished with it on return.
         Ok(unsafe { ffi::device_transfer(&tensor, flat, access == Access::Write) }?)
     })
 }

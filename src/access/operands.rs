@@ -1,20 +1,24 @@
 //! The borrows of the tensors that an operator is working on.
 
+#![expect(unsafe_code)]
+
 use std::mem::MaybeUninit;
 use std::{ptr, slice};
 
-use rtorchptr_types::borrows::{BorrowId, Kind};
+use rtorchptr_runtime::borrows::{BorrowId, Borrower, Kind};
 use rtorchptr_types::{Access, DType, GeometryRef};
 use smallvec::SmallVec;
 
 use super::region::{Dense, Region};
 use crate::ffi::access::tensor_snapshot;
-use crate::runtime::borrow_table::{self, Locked};
+use crate::runtime::lock::Locked;
+use crate::runtime::table;
+use crate::runtime::thread_state::this_thread;
 use crate::{Error, Geometry, Result, TensorImpl};
 
 /// They conflict with guards, copies and other threads' operators, until this is dropped.
 pub(crate) struct Operands {
-    group: usize,
+    borrower: Borrower,
     borrows: SmallVec<[BorrowId; 8]>,
     /// An operator may resize what it writes, and the old addresses must not be used again meanwhile.
     kept: Vec<Region>,
@@ -24,19 +28,18 @@ impl Operands {
     /// Those of a call, which may read and write the same elements.
     #[inline]
     pub(crate) fn of_call() -> Self {
-        // SAFETY: it always succeeds.
-        Self::new(unsafe { libc::pthread_self() } as usize)
+        Self::new(Borrower::call_on(this_thread()))
     }
 
     /// Those that a kernel must not write to, nor have an operator write to.
     #[inline]
     pub(crate) fn of_kernel() -> Self {
-        Self::new(Kind::ALONE)
+        Self::new(Borrower::KERNEL)
     }
 
     #[inline]
-    fn new(group: usize) -> Self {
-        Self { group, borrows: SmallVec::new(), kept: Vec::new() }
+    fn new(borrower: Borrower) -> Self {
+        Self { borrower, borrows: SmallVec::new(), kept: Vec::new() }
     }
 
     /// Borrows the tensor itself, and its elements if it is dense, on any device.
@@ -45,17 +48,17 @@ impl Operands {
     /// On a conflict, or if the tensor does not fit its storage, which torch's kernels do not check.
     #[inline]
     pub(crate) fn add(&mut self, tensor: &TensorImpl, access: Access) -> Result<()> {
-        if access == Access::Read && self.add_quickly(tensor).is_some() {
+        if access == Access::Read && self.add_fast(tensor).is_some() {
             return Ok(());
         }
-        self.add_thoroughly(tensor, access)
+        self.add_slow(tensor, access)
     }
 
     /// As [`add`](Self::add), for an `out=`. A resize can overwrite or free any of its storage.
     pub(crate) fn add_resizable(&mut self, tensor: &TensorImpl) -> Result<()> {
         self.add(tensor, Access::Write)?;
         let Ok(Dense { storage, .. }) = Dense::stored(tensor) else { return Ok(()) };
-        self.insert_object(&mut borrow_table::lock(), &*storage, Access::Write)?;
+        self.insert_object(&mut table::lock(), &*storage, Access::Write)?;
         let geometry = Geometry::contiguous(DType::U8, &[storage.nbytes()?])?;
         self.add_elements(Ok(Dense { geometry, storage }), Access::Write)
     }
@@ -64,18 +67,19 @@ impl Operands {
     #[inline]
     pub(crate) fn clear(&mut self) {
         if !self.borrows.is_empty() {
-            let mut table = borrow_table::lock();
-            self.borrows.iter().rev().for_each(|&id| table.remove(id));
+            let mut locked = table::lock();
+            self.borrows.iter().rev().for_each(|&id| locked.remove(id));
             self.borrows.clear();
         }
     }
 
     #[inline]
-    fn add_quickly(&mut self, tensor: &TensorImpl) -> Option<()> {
-        let (mut table, mut seen) = (borrow_table::lock(), MaybeUninit::uninit());
-        // SAFETY: nothing is changing the tensor, so the snapshot is good while `table` is held.
+    fn add_fast(&mut self, tensor: &TensorImpl) -> Option<()> {
+        let (mut locked, mut seen) = (table::lock(), MaybeUninit::uninit());
+        // SAFETY: nothing is changing the tensor, so the snapshot is good while `locked` is held.
         let (seen, [shape, strides]) = unsafe {
-            (table.is_calm() && tensor_snapshot(tensor, false, seen.as_mut_ptr())).then_some(())?;
+            (locked.has_no_changes() && tensor_snapshot(tensor, false, seen.as_mut_ptr()))
+                .then_some(())?;
             let seen = seen.assume_init_ref();
             (seen, [seen.sizes, seen.strides].map(|it| slice::from_raw_parts(it, seen.dim)))
         };
@@ -84,15 +88,15 @@ impl Operands {
         let fits = start.checked_add(geometry.extent())? <= seen.nbytes && !seen.data.is_null();
         (fits && geometry.numel() > 0).then_some(())?;
         // A kernel reaches its handles only through calls of ours, which look after themselves.
-        if self.group != Kind::ALONE {
-            self.insert_object(&mut table, tensor, Access::Read).ok()?;
+        if self.borrower != Borrower::KERNEL {
+            self.insert_object(&mut locked, tensor, Access::Read).ok()?;
         }
-        self.insert(&mut table, seen.data.addr() + start, &geometry, Access::Read).ok()
+        self.insert(&mut locked, seen.data.addr() + start, &geometry, Access::Read).ok()
     }
 
     #[inline(never)]
-    fn add_thoroughly(&mut self, tensor: &TensorImpl, access: Access) -> Result<()> {
-        self.insert_object(&mut borrow_table::lock(), tensor, access)?;
+    fn add_slow(&mut self, tensor: &TensorImpl, access: Access) -> Result<()> {
+        self.insert_object(&mut table::lock(), tensor, access)?;
         self.add_elements(Dense::stored(tensor), access)
     }
 
@@ -104,7 +108,7 @@ impl Operands {
                 return Ok(());
             }
             let first = self.locate(&dense, access)?;
-            self.insert(&mut borrow_table::lock(), first, &dense.geometry.0.by_ref(), access)
+            self.insert(&mut table::lock(), first, &dense.geometry.by_ref(), access)
         });
         match added {
             Err(Error::NoBytes { .. } | Error::NoSuchProperty { .. } | Error::NotOnHost { .. }) => {
@@ -126,19 +130,20 @@ impl Operands {
     }
 
     #[inline]
-    fn insert_object<T>(&mut self, table: &mut Locked, object: &T, access: Access) -> Result<()> {
-        self.insert(table, ptr::from_ref(object).addr(), &GeometryRef::SCALAR, access)
+    fn insert_object<T>(&mut self, locked: &mut Locked, object: &T, access: Access) -> Result<()> {
+        self.insert(locked, ptr::from_ref(object).addr(), &GeometryRef::SCALAR, access)
     }
 
     #[inline(always)]
     fn insert(
         &mut self,
-        table: &mut Locked,
+        locked: &mut Locked,
         first: usize,
         geometry: &GeometryRef<'_>,
         access: Access,
     ) -> Result<()> {
-        let Some(id) = table.insert(first, geometry, Kind { access, group: self.group }) else {
+        let Some(id) = locked.insert(first, geometry, Kind { access, borrower: self.borrower })
+        else {
             return Err(Error::Borrowed);
         };
         self.borrows.push(id);

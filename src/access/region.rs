@@ -1,15 +1,14 @@
 //! The checks that come before any access to a tensor's bytes.
 
-use rtorchptr_types as types;
 use rtorchptr_types::guard::{ANY_RANK, Wanted};
 
 use super::keep_alive::{KeepAlive, host_bytes};
 use crate::ffi::tensor as ffi;
 use crate::ptr::cow;
-use crate::runtime::range_lock::Access;
-use crate::tensor::geometry::unsigned;
+use crate::tensor::metadata::unsigned;
 use crate::tensor::storage::check_backed;
 use crate::{DType, Dims, Element, Error, Geometry, Layout, Result, StoragePtr, TensorImpl};
+use rtorchptr_types::Access;
 
 /// A dense tensor whose bytes are its values, as it was at one moment.
 pub(crate) struct Dense {
@@ -51,9 +50,7 @@ impl Dense {
             Some((dims(shape.ok()?), dims(strides.ok()?), offset))
         })?;
         let Some((shape, strides, offset)) = fields else { return no_bytes("symbolic fake") };
-        let geometry =
-            types::Geometry::new(dtype, shape, strides)?.with_offset(unsigned(offset)?)?;
-        let geometry = Geometry(geometry);
+        let geometry = Geometry::new(dtype, shape, strides)?.with_offset(unsigned(offset)?)?;
         Ok(Self { geometry, storage })
     }
 
@@ -65,7 +62,7 @@ impl Dense {
     pub(super) fn held_as(tensor: &TensorImpl, dtype: DType, access: Access) -> Result<Self> {
         let dense = Self::of(tensor)?;
         let wanted = Wanted { access, dtype: Some(dtype), rank: ANY_RANK };
-        wanted.check(dense.geometry.dtype(), &dense.geometry.0.by_ref())?;
+        wanted.check(dense.geometry.dtype(), &dense.geometry.by_ref())?;
         Ok(dense)
     }
 
@@ -75,9 +72,9 @@ impl Dense {
         if access == Access::Write {
             cow::make_writable(&self.storage)?;
         }
-        let (_, bytes, nbytes) = host_bytes(&self.storage, Access::Read)?;
+        let (_, bytes, nbytes) = host_bytes(&self.storage)?;
         self.geometry.check_fits(bytes.data.addr(), nbytes)?;
-        Ok(first(&self.geometry.0, bytes.data).cast())
+        Ok(first(&self.geometry, bytes.data).cast())
     }
 
     /// Checks that the elements are in the storage as it is now, on whichever device.
@@ -106,8 +103,8 @@ pub struct Region {
 impl Region {
     /// Where the elements lie, from the start of their storage.
     #[cfg(feature = "python")]
-    pub fn geometry(&self) -> &types::Geometry {
-        &self.geometry.0
+    pub fn geometry(&self) -> &Geometry {
+        &self.geometry
     }
 
     /// Whether the elements must not be written to.
@@ -117,17 +114,17 @@ impl Region {
 
     /// The first element, valid while this lives. It is aligned and not null, even if there are none.
     pub fn first(&self) -> *mut u8 {
-        first(&self.geometry.0, self.keep_alive.data)
+        first(&self.geometry, self.keep_alive.data)
     }
 
-    /// Its part in a copy's [`Turn`](super::turn::Turn).
-    pub(super) fn part(&self, access: Access) -> (&types::Geometry, usize, Access) {
-        (&self.geometry.0, self.keep_alive.address, access)
+    /// Its part in a copy's [`CopyLock`](crate::runtime::copy_lock::CopyLock).
+    pub(super) fn part(&self, access: Access) -> (&Geometry, usize, Access) {
+        (&self.geometry, self.keep_alive.address, access)
     }
 }
 
 /// The first element in a storage that has `data`. It is aligned and not null, even if there are none.
-fn first(geometry: &types::Geometry, data: *mut u8) -> *mut u8 {
+fn first(geometry: &Geometry, data: *mut u8) -> *mut u8 {
     match geometry.numel() {
         0 => std::ptr::dangling_mut::<u128>().cast(),
         _ => data.wrapping_add(geometry.byte_range().start),

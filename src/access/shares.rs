@@ -4,6 +4,8 @@
 //! context, and would no longer know this one. So each is shared in the way that torch does not
 //! notice.
 
+#![expect(unsafe_code)]
+
 use std::collections::HashMap;
 use std::ffi::c_void;
 use std::mem::ManuallyDrop;
@@ -14,10 +16,11 @@ use rustc_hash::FxBuildHasher;
 use crate::DataPtr;
 use crate::ffi::data_ptr::RawDataPtr;
 use crate::ffi::storage::{self as ffi, StorageImpl};
-use crate::runtime::borrow_table::{self, Locked, Protected};
 use crate::runtime::deleter;
+use crate::runtime::lock::{Locked, Protected};
+use crate::runtime::table;
 
-/// As an `Arc<DataPtr>`, but counted under the borrow table's lock, which a guard takes anyway.
+/// As an `Arc<DataPtr>`, but counted under the runtime's lock, which a guard takes anyway.
 ///
 /// # Invariants
 /// It points to a leaked box, and is one of the `users` there.
@@ -43,31 +46,31 @@ impl Share {
         &self.allocation().bytes
     }
 
-    pub(super) fn is_sole(&self, table: &mut Locked) -> bool {
-        *table.get(&self.allocation().users) == 1
+    pub(super) fn is_sole(&self, locked: &mut Locked) -> bool {
+        *locked.get(&self.allocation().users) == 1
     }
 
     /// # Safety
     /// `allocation` is that of a share.
     #[inline]
-    unsafe fn another(table: &mut Locked, allocation: NonNull<Allocation>) -> Self {
+    unsafe fn another(locked: &mut Locked, allocation: NonNull<Allocation>) -> Self {
         let new = Self(allocation);
-        *table.get(&new.allocation().users) += 1;
+        *locked.get(&new.allocation().users) += 1;
         new
     }
 
     /// As dropping it, which would take the lock. The last gives the bytes, to be dropped without.
     #[inline]
-    pub(super) fn release(self, table: &mut Locked) -> Option<Box<Allocation>> {
+    pub(super) fn release(self, locked: &mut Locked) -> Option<Box<Allocation>> {
         // SAFETY: it is not used again.
-        unsafe { ManuallyDrop::new(self).leave(table) }
+        unsafe { ManuallyDrop::new(self).leave(locked) }
     }
 
     /// # Safety
     /// It is not used again.
     #[inline]
-    unsafe fn leave(&self, table: &mut Locked) -> Option<Box<Allocation>> {
-        let users = table.get(&self.allocation().users);
+    unsafe fn leave(&self, locked: &mut Locked) -> Option<Box<Allocation>> {
+        let users = locked.get(&self.allocation().users);
         *users -= 1;
         // SAFETY: by the invariant nobody else has the box now.
         (*users == 0).then(|| unsafe { Box::from_raw(self.0.as_ptr()) })
@@ -77,7 +80,7 @@ impl Share {
 impl Drop for Share {
     fn drop(&mut self) {
         // SAFETY: this is its last use.
-        let last = unsafe { self.leave(&mut borrow_table::lock()) };
+        let last = unsafe { self.leave(&mut table::lock()) };
         drop(last);
     }
 }
@@ -90,11 +93,11 @@ static SHARES: Protected<HashMap<usize, Share, FxBuildHasher>> =
 ///
 /// It does not go by our deleter: another copy of this crate may have put its own in front.
 #[inline]
-pub(super) fn find(table: &mut Locked, key: *mut c_void, data: *mut u8) -> Option<Share> {
-    let known = table.get(&SHARES).get(&key.addr());
+pub(super) fn find(locked: &mut Locked, key: *mut c_void, data: *mut u8) -> Option<Share> {
+    let known = locked.get(&SHARES).get(&key.addr());
     let allocation = known.filter(|share| share.bytes().address() == data.addr())?.0;
     // SAFETY: it is that of the share in the table.
-    Some(unsafe { Share::another(table, allocation) })
+    Some(unsafe { Share::another(locked, allocation) })
 }
 
 /// Whether [`intercept`] can take `bytes`, which `storage` has.
@@ -108,23 +111,23 @@ pub(super) fn can_intercept(storage: &StorageImpl, bytes: RawDataPtr) -> bool {
 /// deleter changes. A mapping is known by its deleter, so there it is the other way round.
 ///
 /// # Safety
-/// The caller has a range lock for writing to `storage`, and no other thread is changing it. It has
+/// No other thread is changing `storage`. It has
 /// `nbytes` `bytes`, which pass [`can_intercept`].
 pub(super) unsafe fn intercept(
-    table: &mut Locked,
+    locked: &mut Locked,
     storage: &StorageImpl,
     bytes: RawDataPtr,
     nbytes: usize,
 ) -> Share {
     let is_mapping = ffi::is_mapping(storage);
     let mut key = if is_mapping { bytes.data.cast() } else { bytes.context };
-    if let Some(share) = find(table, key, bytes.data) {
+    if let Some(share) = find(locked, key, bytes.data) {
         return share;
     }
     // SAFETY: the storage gives it up below.
     let original = unsafe { DataPtr::from_ffi(bytes, nbytes) };
     let allocation = Box::new(Allocation { bytes: original, users: Protected::new(2) });
-    let (allocation, shares) = (NonNull::from(Box::leak(allocation)), table.get(&SHARES));
+    let (allocation, shares) = (NonNull::from(Box::leak(allocation)), locked.get(&SHARES));
     if shares.contains_key(&key.addr()) {
         // Slices of a storage all have their parent as context.
         key = allocation.as_ptr().cast();
@@ -142,12 +145,12 @@ pub(super) unsafe fn intercept(
 }
 
 /// What a storage had before it was given `bytes`, if it was. `None` if another has a share of that.
-pub(super) fn sole_original(table: &mut Locked, bytes: RawDataPtr) -> Option<RawDataPtr> {
+pub(super) fn sole_original(locked: &mut Locked, bytes: RawDataPtr) -> Option<RawDataPtr> {
     if !bytes.has_deleter(release_share) {
         return Some(bytes);
     }
-    let own = ManuallyDrop::new(Share(table.get(&SHARES).get(&bytes.context.addr())?.0));
-    own.is_sole(table).then(|| *own.bytes().as_ffi())
+    let own = ManuallyDrop::new(Share(locked.get(&SHARES).get(&bytes.context.addr())?.0));
+    own.is_sole(locked).then(|| *own.bytes().as_ffi())
 }
 
 /// # Safety
@@ -155,9 +158,9 @@ pub(super) fn sole_original(table: &mut Locked, bytes: RawDataPtr) -> Option<Raw
 #[inline(never)]
 unsafe extern "C" fn release_share(key: *mut c_void) {
     let is_deliberate = deleter::is_deliberate(key);
-    let mut table = borrow_table::lock();
-    let last = table.get(&SHARES).remove(&key.addr()).and_then(|share| share.release(&mut table));
-    drop(table);
+    let mut locked = table::lock();
+    let last = locked.get(&SHARES).remove(&key.addr()).and_then(|share| share.release(&mut locked));
+    drop(locked);
     if let Some(last) = last {
         // SAFETY: this is the call that our caller would have made here.
         unsafe { deleter::pass_on(last.bytes.into_ffi(), is_deliberate) }

@@ -1,15 +1,17 @@
 //! The bytes of a storage, checked against its size.
 
+#![expect(unsafe_code)]
+
 use std::cmp::Ordering;
 use std::ops::{Bound, RangeBounds};
 
 use super::copy::{read_into, read_to_vec, write_from};
 use super::on_device;
 use super::region::{Dense, Region};
-use super::turn::Turn;
 use crate::ffi::data_ptr::{compare_bytes, copy_bytes, fill_bytes};
-use crate::runtime::range_lock::Access;
+use crate::runtime::copy_lock::CopyLock;
 use crate::{DType, Error, Geometry, Result, StorageImpl, StoragePtr};
+use rtorchptr_types::Access;
 
 /// Like a tensor's copies, these are safe from any number of threads, and a write first copies
 /// read-only memory. Autograd does not see a write to a storage.
@@ -36,7 +38,7 @@ impl StorageImpl {
             return on_device::fill(&part, value);
         }
         let region = part.keep_alive(Access::Write)?;
-        let _turn = Turn::new([region.part(Access::Write)])?;
+        let _lock = CopyLock::new([region.part(Access::Write)])?;
         // SAFETY: the region is that long, and was kept alive for writing.
         unsafe { fill_bytes(region.first(), value, len(&region)) };
         Ok(())
@@ -78,7 +80,7 @@ impl StorageImpl {
             _ => return write_from(&to, &read_to_vec::<u8>(&from)?),
         }
         let (from, to) = (from.keep_alive(Access::Read)?, to.keep_alive(Access::Write)?);
-        let _turn = Turn::new([from.part(Access::Read), to.part(Access::Write)])?;
+        let _lock = CopyLock::new([from.part(Access::Read), to.part(Access::Write)])?;
         // SAFETY: both regions are that long, and `to` was kept alive for writing.
         unsafe { copy_bytes(to.first(), from.first(), len(&from)) };
         Ok(())
@@ -92,7 +94,7 @@ impl StorageImpl {
         }
         let (a, b) =
             (self.part(..)?.keep_alive(Access::Read)?, other.part(..)?.keep_alive(Access::Read)?);
-        let _turn = Turn::new([a.part(Access::Read), b.part(Access::Read)])?;
+        let _lock = CopyLock::new([a.part(Access::Read), b.part(Access::Read)])?;
         // SAFETY: both regions are at least that long.
         let difference = unsafe { compare_bytes(a.first(), b.first(), len(&a).min(len(&b))) };
         Ok(difference.cmp(&0).then(len(&a).cmp(&len(&b))))

@@ -1,5 +1,7 @@
 //! Keeping autograd right about writes that it does not make itself.
 
+#![expect(unsafe_code)]
+
 use std::ptr::NonNull;
 
 use crate::ffi::tensor::tensor_bump_version;

@@ -1,5 +1,7 @@
 //! Exclusive memory: taking a tensor's bytes back from everyone else.
 
+#![expect(unsafe_code)]
+
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
@@ -7,8 +9,8 @@ use std::ptr::NonNull;
 use super::keep_alive::{self, Exclusivity};
 use crate::ffi::tensor::tensor_calls_python;
 use crate::ptr::refcount::RefCounts;
-use crate::runtime::range_lock::Access;
-use crate::{Dims, Element, Error, Geometry, Result, TensorPtr};
+use crate::{Dims, Element, Error, Result, TensorPtr};
+use rtorchptr_types::Access;
 
 /// A contiguous tensor that nobody else can reach, as a slice of its elements.
 ///
@@ -49,7 +51,7 @@ impl TensorPtr {
     pub unsafe fn try_into_unique_assume_init<T: Element>(
         self,
     ) -> Result<UniqueTensor<T>, IntoUniqueError> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller says that the elements are initialised, which is all that this assumes.
         unsafe { self.into_unique(true) }
     }
 
@@ -60,7 +62,7 @@ impl TensorPtr {
         initialised: bool,
     ) -> Result<UniqueTensor<T>, IntoUniqueError> {
         let proof = self.check_unique(initialised);
-        match proof.and_then(|()| self.in_place(Access::Write, Geometry::check_contiguous)) {
+        match proof.and_then(|()| self.in_place(Access::Write, |it| it.check_contiguous())) {
             Ok((first, geometry)) => {
                 // SAFETY: `in_place` never gives null.
                 let first = unsafe { NonNull::new_unchecked(first) };
@@ -122,14 +124,14 @@ impl<T: Element> Deref for UniqueTensor<T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
-        // SAFETY: the invariant.
+        // SAFETY: `tensor` keeps the elements alive, and only `self` can reach them.
         unsafe { self.elements.as_ref() }
     }
 }
 
 impl<T: Element> DerefMut for UniqueTensor<T> {
     fn deref_mut(&mut self) -> &mut [T] {
-        // SAFETY: the invariant.
+        // SAFETY: as in `deref`, and `self` is borrowed exclusively.
         unsafe { self.elements.as_mut() }
     }
 }

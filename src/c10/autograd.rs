@@ -1,11 +1,12 @@
 //! A tensor's place in the autograd graph.
 
+#![expect(unsafe_code)]
+
 use crate::access::region::Dense;
 use crate::ffi::tensor::tensor_is_inference;
 use crate::ffi::variable as ffi;
-use crate::runtime::changes::Steady;
+use crate::runtime::changes::lock_unchanging;
 use crate::runtime::gil;
-use crate::runtime::range_lock::Access;
 use crate::{Error, Result, TensorImpl, TensorPtr};
 
 /// A graph may hold Python objects, so these take the GIL if Python is running.
@@ -28,8 +29,8 @@ impl TensorImpl {
                     )),
                 };
             }
-            let lock = Steady::new(self, Access::Write)?;
-            // SAFETY: we hold the range lock.
+            let lock = lock_unchanging(self)?;
+            // SAFETY: we hold the runtime's lock.
             let result = unsafe { ffi::tensor_set_requires_grad(self, requires_grad) };
             drop(lock);
             Ok(result?)

@@ -1,5 +1,7 @@
 //! Random number generators and their state.
 
+#![expect(unsafe_code)]
+
 use std::fmt;
 
 use crate::ffi::generator as ffi;

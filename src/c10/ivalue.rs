@@ -1,5 +1,7 @@
 //! The values that operators take and give.
 
+#![expect(unsafe_code)]
+
 use std::ffi::c_void;
 use std::fmt;
 use std::ptr::NonNull;
@@ -41,7 +43,7 @@ impl IValue {
     }
 
     pub(crate) fn as_ffi(&self) -> &ffi::IValue {
-        // SAFETY: the invariant.
+        // SAFETY: `self` owns the value, which never changes.
         unsafe { self.0.as_ref() }
     }
 

@@ -1,9 +1,11 @@
 //! Named dimensions, which torch had until 2.12.
 
+#![expect(unsafe_code)]
+
 use crate::access::region::Dense;
 use crate::ffi::tensor::tensor_calls_python;
 use crate::ffi::variable as ffi;
-use crate::runtime::range_lock::{Access, RangeLock};
+use crate::runtime::table;
 use crate::{Error, Result, TORCH_VERSION, TensorImpl};
 
 /// What c10 calls a dimension that has no name.
@@ -15,7 +17,7 @@ impl TensorImpl {
     /// The name of each dimension.
     pub fn names(&self) -> Result<Vec<Option<String>>> {
         self.check_nameable()?;
-        let lock = RangeLock::object(self, Access::Read);
+        let lock = table::lock();
         let names = ffi::tensor_names(self);
         drop(lock);
         Ok(names?.into_iter().map(|name| (name != WILDCARD).then_some(name)).collect())
@@ -32,8 +34,8 @@ impl TensorImpl {
             )));
         }
         let names: Vec<_> = names.iter().map(|name| name.unwrap_or(WILDCARD)).collect();
-        let lock = RangeLock::object(self, Access::Write);
-        // SAFETY: we hold the range lock.
+        let lock = table::lock();
+        // SAFETY: we hold the runtime's lock.
         let result = unsafe { ffi::tensor_propagate_names(self, &names, validate_names) };
         drop(lock);
         Ok(result?)

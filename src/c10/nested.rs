@@ -1,5 +1,7 @@
 //! Nested tensors.
 
+#![expect(unsafe_code)]
+
 use crate::ffi::variable as ffi;
 use crate::{Error, Result, TensorImpl, TensorPtr};
 

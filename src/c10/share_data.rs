@@ -1,14 +1,16 @@
 //! Pointing one tensor at another's elements.
 
-use rtorchptr_types::GeometryRef;
-use rtorchptr_types::borrows::Kind;
+#![expect(unsafe_code)]
+
+use rtorchptr_runtime::borrows::{Borrower, Kind};
+use rtorchptr_types::{Access, GeometryRef};
 
 use crate::access::region::Dense;
 use crate::ffi::tensor::{tensor_bump_version, tensor_calls_python, tensor_is_ordinary};
 use crate::ffi::variable::tensor_share_data;
-use crate::runtime::borrow_table::Borrow;
+use crate::runtime::borrows::Borrow;
 use crate::runtime::changes::Change;
-use crate::runtime::range_lock::{Access, RangeLock, Request};
+use crate::runtime::table;
 use crate::{Error, Result, StoragePtr, TensorImpl};
 
 impl TensorImpl {
@@ -42,18 +44,16 @@ impl TensorImpl {
         if self.requires_grad() {
             return refuse("a tensor that does not require grad. Call detach() first".into());
         }
-        a.check_contiguous()?;
-        b.check_contiguous()?;
+        a.by_ref().check_contiguous()?;
+        b.by_ref().check_contiguous()?;
         theirs.check_backed()?;
 
         // A call borrows the object itself, where a guard borrows only elements.
-        let kind = Kind { access: Access::Write, group: Kind::COPIES };
+        let kind = Kind { access: Access::Write, borrower: Borrower::TORCH_COPY };
         let borrow = Borrow::new(std::ptr::from_ref(self).addr(), &GeometryRef::SCALAR, kind)?;
         let change = Change::of(self)?;
-        let requests =
-            [Request::object(self, Access::Write), Request::object(source, Access::Read)];
-        let lock = RangeLock::new(&requests);
-        // SAFETY: we hold the range lock, and the bridge hands over a reference to the old storage.
+        let lock = table::lock();
+        // SAFETY: we hold the runtime's lock, and the bridge hands over a reference to the old storage.
         let old = unsafe { tensor_share_data(self, source).map(|old| StoragePtr::from_raw(old)) };
         drop(lock);
         drop((change, borrow));

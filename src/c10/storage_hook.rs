@@ -1,5 +1,7 @@
 //! The hook through which torch makes the storages of an out-of-tree device.
 
+#![expect(unsafe_code)]
+
 use std::pin::Pin;
 use std::ptr;
 use std::sync::OnceLock;
@@ -140,7 +142,7 @@ unsafe fn create(
     resizable: bool,
     failure: Pin<&mut Failure>,
 ) -> *mut StorageImpl {
-    // SAFETY: the caller's promise.
+    // SAFETY: torch hands over `nbytes` bytes, and an allocator that is null or never destroyed.
     let (bytes, allocator) =
         unsafe { (DataPtr::from_ffi(bytes, nbytes), AllocatorRef::from_ptr(allocator.cast())) };
     let bytes = (!bytes.is_null()).then_some(bytes);

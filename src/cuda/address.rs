@@ -22,7 +22,7 @@ pub fn device_ptr(tensor: &TensorImpl) -> Result<(u64, Geometry)> {
 /// As for [`device_ptr`], and for what [`TensorImpl::write`] would refuse.
 pub fn device_ptr_mut(tensor: &TensorImpl) -> Result<(u64, Geometry)> {
     let dense = on_device(tensor)?;
-    dense.geometry.0.by_ref().check_no_overlap()?;
+    dense.geometry.by_ref().check_no_overlap()?;
     Tracking::Checked.check(tensor)?;
     dense.make_writable_on_device()?;
     let found = locate(dense)?;

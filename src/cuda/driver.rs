@@ -1,5 +1,7 @@
 //! What c10 cannot do, done through the driver.
 
+#![expect(unsafe_code)]
+
 use std::ffi::{CStr, c_int};
 use std::ptr::{null, null_mut};
 use std::sync::OnceLock;
@@ -90,7 +92,7 @@ impl Driver {
     /// The bytes stay allocated until [`unpin`](Self::unpin) has succeeded.
     pub(super) unsafe fn pin(&self, device: Device, bytes: *mut [u8]) -> Result<()> {
         let flags = ffi::MEMHOSTREGISTER_PORTABLE;
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the bytes valid until they are unpinned.
         let register = || unsafe { (self.api.register)(bytes.cast(), bytes.len(), flags) };
         self.on(device, || self.check(&format!("pin {} bytes", bytes.len()), register()))
     }
@@ -100,7 +102,7 @@ impl Driver {
     /// # Safety
     /// `data` is the start of what [`pin`](Self::pin) was given.
     pub(super) unsafe fn unpin(&self, device: Device, data: *mut u8) -> Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller says that `pin` registered `data`.
         self.on(device, || self.check("unpin memory", unsafe { (self.api.unregister)(data) }))
     }
 }

@@ -1,62 +1,16 @@
 //! Handing over memory that a device uses, and saying which streams do.
 
-use std::convert::Infallible;
+#![expect(unsafe_code)]
+
 use std::ptr;
 
+use super::Stream;
 use super::order::Ready;
-use super::{Stream, pending};
-use crate::ffi::storage::{is_from_device_allocator, storage_has_allocator, storage_peek};
-use crate::ffi::stream::is_pinned;
+use crate::ffi::storage::{is_from_device_allocator, storage_has_allocator};
 use crate::ffi::stream_hooks::tensor_record_stream;
 use crate::ptr::owner::Detached;
-use crate::runtime::gil;
-use crate::runtime::range_lock::{Access, RangeLock};
-use crate::{DataPtr, Device, Error, Geometry, Result, StorageImpl, TensorImpl, TensorPtr};
-
-impl DataPtr {
-    /// Makes the release wait for the work that is then queued on `stream`, and on each stream that
-    /// is recorded later. It runs on a thread of ours, so no drop waits for the device. This call
-    /// does, past the [limit](super::set_pending_limit) on what is waiting to be released.
-    ///
-    /// # Errors
-    /// Unless the bytes are on the host or on that kind of device. They are then released at once.
-    pub fn used_on(self, stream: Stream) -> Result<Self> {
-        let (memory, device) = (self.device(), stream.device());
-        if !memory.is_cpu() && memory.kind() != device.kind() {
-            return Err(Error::Invalid(format!(
-                "a stream of {device} cannot use memory on {memory}"
-            )));
-        }
-        let ordered = Ready::new(device)?.order(self, Some(stream));
-        pending::wait_for_room(gil::check_signals).map(|()| ordered)
-    }
-
-    /// If these are pinned host bytes, makes their release wait for each `non_blocking` copy to or
-    /// from them. Others come back as they are, and so do all until torch has started CUDA.
-    #[must_use]
-    pub fn watching_copies(self) -> Self {
-        let Ok(watched) = self.watching_copies_unless(|| Ok::<_, Infallible>(()));
-        watched
-    }
-
-    /// As [`watching_copies`](Self::watching_copies), whose wait ends if `interrupted` fails.
-    #[inline]
-    pub(crate) fn watching_copies_unless<E>(
-        self,
-        interrupted: fn() -> Result<(), E>,
-    ) -> Result<Self, E> {
-        let Some(ready) = ready_if_pinned(self.device(), self.address()) else { return Ok(self) };
-        let ordered = ready.order(self, None);
-        pending::wait_for_room(interrupted).map(|()| ordered)
-    }
-}
-
-#[inline]
-pub(super) fn ready_if_pinned(device: Device, address: usize) -> Option<Ready> {
-    // SAFETY: it only asks about the address.
-    let pinned = device.is_cpu() && unsafe { is_pinned(ptr::without_provenance(address)) };
-    pinned.then(|| Device::in_use().and_then(Ready::new).ok())?
-}
+use crate::runtime::table;
+use crate::{DataPtr, Error, Geometry, Result, StorageImpl, TensorImpl, TensorPtr};
 
 impl TensorPtr {
     /// A tensor over the memory at `address`, on the device of `stream`. See [`DataPtr::used_on`]
@@ -76,7 +30,7 @@ impl TensorPtr {
     ) -> Result<Self> {
         let data = ptr::with_exposed_provenance_mut(address as usize);
         let (nbytes, owner) = (geometry.byte_range().end, Detached::new(owner));
-        // SAFETY: the caller's promise.
+        // SAFETY: `nbytes` ends with the last element, and the caller vouches for all up to there.
         let bytes = unsafe { DataPtr::from_foreign(data, nbytes, stream.device(), owner) };
         Self::from_data_ptr(bytes.used_on(stream)?, geometry)
     }
@@ -104,6 +58,6 @@ pub fn record_stream(tensor: &TensorImpl, stream: Stream) -> Result<()> {
 }
 
 fn is_torchs(storage: &StorageImpl) -> bool {
-    let _lock = RangeLock::object(storage, Access::Read);
-    storage_has_allocator(storage) || storage_peek(storage).is_ok_and(is_from_device_allocator)
+    let bytes = table::lock().bytes_of(storage);
+    storage_has_allocator(storage) || bytes.is_ok_and(is_from_device_allocator)
 }

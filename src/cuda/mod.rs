@@ -28,10 +28,10 @@
 
 mod address;
 mod capture;
+pub(crate) mod device_use;
 pub(crate) mod driver;
 mod foreign;
-pub(crate) mod on_free;
-mod order;
+pub(crate) mod order;
 mod pending;
 mod per_thread;
 mod pinned;

@@ -2,6 +2,8 @@
 //!
 //! torch has one place for each hook, so one copy of the crate does this for the whole process.
 
+#![expect(unsafe_code)]
+
 use std::ffi::{c_int, c_void};
 use std::io;
 use std::sync::atomic::AtomicBool;
@@ -11,37 +13,34 @@ use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use super::poll::{self, Job};
 use super::ranges::{Key, Ranges, Streams};
-use super::{Stream, capture};
-use crate::ffi::data_ptr::{Deleter, RawDataPtr};
+use super::{Stream, capture, pending};
+use crate::ffi::data_ptr::RawDataPtr;
 use crate::ffi::stream::stream_current;
 use crate::ffi::stream_hooks as ffi;
-use crate::ptr::cow;
-use crate::runtime::shared::Singleton;
-use crate::runtime::{flush, shutdown};
+use crate::runtime::{dispatcher, shutdown, table};
 use crate::{DataPtr, Device, Result};
 use rtorchptr_types::unpoisoned;
 
-#[repr(C)]
-struct StreamTable {
-    prepare: extern "C" fn(Device) -> c_int,
-    order: unsafe extern "C" fn(RawDataPtr, usize, Option<&Stream>) -> RawDataPtr,
-    record: extern "C" fn(usize, Stream) -> bool,
+pub(crate) const fn calls() -> table::Streams {
+    let budget = pending::new_budget();
+    table::Streams { prepare, order, order_copy, record, is_capturing_here, retire, budget }
+}
+
+fn streams() -> &'static table::Streams {
+    &table::get().streams
 }
 
 /// A device that has been started, and whose hooks are in place.
 #[derive(Clone, Copy)]
 pub(super) struct Ready {
     pub(super) device: Device,
-    table: &'static StreamTable,
 }
 
 impl Ready {
     pub(super) fn new(device: Device) -> Result<Self> {
         let device = device.start()?;
-        // SAFETY: this is the only user of that singleton.
-        let table = unsafe { Singleton::Streams.get(&StreamTable { prepare, order, record }) };
-        match (table.prepare)(device) {
-            0 => Ok(Self { device, table }),
+        match (streams().prepare)(device) {
+            0 => Ok(Self { device }),
             IN_CHILD => Err(device.unavailable(
                 "this process was forked after its parent used it. Start it by spawn instead",
             )),
@@ -53,12 +52,12 @@ impl Ready {
     pub(super) fn order(self, bytes: DataPtr, stream: Option<Stream>) -> DataPtr {
         let nbytes = bytes.nbytes();
         // SAFETY: the result releases what it was given, once, and may do so on any thread.
-        unsafe { bytes.map_ffi(|raw| (self.table.order)(raw, nbytes, stream.as_ref())) }
+        unsafe { bytes.map_ffi(|raw| (streams().order)(raw, nbytes, stream.as_ref())) }
     }
 
     /// Notes that `stream` uses `address`. Returns whether any of our memory is there.
     pub(super) fn record(self, address: usize, stream: Stream) -> bool {
-        (self.table.record)(address, stream)
+        (streams().record)(address, stream)
     }
 }
 
@@ -76,13 +75,12 @@ struct Ordered {
 /// # Safety
 /// The caller owns `raw`.
 pub(super) unsafe fn behind_streams(raw: &mut RawDataPtr) -> &mut RawDataPtr {
-    // SAFETY: only this file uses that singleton, and pairs its deleter only with an `Ordered`.
-    unsafe {
-        match Singleton::OrderedDeleter.peek::<Deleter>() {
-            Some(&retire) if raw.owns() && raw.has_deleter(retire) => &mut *raw.context.cast(),
-            _ => raw,
-        }
+    if !raw.owns() || !raw.has_deleter(streams().retire) {
+        return raw;
     }
+    // SAFETY: that deleter is paired only with an `Ordered`, which starts with its bytes. The caller
+    // owns it.
+    unsafe { &mut *raw.context.cast() }
 }
 
 const IN_CHILD: c_int = -1;
@@ -94,6 +92,16 @@ static JOBS: OnceLock<Sender<Job>> = OnceLock::new();
 
 fn usable() -> bool {
     !FORKED.load(Relaxed)
+}
+
+/// Whether any device has been prepared, and this is not a forked child.
+fn is_active() -> bool {
+    JOBS.get().is_some() && usable()
+}
+
+/// Whether owners are held back until this very thread ends its capture of a graph.
+extern "C" fn is_capturing_here() -> bool {
+    is_active() && capture::is_on_this_thread()
 }
 
 fn ranges() -> MutexGuard<'static, Ranges> {
@@ -130,21 +138,14 @@ fn hook(device: Device) -> io::Result<()> {
     extern "C" fn at_exit() {
         usable().then(capture::exit);
     }
-    extern "C" fn flush_would_hang() -> bool {
-        usable() && capture::is_on_this_thread()
-    }
     if JOBS.get().is_none() {
         JOBS.set(poll::spawn()?).ok();
-        flush::refuse_flush_when(&(flush_would_hang as _));
-        cow::pass_device_copies_through(&(order_copy as _));
-        // SAFETY: this runs once, and only this file uses that singleton. Being registered after
-        // CUDA's, our exit handler runs before it.
-        unsafe {
-            Singleton::OrderedDeleter.get(&RETIRE);
+        // SAFETY: this runs once. Being registered after CUDA's, our exit handler runs before it.
+        dispatcher::locked(|| unsafe {
             libc::atexit(at_exit);
             ffi::hook_record_stream(|address, stream| record(address, stream))
-                .map_err(io::Error::other)?;
-        }
+        })
+        .map_err(io::Error::other)?;
     }
     if device.is_cuda() {
         poll::FIRST_DEVICE.set(device).ok();
@@ -160,21 +161,21 @@ fn hook(device: Device) -> io::Result<()> {
 /// # Safety
 /// [`prepare`] has succeeded, and the caller gives up what `bytes` owns.
 unsafe extern "C" fn order(bytes: RawDataPtr, nbytes: usize, on: Option<&Stream>) -> RawDataPtr {
-    // SAFETY: the caller's promise.
+    // SAFETY: `order_after` asks what this function does of its caller.
     unsafe { order_after(bytes, nbytes, on.into_iter().map(|&it| it.into()).collect()) }
 }
 
 /// The copy of read-only memory takes its place, so the same streams use it.
 ///
 /// # Safety
-/// As for [`order`].
+/// The caller gives up what `copy` owns.
 unsafe extern "C" fn order_copy(copy: RawDataPtr, nbytes: usize, source: usize) -> RawDataPtr {
-    if !usable() {
+    if !is_active() {
         return copy;
     }
     let current = stream_current(copy.device).ok().map(Into::into);
     let streams = ranges().streams_at(source, current);
-    // SAFETY: the caller's promise.
+    // SAFETY: a device has been prepared, as just checked, and the caller has given `copy` up.
     unsafe { order_after(copy, nbytes, streams) }
 }
 
@@ -185,7 +186,8 @@ extern "C" fn record(address: usize, stream: Stream) -> bool {
 /// # Safety
 /// As for [`order`].
 unsafe fn order_after(bytes: RawDataPtr, nbytes: usize, streams: Streams) -> RawDataPtr {
-    if bytes.owns() && bytes.has_deleter(RETIRE) {
+    let retire = self::streams().retire;
+    if bytes.owns() && bytes.has_deleter(retire) {
         // SAFETY: that deleter is paired with nothing else, and the caller owned it.
         ranges().extend(unsafe { (*bytes.context.cast::<Ordered>()).key }, streams);
         return bytes;
@@ -193,16 +195,13 @@ unsafe fn order_after(bytes: RawDataPtr, nbytes: usize, streams: Streams) -> Raw
     let start = bytes.data.addr();
     let key = ranges().insert(start..start + nbytes, streams);
     let context = Box::into_raw(Box::new(Ordered { bytes, nbytes, key })).cast();
-    RawDataPtr { context, deleter: Some(RETIRE), ..bytes }
+    RawDataPtr { context, deleter: Some(retire), ..bytes }
 }
-
-/// In a static, so that it has one address to be known by.
-static RETIRE: Deleter = retire;
 
 /// # Safety
 /// `context` came from [`order_after`], and is not used again.
 unsafe extern "C" fn retire(context: *mut c_void) {
-    // SAFETY: the caller's promise.
+    // SAFETY: `order_after` made this box, and a deleter is called once.
     let Ordered { bytes, nbytes, key } = *unsafe { Box::from_raw(context.cast()) };
     let Some(jobs) = JOBS.get().filter(|_| usable() && !shutdown::has_begun()) else { return };
     let streams = ranges().remove(key);

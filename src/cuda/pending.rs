@@ -9,7 +9,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::Size;
-use crate::runtime::shared::Singleton;
+use crate::runtime::table::{self, Budget};
 use crate::runtime::{flush, gil, shutdown};
 
 const DEFAULT_LIMIT: usize = 1 << 30;
@@ -19,25 +19,17 @@ const PAUSE: Duration = Duration::from_micros(200);
 /// end of a capture, from a thread that is waiting for this one.
 const PATIENCE: Duration = Duration::from_secs(5);
 
-/// Atomics alone, so that every copy of the crate can share it, and a fork cannot harm it.
-#[repr(C)]
-struct Budget {
-    limit: AtomicUsize,
-    pending: AtomicUsize,
-    polls: AtomicU64,
-    /// The number of polls at which a wait last gave up.
-    stuck_at: AtomicU64,
-}
-
-fn budget() -> &'static Budget {
-    static OWN: Budget = Budget {
+pub(super) const fn new_budget() -> Budget {
+    Budget {
         limit: AtomicUsize::new(DEFAULT_LIMIT),
         pending: AtomicUsize::new(0),
         polls: AtomicU64::new(0),
         stuck_at: AtomicU64::new(u64::MAX),
-    };
-    // SAFETY: only this file uses that singleton.
-    unsafe { Singleton::PendingBytes.get(&OWN) }
+    }
+}
+
+fn budget() -> &'static Budget {
+    &table::get().streams.budget
 }
 
 /// The bytes of wrapped and pinned memory that has been let go, and still waits for a stream.
@@ -63,19 +55,18 @@ pub fn set_pending_limit(limit: Option<Size>) -> Option<Size> {
 }
 
 /// Some bytes, which count as pending while this lives.
-pub(super) struct Pending(usize, &'static Budget);
+pub(super) struct Pending(usize);
 
 impl Pending {
     pub(super) fn new(nbytes: usize) -> Self {
-        let budget = budget();
-        budget.pending.fetch_add(nbytes, Relaxed);
-        Self(nbytes, budget)
+        budget().pending.fetch_add(nbytes, Relaxed);
+        Self(nbytes)
     }
 }
 
 impl Drop for Pending {
     fn drop(&mut self) {
-        self.1.pending.fetch_sub(self.0, Relaxed);
+        budget().pending.fetch_sub(self.0, Relaxed);
     }
 }
 

@@ -1,5 +1,7 @@
 //! Pinned host memory, which a device copies to and from while the host goes on.
 
+#![expect(unsafe_code)]
+
 use std::fmt;
 use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
@@ -142,14 +144,14 @@ impl<T: Element> Deref for Pinned<T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
-        // SAFETY: the invariant.
+        // SAFETY: `bytes` keeps the elements alive, and only `self` can reach them.
         unsafe { self.elements.as_ref() }
     }
 }
 
 impl<T: Element> DerefMut for Pinned<T> {
     fn deref_mut(&mut self) -> &mut [T] {
-        // SAFETY: the invariant.
+        // SAFETY: as in `deref`, and `self` is borrowed exclusively.
         unsafe { self.elements.as_mut() }
     }
 }

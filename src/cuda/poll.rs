@@ -2,6 +2,8 @@
 //!
 //! It polls, because torch's sanitizer would take our synchronising for the user's and miss races.
 
+#![expect(unsafe_code)]
+
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Mutex, Once, OnceLock};
 use std::time::Duration;

@@ -4,6 +4,8 @@
 //! the parent's, since a device may write to it, so Linux copies it for the child at once. Shared
 //! pages are never copied, and are what `cudaHostAlloc` gives.
 
+#![expect(unsafe_code)]
+
 use std::alloc::{Layout, handle_alloc_error};
 use std::mem::{self, ManuallyDrop};
 use std::ptr;
@@ -42,7 +44,7 @@ impl SharedPages {
 
 impl Drop for SharedPages {
     fn drop(&mut self) {
-        // SAFETY: the invariant.
+        // SAFETY: we own this mapping, and it is not used again.
         unsafe { mm::munmap(self.start.cast(), self.len) }.ok();
     }
 }
@@ -71,7 +73,7 @@ impl<O> Overlaid<O> {
         let skipped = start.align_offset(page_size());
         let len = bytes.len().saturating_sub(skipped) / page_size() * page_size();
         let pages = |len| ptr::slice_from_raw_parts_mut(start.wrapping_add(skipped), len);
-        // SAFETY: the caller's promise.
+        // SAFETY: these are whole pages within `bytes`, which the caller owns and is not using.
         let is_swapped = len > 0 && unsafe { swap(pages(len), MapFlags::SHARED, len) };
         Self { owner: ManuallyDrop::new(owner), pages: pages(if is_swapped { len } else { 0 }) }
     }
@@ -86,7 +88,7 @@ impl<O> Overlaid<O> {
     }
 
     fn make_private(&mut self, kept: usize) {
-        // SAFETY: the invariant.
+        // SAFETY: `owner` still keeps these whole pages, and nothing else is using them.
         if !self.pages.is_empty() && !unsafe { swap(self.pages, MapFlags::PRIVATE, kept) } {
             handle_alloc_error(Layout::array::<u8>(self.pages.len()).expect("they exist"));
         }

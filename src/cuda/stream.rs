@@ -1,5 +1,7 @@
 //! Streams.
 
+#![expect(unsafe_code)]
+
 use std::ffi::c_void;
 
 use super::driver::Driver;
@@ -37,7 +39,7 @@ impl Stream {
         if !device.is_cuda() {
             return Err(Error::Invalid(format!("only CUDA has external streams, not {device}")));
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps this stream of that device alive for as long as it is used.
         Ok(unsafe { ffi::stream_from_external(device.start()?, handle.cast()) }?)
     }
 

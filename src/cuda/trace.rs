@@ -1,8 +1,10 @@
 //! Listening to torch's GPU trace.
 
+#![expect(unsafe_code)]
+
 use std::cell::Cell;
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
@@ -10,8 +12,8 @@ use rustix::time::{ClockId, clock_gettime};
 use crate::ffi::stream_hooks::{trace_forward, trace_listen};
 use crate::ffi::{Void, cpython};
 use crate::runtime::callback::contain_panic;
-use crate::runtime::range_lock::{Access, RangeLock};
-use crate::runtime::{gil, shutdown};
+use crate::runtime::lock::Protected;
+use crate::runtime::{gil, shutdown, table};
 use crate::{Error, Result};
 
 macro_rules! kinds {
@@ -24,7 +26,7 @@ macro_rules! kinds {
         }
 
         impl TraceKind {
-            /// In the order of `cpp/trace.h`.
+            /// In the order of `cpp/hooks/gpu_trace.h`.
             const ALL: &[Self] = &[$(Self::$variant),*];
 
             /// torch's name for it, such as `event_record`.
@@ -70,10 +72,10 @@ pub struct TraceEvent {
 
 type Callback = Arc<dyn Fn(&TraceEvent) + Send + Sync>;
 
-static CALLBACKS: Mutex<Vec<Callback>> = Mutex::new(Vec::new());
+static CALLBACKS: Protected<Vec<Callback>> = Protected::new(Vec::new());
 
 fn with_callbacks<R>(f: impl FnOnce(&mut Vec<Callback>) -> R) -> R {
-    f(&mut RangeLock::object(&CALLBACKS, Access::Read).table(&CALLBACKS))
+    f(table::lock().get(&CALLBACKS))
 }
 
 /// Keeps a callback listening. A call that has begun on another thread may end after its drop.
@@ -120,7 +122,7 @@ fn activate_pythons() -> Result<()> {
 /// # Safety
 /// `call` is what the listener has just given.
 unsafe fn forward(call: *const Void) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the listener keeps `call` alive until this function returns.
     let forward = || Ok(unsafe { trace_forward(call) }?);
     // An event cannot fail, and torch has logged whatever its callbacks raised.
     if gil::is_python_thread() {

@@ -28,7 +28,7 @@ unsafe impl cxx::ExternType for Failure {
 #[cxx::bridge(namespace = "rtorchptr")]
 mod bridge {
     unsafe extern "C++" {
-        include!("rtorchptr/cpp/allocator.h");
+        include!("rtorchptr/cpp/hooks/storage_create.h");
 
         #[namespace = "c10"]
         type Allocator = super::Allocator;

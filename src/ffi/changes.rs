@@ -1,14 +1,13 @@
-//! The dispatcher's part in the borrow table.
+//! The kernels in front of `set_` and `resize_`.
 
 pub(crate) use bridge::*;
 
-#[cxx::bridge(namespace = "rtorchptr")]
+#[cxx::bridge(namespace = "rtorchptr::hooks")]
 mod bridge {
     unsafe extern "C++" {
-        include!("rtorchptr/cpp/changes.h");
+        include!("rtorchptr/cpp/hooks/changes.h");
 
-        /// The address that the first caller in the process gave. That caller's `begin` and `end`
-        /// are called around every `set_` and `resize_`. Calls must not overlap.
-        unsafe fn meet(ours: usize, begin: fn(usize, usize, usize), end: fn()) -> usize;
+        /// Has `begin` and `end` called around each of them from now on. Call it once.
+        fn hook_changes(begin: fn(usize, usize, usize), end: fn()) -> Result<()>;
     }
 }

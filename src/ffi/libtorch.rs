@@ -1,10 +1,12 @@
-//! Whether the libtorch that has been loaded is the one that we were built for.
+//! Whether this library fits its process: the libtorch there, and any other copy of this crate.
 //!
-//! Under another, its classes have other layouts and our imports may be null. A shim that returns
+//! Under another libtorch, its classes have other layouts and our imports may be null. A shim that returns
 //! `Result` checks by itself, and one that takes an object of libtorch's comes after a check. Any
 //! other that calls libtorch is listed in its file's `entry_points!`.
 
 use std::ffi::CStr;
+
+pub(crate) use bridge::meet;
 
 /// What is wrong and what to do about it, if anything is.
 #[inline]
@@ -26,8 +28,11 @@ pub(crate) fn require() {
 #[cxx::bridge(namespace = "rtorchptr")]
 mod bridge {
     unsafe extern "C++" {
-        include!("rtorchptr/cpp/libtorch.h");
+        include!("rtorchptr/cpp/meeting.h");
 
         fn libtorch_mismatch() -> *const c_char;
+        /// The table of the first copy of the crate, or `ours` if that is this one or there is a
+        /// mismatch. Call it once, before any other shim, and not while another copy does.
+        unsafe fn meet(version: i64, ours: usize) -> usize;
     }
 }

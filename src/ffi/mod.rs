@@ -3,6 +3,8 @@
 //! The C++ side of `x.rs` is `cpp/x.h`. A function that can throw returns `Result`. A raw pointer to
 //! a counted object carries one reference in or out, unless its comment says that it is borrowed.
 
+#![expect(unsafe_code)]
+
 // cxx drops the `# Safety` sections of what it generates, and spells out lifetimes for C++.
 #![allow(clippy::missing_safety_doc, clippy::needless_lifetimes)]
 
@@ -69,7 +71,7 @@ macro_rules! entry_points {
         #[allow(clippy::useless_conversion)]
         pub(crate) unsafe fn $name($($argument: $type),*) -> $result {
             $crate::ffi::libtorch::require();
-            // SAFETY: the caller's promise.
+            // SAFETY: this function has the contract of the shim that it wraps, and adds a check.
             unsafe { bridge::$name($($argument.into()),*) }
         }
     };

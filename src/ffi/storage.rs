@@ -1,6 +1,6 @@
 //! `c10::StorageImpl`.
 //!
-//! Whoever reads or changes the `DataPtr` of a storage holds a range lock on the storage meanwhile.
+//! Whoever reads or changes the `DataPtr` of a storage holds the runtime's lock meanwhile.
 
 pub(crate) use bridge::*;
 
@@ -56,7 +56,7 @@ mod bridge {
         fn storage_is_resizable(storage: &StorageImpl) -> bool;
         fn storage_has_allocator(storage: &StorageImpl) -> bool;
         fn storage_is_marked(storage: &StorageImpl) -> bool;
-        /// To be marked it needs an allocator. The caller holds the borrow table's lock.
+        /// To be marked it needs an allocator. The caller holds the runtime's lock.
         unsafe fn storage_set_marked(storage: &StorageImpl, marked: bool);
         fn storage_device(storage: &StorageImpl) -> Device;
         /// Borrowed from the storage.

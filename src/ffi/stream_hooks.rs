@@ -5,8 +5,8 @@ pub(crate) use bridge::*;
 #[cxx::bridge(namespace = "rtorchptr")]
 mod bridge {
     unsafe extern "C++" {
-        include!("rtorchptr/cpp/stream_hooks.h");
-        include!("rtorchptr/cpp/trace.h");
+        include!("rtorchptr/cpp/hooks/streams.h");
+        include!("rtorchptr/cpp/hooks/gpu_trace.h");
 
         #[namespace = "c10"]
         type Stream = crate::ffi::stream::Stream;

@@ -1,6 +1,6 @@
 //! c10's small values, as the C table spells them.
 
-use rtorchptr_types::table;
+use rtorchptr_types::abi;
 
 use super::device::Device;
 use super::stream::Stream;
@@ -19,26 +19,26 @@ pub trait Twin: Copy {
 }
 
 impl Twin for Device {
-    type Record = table::Device;
+    type Record = abi::Device;
 
-    fn record(self) -> table::Device {
-        table::Device { kind: self.kind.into(), index: self.index.into() }
+    fn record(self) -> abi::Device {
+        abi::Device { kind: self.kind.into(), index: self.index.into() }
     }
 
-    unsafe fn of(record: table::Device) -> Self {
+    unsafe fn of(record: abi::Device) -> Self {
         Self { kind: record.kind as i8, index: record.index as i8 }
     }
 }
 
 impl Twin for Stream {
-    type Record = table::Stream;
+    type Record = abi::Stream;
 
-    fn record(self) -> table::Stream {
-        table::Stream { device: self.device.record(), id: self.id }
+    fn record(self) -> abi::Stream {
+        abi::Stream { device: self.device.record(), id: self.id }
     }
 
-    unsafe fn of(record: table::Stream) -> Self {
-        // SAFETY: the caller's promise.
+    unsafe fn of(record: abi::Stream) -> Self {
+        // SAFETY: a stream's record came from `record`, and so did that of its device.
         Self { device: unsafe { Device::of(record.device) }, id: record.id }
     }
 }

@@ -1,5 +1,7 @@
 //! DLPack in and out, on the host and on CUDA.
 
+#![expect(unsafe_code)]
+
 use std::ffi::c_void;
 use std::ptr::NonNull;
 use std::slice;
@@ -7,9 +9,9 @@ use std::slice;
 use crate::access::region::Dense;
 use crate::cuda::{self, Stream};
 use crate::ffi::dlpack::{self as ffi, DlpackTensor};
-use crate::runtime::range_lock::Access;
-use crate::tensor::geometry::unsigned_dims;
+use crate::tensor::metadata::unsigned_dims;
 use crate::{DType, DataPtr, Dims, Error, Geometry, MAX_DIMS, Result, TensorImpl, TensorPtr};
+use rtorchptr_types::Access;
 
 /// The sole owner of a `DLManagedTensorVersioned`. Dropping it calls the deleter.
 ///
@@ -35,7 +37,7 @@ impl Dlpack {
     /// It is a `DLManagedTensorVersioned` that describes valid memory, and whose deleter may be
     /// called on any thread. The caller gives it up.
     pub unsafe fn from_raw(managed: NonNull<c_void>) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller gives up a live managed tensor, whose deleter may run on any thread.
         Self(unsafe { DataPtr::from_ffi(ffi::dlpack_releasing(managed.as_ptr().cast()), 0) })
     }
 

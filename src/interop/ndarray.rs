@@ -1,10 +1,12 @@
 //! Tensors as ndarray views.
 
+#![expect(unsafe_code)]
+
 use rtorchptr_types::guard::array_shape;
 use rtorchptr_types::ndarray::{ArrayViewD, ArrayViewMutD, IxDyn};
 
-use crate::runtime::range_lock::Access;
 use crate::{Element, Result, TensorImpl, UniqueTensor};
+use rtorchptr_types::Access;
 
 impl TensorImpl {
     /// The elements where they lie, with any strides.
@@ -17,7 +19,7 @@ impl TensorImpl {
     pub unsafe fn as_array<T: Element>(&self) -> Result<ArrayViewD<'_, T>> {
         let (first, geometry) = self.in_place(Access::Read, |_| Ok(()))?;
         // SAFETY: the checks put every element in one allocation, and the caller promises the rest.
-        Ok(unsafe { ArrayViewD::from_shape_ptr(array_shape(&geometry.0.by_ref()), first) })
+        Ok(unsafe { ArrayViewD::from_shape_ptr(array_shape(&geometry.by_ref()), first) })
     }
 
     /// As [`as_array`](Self::as_array), for writing.
@@ -30,7 +32,7 @@ impl TensorImpl {
     pub unsafe fn as_array_mut<T: Element>(&self) -> Result<ArrayViewMutD<'_, T>> {
         let (first, geometry) = self.in_place(Access::Write, |_| Ok(()))?;
         // SAFETY: as in `as_array`, and the checks for writing rule out overlap.
-        Ok(unsafe { ArrayViewMutD::from_shape_ptr(array_shape(&geometry.0.by_ref()), first) })
+        Ok(unsafe { ArrayViewMutD::from_shape_ptr(array_shape(&geometry.by_ref()), first) })
     }
 }
 

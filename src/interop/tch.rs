@@ -1,5 +1,7 @@
 //! `tch::Tensor`, which is a pointer to an `at::Tensor`, which is a pointer to a `TensorImpl`.
 
+#![expect(unsafe_code)]
+
 use crate::{Error, TensorImpl, TensorPtr};
 
 /// Another reference to the same tensor. Unlike ours, dropping it may wait for the GIL.

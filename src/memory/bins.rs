@@ -3,6 +3,8 @@
 //! glibc's aligned allocation goes past its per-thread cache, so these stacks win back the time
 //! that the accounting takes.
 
+#![expect(unsafe_code)]
+
 use std::ptr;
 
 /// c10's `gAlignment`.

@@ -1,16 +1,18 @@
 //! The allocator itself: its blocks, its cache, its limits and who is watching.
 
+#![expect(unsafe_code)]
+
 use std::time::Duration;
 use std::{fmt, ptr};
 
 use super::bins::{self, Bins};
-use super::guests::Guests;
-use super::interface::{Id, Limits};
+use super::externals::Externals;
 use super::machine;
 use super::pages::Pages;
 use super::recording::{Live, Recording};
 use crate::Size;
-use crate::runtime::guests::Guest;
+use crate::runtime::table::heap::External;
+use crate::runtime::table::heap::{Id, Limits};
 use rustc_hash::FxHashMap;
 
 /// Reading the resident size takes microseconds, so it is done once for this many new bytes.
@@ -23,6 +25,7 @@ const SLACK: usize = 32 << 20;
 /// Each of `live` came from `bins` if it is small, and otherwise from `pages`.
 #[derive(Default)]
 pub(super) struct Heap {
+    pub(super) is_hooked: bool,
     pub(super) installed: bool,
     pub(super) cache_cap: usize,
     pub(super) cache_idle: Duration,
@@ -30,7 +33,7 @@ pub(super) struct Heap {
     pub(super) limits: Vec<(Id, Limits)>,
     pub(super) recordings: Vec<(Id, Recording)>,
     pub(super) live: FxHashMap<usize, Live>,
-    pub(super) guests: Guests,
+    pub(super) externals: Externals,
     pub(super) live_bytes: usize,
     pub(super) peak_bytes: usize,
     serial: u64,
@@ -72,32 +75,34 @@ impl Heap {
         Ok(address)
     }
 
-    pub(super) fn is_watching_guests(&self) -> bool {
-        !self.guests.is_empty() || self.recordings.iter().any(|(_, it)| it.scope.has_guests)
+    pub(super) fn wants_external(&self) -> bool {
+        !self.externals.is_empty() || self.recordings.iter().any(|(_, it)| it.scope.has_external)
     }
 
-    pub(super) fn welcome(&mut self, Guest { key, origin, address, nbytes }: Guest) {
-        let is_wanted = self.recordings.iter().any(|(_, it)| it.scope.has_guests);
+    pub(super) fn add_external(&mut self, External { key, origin, address, nbytes }: External) {
+        let is_wanted = self.recordings.iter().any(|(_, it)| it.scope.has_external);
         self.serial += 1;
         let block = Live { nbytes, serial: self.serial };
         // A block of ours may have been wrapped, and has been counted already.
         if is_wanted
             && nbytes > 0
             && !self.live.contains_key(&address)
-            && self.guests.add(key, address, block)
+            && self.externals.add(key, address, block)
         {
-            self.recordings.iter_mut().for_each(|(_, it)| it.welcomed(origin, address, block));
+            self.recordings
+                .iter_mut()
+                .for_each(|(_, it)| it.added_external(origin, address, block));
         }
     }
 
     /// Another that is due waits for the next allocation.
     #[inline]
-    pub(super) fn take_due_alarm(&mut self) -> Option<fn()> {
+    pub(super) fn take_due_alarm(&mut self) -> Option<extern "C" fn()> {
         self.recordings.iter_mut().find_map(|(_, recording)| recording.take_due_alarm())
     }
 
-    pub(super) fn see_off(&mut self, key: usize) {
-        if let Some(address) = self.guests.remove(key).filter(|it| !self.live.contains_key(it)) {
+    pub(super) fn remove_external(&mut self, key: usize) {
+        if let Some(address) = self.externals.remove(key).filter(|it| !self.live.contains_key(it)) {
             self.recordings.iter_mut().for_each(|(_, recording)| recording.freed(address));
         }
     }
@@ -168,7 +173,7 @@ impl Heap {
         let Some(Live { nbytes, .. }) = self.live.remove(&address) else { return false };
         self.live_bytes -= nbytes;
         self.recordings.iter_mut().for_each(|(_, recording)| recording.freed(address));
-        // SAFETY: the invariant, and the caller's promise.
+        // SAFETY: by the invariant the size says where the block came from, and it is now unused.
         unsafe {
             match nbytes <= bins::LARGEST {
                 true => self.bins.put(address, nbytes),

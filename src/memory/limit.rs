@@ -1,9 +1,9 @@
 //! Caps on live and on resident memory.
 
-use super::interface::{Id, LASTING, Limits};
+use super::calls;
 use super::machine;
-use super::table;
 use crate::Result;
+use crate::runtime::table::heap::{Id, LASTING, Limits};
 
 /// A limit, which holds on every thread until this is dropped. Of several the smallest holds.
 #[derive(Debug)]
@@ -12,14 +12,14 @@ pub struct Limit(Id);
 
 impl Limit {
     fn new(live: Option<usize>, resident: Option<usize>) -> Result<Self> {
-        let id = (table::engaged()?.new_id)();
+        let id = (calls::hooked()?.new_id)();
         set(id, live, resident).map(|()| Self(id))
     }
 }
 
 impl Drop for Limit {
     fn drop(&mut self) {
-        (table::get().set_limits)(self.0, Limits::NONE);
+        (calls::get().set_limits)(self.0, Limits::NONE);
     }
 }
 
@@ -27,7 +27,7 @@ fn set(id: Id, live: Option<usize>, resident: Option<usize>) -> Result<()> {
     if resident.is_some() {
         machine::resident_bytes()?;
     }
-    let table = if live.or(resident).is_some() { table::engaged()? } else { table::get() };
+    let table = if live.or(resident).is_some() { calls::hooked()? } else { calls::get() };
     let [live, resident] = [live, resident].map(|limit| limit.unwrap_or(usize::MAX));
     (table.set_limits)(id, Limits { live, resident });
     Ok(())

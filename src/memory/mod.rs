@@ -21,19 +21,18 @@
 
 mod bins;
 mod cache;
+pub(crate) mod calls;
 mod extents;
-mod guests;
+mod externals;
+mod global;
 mod heap;
 mod holders;
-mod host;
-pub(crate) mod interface;
 mod limit;
 mod machine;
 mod pages;
-pub(crate) mod recording;
+mod recording;
 mod report;
 mod stats;
-mod table;
 pub(crate) mod track;
 
 use std::time::Duration;
@@ -41,7 +40,7 @@ use std::time::Duration;
 pub use cache::Cache;
 pub use holders::{Holders, holders};
 pub use limit::{Limit, limit, limit_resident, set_limit};
-pub use report::{Allocation, Line, Report, Sample, Share};
+pub use report::{Allocation, Line, LineTotal, Report, Sample};
 pub use stats::{Stats, reset_peak, stats};
 pub use track::{Mark, Tracker, mark, track};
 
@@ -61,17 +60,17 @@ pub fn install() -> Result<()> {
 /// As for [`install`].
 pub fn install_with(cache: Cache) -> Result<()> {
     let idle = cache.idle.max(Duration::from_millis(1)).as_nanos();
-    (table::engaged()?.install)(cache.cap, idle.try_into().unwrap_or(u64::MAX));
+    (calls::hooked()?.install)(cache.cap, idle.try_into().unwrap_or(u64::MAX));
     Ok(())
 }
 
 /// Leaves new allocations to torch and empties the cache, once no [`Limit`] or [`Tracker`] is left.
 /// Tensors made meanwhile stay valid.
 pub fn uninstall() {
-    (table::get().uninstall)();
+    (calls::get().uninstall)();
 }
 
 /// Gives the cache back to the system, and returns how many bytes it held.
 pub fn trim() -> usize {
-    (table::get().trim)()
+    (calls::get().trim)()
 }

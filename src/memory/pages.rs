@@ -6,6 +6,8 @@
 //! Huge pages are not asked for, since a block that is barely touched would then take 2 MiB. Where
 //! pages have 64 KiB it would take 512 MiB, so there they are refused.
 
+#![expect(unsafe_code)]
+
 use std::ops::Range;
 use std::{mem, ptr};
 

@@ -1,10 +1,11 @@
 //! What one tracker has seen. Beyond the blocks that are alive its size is bounded.
 
+#![expect(unsafe_code)]
+
 use std::cmp::Reverse;
 use std::time::{Duration, Instant};
 
-use super::interface::{Locator, Place, Row};
-use crate::runtime::guests::Origin;
+use crate::runtime::table::heap::{Locator, Origin, Place, Row, Scope};
 use rustc_hash::FxHashMap;
 
 /// Further lines count as unknown. Only generated code comes near this.
@@ -54,16 +55,16 @@ impl HighWater {
     }
 
     /// The sites that had anything, largest first.
-    fn shares(&self, now: &[Amount]) -> Vec<(usize, Amount)> {
+    fn totals(&self, now: &[Amount]) -> Vec<(usize, Amount)> {
         let amounts = self.saved.iter().zip(now);
         let then = amounts.map(|(&(epoch, old), &now)| if epoch == self.epoch { old } else { now });
-        let mut shares: Vec<_> = then.enumerate().filter(|share| share.1.count > 0).collect();
-        shares.sort_by_key(|share| Reverse(share.1.nbytes));
-        shares
+        let mut totals: Vec<_> = then.enumerate().filter(|total| total.1.count > 0).collect();
+        totals.sort_by_key(|total| Reverse(total.1.nbytes));
+        totals
     }
 
     fn sample(&self, now: &[Amount]) -> Highest {
-        let largest = self.shares(now).iter().take(SITES_IN_A_SAMPLE).copied().collect();
+        let largest = self.totals(now).iter().take(SITES_IN_A_SAMPLE).copied().collect();
         Highest { nbytes: self.nbytes, largest }
     }
 }
@@ -75,22 +76,13 @@ struct Highest {
     largest: Vec<(usize, Amount)>,
 }
 
-/// What a recording is of.
-#[derive(Clone, Copy, Debug)]
-pub struct Scope {
-    /// What the allocator hands out.
-    pub has_allocations: bool,
-    /// Wrapped, shared and mapped memory. The name of its origin then stands in place of a file's.
-    pub has_guests: bool,
-}
-
 /// # Invariants
 /// `locator` may be called.
 pub(super) struct Recording {
     locator: Locator,
     pub(super) scope: Scope,
     /// Called once, when the total passes this.
-    pub(super) alarm: Option<(usize, fn())>,
+    pub(super) alarm: Option<(usize, extern "C" fn())>,
     /// By file and line. Site 0 is the unknown one.
     sites: FxHashMap<Box<str>, FxHashMap<u32, usize>>,
     amounts: Vec<Amount>,
@@ -107,10 +99,10 @@ pub(super) struct Recording {
 impl Recording {
     /// # Safety
     /// `locator` may be called for as long as this lives.
-    pub(super) unsafe fn new(locator: Locator) -> Self {
+    pub(super) unsafe fn new(locator: Locator, scope: Scope) -> Self {
         let mut recording = Self {
             locator,
-            scope: Scope { has_allocations: true, has_guests: false },
+            scope,
             alarm: None,
             sites: FxHashMap::default(),
             amounts: Vec::new(),
@@ -132,26 +124,26 @@ impl Recording {
         }
     }
 
-    pub(super) fn welcomed(&mut self, origin: Origin, address: usize, block: Live) {
+    pub(super) fn added_external(&mut self, origin: Origin, address: usize, block: Live) {
         let name = match origin {
             Origin::Wrapped => "wrapped",
             Origin::Shared => "shared",
             Origin::Mapped => "mapped",
         };
-        if self.scope.has_guests {
+        if self.scope.has_external {
             self.add(Place::new(name, self.locate().line), address, block);
         }
     }
 
     /// It is good until the next call.
     fn locate(&self) -> Place<'static> {
-        // SAFETY: the invariant.
+        // SAFETY: whoever made this recording keeps the locator usable for as long as it lives.
         unsafe { (self.locator.locate)(self.locator.state) }
     }
 
     fn add(&mut self, place: Place<'_>, address: usize, block: Live) {
         let site = self.site(place);
-        // torch may have moved a guest's storage, and its address been given out again.
+        // torch may have moved an external storage, and its address been given out again.
         if let Some(stale) = self.live.insert(address, (site, block)) {
             self.subtract(stale);
         }
@@ -159,7 +151,7 @@ impl Recording {
         self.update(site, Amount { nbytes: nbytes + block.nbytes, count: count + 1 });
     }
 
-    pub(super) fn take_due_alarm(&mut self) -> Option<fn()> {
+    pub(super) fn take_due_alarm(&mut self) -> Option<extern "C" fn()> {
         self.alarm.take_if(|(level, _)| self.total > *level).map(|(_, ring)| ring)
     }
 
@@ -217,7 +209,6 @@ impl Recording {
         }
     }
 
-    #[cfg(feature = "python")]
     pub(super) fn total(&self) -> usize {
         self.total
     }
@@ -232,17 +223,17 @@ impl Recording {
         for (&address, &(site, Live { nbytes, serial })) in &self.live {
             emit(Row::Live { site, address, nbytes, serial });
         }
-        let mut emit_with_shares = |head, shares: &[(usize, Amount)]| {
+        let mut emit_with_totals = |head, totals: &[(usize, Amount)]| {
             emit(head);
-            for &(site, Amount { nbytes, count }) in shares {
-                emit(Row::Share { site, nbytes, count });
+            for &(site, Amount { nbytes, count }) in totals {
+                emit(Row::LineTotal { site, nbytes, count });
             }
         };
-        emit_with_shares(Row::Peak { nbytes: self.peak.nbytes }, &self.peak.shares(&self.amounts));
+        emit_with_totals(Row::Peak { nbytes: self.peak.nbytes }, &self.peak.totals(&self.amounts));
         let unfinished = self.this_interval.sample(&self.amounts);
         for (sample, position) in self.samples.iter().chain([&unfinished]).zip(0..) {
             let nanoseconds = (self.interval * position).as_nanos() as u64;
-            emit_with_shares(Row::Sample { nanoseconds, nbytes: sample.nbytes }, &sample.largest);
+            emit_with_totals(Row::Sample { nanoseconds, nbytes: sample.nbytes }, &sample.largest);
         }
     }
 }

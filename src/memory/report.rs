@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::table;
+use super::calls;
 use crate::Size;
 
 /// How many entries of each list are printed.
@@ -19,7 +19,7 @@ pub struct Report {
     /// The most that were alive at once.
     pub peak_bytes: usize,
     /// What made that up, by line, largest first.
-    pub peak: Vec<Share>,
+    pub peak: Vec<LineTotal>,
     /// The highest moment of each of up to 1,024 equal intervals.
     pub timeline: Vec<Sample>,
 }
@@ -50,7 +50,7 @@ pub struct Allocation {
 /// What one line had alive at some moment.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Share {
+pub struct LineTotal {
     /// The line, if it is known.
     pub line: Option<Line>,
     /// The size of its allocations.
@@ -68,7 +68,7 @@ pub struct Sample {
     /// All that was alive.
     pub nbytes: usize,
     /// The 16 lines that had the most of it.
-    pub largest: Vec<Share>,
+    pub largest: Vec<LineTotal>,
 }
 
 impl Report {
@@ -81,7 +81,7 @@ impl Report {
 impl Allocation {
     /// Whether it has not been freed since the report was made.
     pub fn is_alive(&self) -> bool {
-        (table::get().is_live)(self.address, self.serial)
+        (calls::get().is_live)(self.address, self.serial)
     }
 }
 

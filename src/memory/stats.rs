@@ -2,8 +2,8 @@
 
 use std::fmt;
 
+use super::calls;
 use super::machine::{self, Capacity};
-use super::table;
 use crate::{Result, Size};
 
 /// What [`stats`] returns.
@@ -46,7 +46,7 @@ pub struct Stats {
 /// If `/proc` cannot be read.
 #[doc(alias = "totalBytes", alias = "totalCount", alias = "physicalBytes")]
 pub fn stats() -> Result<Stats> {
-    let (usage, counters, machine) = ((table::get().usage)(), crate::counters(), Capacity::read()?);
+    let (usage, counters, machine) = ((calls::get().usage)(), crate::counters(), Capacity::read()?);
     let if_set = |limit| Some(limit).filter(|&limit| limit != usize::MAX);
     Ok(Stats {
         installed: usage.installed,
@@ -68,7 +68,7 @@ pub fn stats() -> Result<Stats> {
 
 /// Makes [`Stats::peak_bytes`] start again from what is live.
 pub fn reset_peak() {
-    (table::get().reset_peak)();
+    (calls::get().reset_peak)();
 }
 
 impl fmt::Display for Stats {

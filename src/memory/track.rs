@@ -1,5 +1,7 @@
 //! Which lines allocated what.
 
+#![expect(unsafe_code)]
+
 use std::cell::Cell;
 use std::cmp::Reverse;
 use std::ffi::c_void;
@@ -10,10 +12,10 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::interface::{Id, Locator, Place, Row, Table};
-use super::report::{Allocation, Line, Report, Sample, Share};
-use super::table;
+use super::calls;
+use super::report::{Allocation, Line, LineTotal, Report, Sample};
 use crate::Result;
+use crate::runtime::table::heap::{Id, Locator, Place, Row, Scope};
 
 /// A way to know where the calling thread is.
 pub trait Locate: Send + 'static {
@@ -27,7 +29,6 @@ pub trait Locate: Send + 'static {
 /// It owns `locator`, a box that only the heap uses until the recording `id` is closed.
 #[must_use = "tracking stops when this is dropped"]
 pub struct Tracker {
-    table: &'static Table,
     id: Id,
     locator: NonNull<dyn Locate>,
 }
@@ -55,22 +56,22 @@ unsafe impl Sync for Tracker {}
 /// # Errors
 /// As for [`install`](super::install).
 pub fn track() -> Result<Tracker> {
-    Tracker::start(Marks)
+    Tracker::start(Marks, Scope { has_allocations: true, has_external: false })
 }
 
 impl Tracker {
-    pub(crate) fn start<L: Locate>(locator: L) -> Result<Self> {
+    pub(crate) fn start<L: Locate>(locator: L, scope: Scope) -> Result<Self> {
         unsafe extern "C" fn locate<L: Locate>(state: *mut c_void) -> Place<'static> {
             // SAFETY: it is the box below, and the heap's lock makes this the only use of it.
             unsafe { (*state.cast::<L>()).locate() }
         }
-        let table = table::engaged()?;
+        let table = calls::hooked()?;
         let (id, locator) = ((table.new_id)(), NonNull::from(Box::leak(Box::new(locator))));
         // SAFETY: `drop` closes the recording before it frees the box.
         unsafe {
-            (table.open)(id, Locator { state: locator.as_ptr().cast(), locate: locate::<L> })
+            (table.open)(id, Locator { state: locator.as_ptr().cast(), locate: locate::<L> }, scope)
         };
-        Ok(Self { table, id, locator })
+        Ok(Self { id, locator })
     }
 
     /// What has been recorded so far.
@@ -81,43 +82,29 @@ impl Tracker {
         }
         let mut reading = Reading::default();
         // SAFETY: `add` is given what it expects, and only during this call.
-        unsafe { (self.table.read)(self.id, (&raw mut reading).cast(), add) };
+        unsafe { (calls::get().read)(self.id, (&raw mut reading).cast(), add) };
         reading.report.live.sort_unstable_by_key(|block| (Reverse(block.nbytes), block.serial));
         reading.report
     }
 }
 
-/// What the package needs beyond the table. If another copy of this crate has the heap, these give `None`.
-#[cfg(feature = "python")]
+/// What only the Python package needs.
 #[doc(hidden)]
 impl Tracker {
-    fn with_recording<R>(
-        &self,
-        f: impl FnOnce(&mut super::recording::Recording) -> R,
-    ) -> Option<R> {
-        super::host::with(|heap| {
-            heap.recordings.iter_mut().find(|it| it.0 == self.id).map(|it| f(&mut it.1))
-        })
-    }
-
-    pub fn set_scope(&self, scope: super::recording::Scope) -> Option<()> {
-        self.with_recording(|recording| recording.scope = scope)
-            .map(|()| super::host::change(|_| ()))
-    }
-
     /// Has `ring` called once the total passes `level`, inside the allocator.
-    pub fn set_alarm(&self, level: usize, ring: fn()) -> Option<()> {
-        self.with_recording(|recording| recording.alarm = Some((level, ring)))
+    pub fn set_alarm(&self, level: usize, ring: extern "C" fn()) {
+        (calls::get().set_alarm)(self.id, level, ring);
     }
 
-    pub fn total(&self) -> Option<usize> {
-        self.with_recording(|recording| recording.total())
+    /// The bytes that are alive.
+    pub fn total(&self) -> usize {
+        (calls::get().total)(self.id)
     }
 }
 
 impl Drop for Tracker {
     fn drop(&mut self) {
-        (self.table.close)(self.id);
+        (calls::get().close)(self.id);
         // SAFETY: by the invariant we own the box, and the heap has now let go of it.
         drop(unsafe { Box::from_raw(self.locator.as_ptr()) });
     }
@@ -151,10 +138,10 @@ impl Reading {
                 let time = Duration::from_nanos(nanoseconds);
                 report.timeline.push(Sample { time, nbytes, largest: Vec::new() });
             }
-            Row::Share { site, nbytes, count } => {
+            Row::LineTotal { site, nbytes, count } => {
                 let sample = report.timeline.last_mut();
-                let shares = sample.map_or(&mut report.peak, |sample| &mut sample.largest);
-                shares.push(Share { line: lines[site].clone(), nbytes, count });
+                let totals = sample.map_or(&mut report.peak, |sample| &mut sample.largest);
+                totals.push(LineTotal { line: lines[site].clone(), nbytes, count });
             }
         }
     }

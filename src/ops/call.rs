@@ -1,15 +1,18 @@
 //! Calling the dispatcher.
 
+#![expect(unsafe_code)]
+
 use std::fmt;
 
 use cxx::UniquePtr;
 use rtorchptr_types::Access;
-use rtorchptr_types::table::{Sink, Value};
+use rtorchptr_types::abi::{Sink, Value};
 
-use super::{registry, unchecked};
+use super::unchecked;
 use crate::access::operands::Operands;
 use crate::ffi::Void;
 use crate::ffi::op_call::{self as ffi, outcome, usage};
+use crate::runtime::dispatcher;
 use crate::runtime::shutdown;
 use crate::{Error, Result, TensorImpl};
 
@@ -26,7 +29,7 @@ impl Overloads {
         let (name, overload) =
             whole.split_once('.').map_or((whole, None), |(name, it)| (name, Some(it)));
         let exactly = overload.filter(|&it| it != "default").unwrap_or("");
-        let found = registry::locked(|| ffi::op_find(name, exactly, overload.is_none()))?;
+        let found = dispatcher::locked(|| ffi::op_find(name, exactly, overload.is_none()))?;
         let Some(all) = found.as_ref() else {
             return Err(Error::UnknownOperator { name: whole.into() });
         };
@@ -53,7 +56,8 @@ impl Overloads {
         /// # Safety
         /// `state` is a `State`.
         unsafe fn borrow(state: *mut Void, tensor: &TensorImpl, usage: u8) -> bool {
-            // SAFETY: the caller's promise.
+            // SAFETY: `call` passes its own `state`, which nothing else uses until the operator
+            // returns.
             let (operands, refused) = unsafe { &mut *state.cast::<State>() };
             let added = match usage {
                 usage::READ => operands.add(tensor, Access::Read),

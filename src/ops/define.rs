@@ -1,16 +1,18 @@
 //! Kernels, as the dispatcher is given them.
 
+#![expect(unsafe_code)]
+
 use std::ptr;
 
 use rtorchptr_types::Access;
+use rtorchptr_types::abi::{Definition, Function, Sink, Value, tag};
 use rtorchptr_types::ops::Raw;
-use rtorchptr_types::table::{Definition, Function, Sink, Value, tag};
 
 use super::failure::failure;
-use super::registry;
 use crate::access::operands::Operands;
 use crate::ffi::Void;
 use crate::ffi::op_define::op_define;
+use crate::runtime::dispatcher;
 use crate::runtime::gil;
 use crate::{Error, Result};
 
@@ -29,7 +31,7 @@ pub unsafe fn define(definition: &Definition) -> Result<()> {
         shape.map(|function| Kernel { function, borrowed: 0 }),
     )));
     // SAFETY: the caller's promise. The kernels are freed only if the dispatcher has not got them.
-    registry::locked(|| unsafe {
+    dispatcher::locked(|| unsafe {
         let (kernel, shape) =
             (&raw const (*both).0, (*both).1.as_ref().map_or(ptr::null(), ptr::from_ref));
         let run = |kernel: *const Void, values: *const Void, len, sink: *const Void| {
@@ -56,7 +58,7 @@ impl Kernel {
     #[inline]
     unsafe fn run(&self, values: *const Value, len: usize, sink: Sink<Value>) {
         let mut operands = Operands::of_kernel();
-        // SAFETY: the caller's promise.
+        // SAFETY: the dispatcher keeps the `len` values and the sink valid for this call.
         unsafe {
             match self.borrow(Raw::slice(values, len), &mut operands) {
                 Ok(()) => (self.function)(values, len, sink),

@@ -22,10 +22,9 @@
 pub(crate) mod call;
 pub(crate) mod define;
 mod failure;
-pub(crate) mod host;
-mod registry;
+pub(crate) mod interface;
 mod unchecked;
 
 use crate::{Device, Result, TensorPtr};
 
-rtorchptr_types::own_operators!(host::Engine);
+rtorchptr_types::own_operators!(interface::Engine);

@@ -1,5 +1,7 @@
 //! The classes that libtorch counts.
 
+#![expect(unsafe_code)]
+
 use crate::ffi::Void;
 use crate::ffi::counted::Target;
 use crate::ffi::generator::{self, GeneratorImpl};
@@ -37,7 +39,7 @@ mod sealed {
 
 macro_rules! counted {
     ($class:ty, $pyobject:path, $delete:path, $frees:expr $(, $sentinel:path)?) => {
-        // SAFETY: our safe calls change it only through atomics, under a range lock or under its own lock.
+        // SAFETY: our safe calls change it only through atomics, under the runtime's lock or under its own lock.
         unsafe impl Sync for $class {}
         // SAFETY: it derives from `intrusive_ptr_target` alone, and is lent only from a reference.
         unsafe impl Counted for $class {}
@@ -59,7 +61,7 @@ macro_rules! counted {
             }
 
             unsafe fn delete(raw: *mut Self) {
-                // SAFETY: the caller's promise.
+                // SAFETY: `raw` came from C++'s `new`, and the caller has finished with it.
                 unsafe { $delete(raw) }
             }
         }

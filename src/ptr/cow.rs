@@ -3,6 +3,9 @@
 //! torch's own materializer is not thread-safe, crashes if it cannot allocate, and asserts after a
 //! `resize_`. From torch 2.13 ours runs instead. See also `cpp/cow.h`.
 
+#![expect(unsafe_code)]
+
+use std::ptr;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -10,9 +13,10 @@ use super::{DataPtr, large_copy};
 use crate::ffi::data_ptr::{RawDataPtr, allocate_on_cpu, copy_bytes};
 use crate::ffi::device_copy::device_clone;
 use crate::ffi::storage::{self as ffi, StorageImpl};
-use crate::runtime::changes::Steady;
-use crate::runtime::range_lock::{Access, RangeLock};
-use crate::runtime::shared::{Singleton, totals};
+use crate::runtime::changes::lock_unchanging;
+use crate::runtime::copy_lock::CopyLock;
+use crate::runtime::lock::Locked;
+use crate::runtime::table::{self, totals};
 use crate::runtime::{deleter, gil, orphans, release};
 use crate::{Error, Result};
 
@@ -89,31 +93,36 @@ pub(crate) fn make_writable(storage: &StorageImpl) -> Result<()> {
 /// thread has copied or resized the storage meanwhile.
 fn replace_source(storage: &StorageImpl, fresh: DataPtr) -> Result<bool> {
     let nbytes = fresh.nbytes();
-    let current = || {
+    let current = |locked: &mut Locked| {
         let is_as_long = ffi::storage_nbytes(storage).is_ok_and(|now| now == nbytes);
-        ffi::storage_peek(storage).ok().filter(|&bytes| is_as_long && ffi::is_cow(bytes))
+        locked.bytes_of(storage).ok().filter(|&bytes| is_as_long && ffi::is_cow(bytes))
     };
-    let steady = Steady::new(storage, Access::Write)?;
-    let Some(source) = current() else { return Ok(false) };
+    let mut locked = lock_unchanging(storage)?;
+    let Some(source) = current(&mut locked) else { return Ok(false) };
     let has_spare = !ffi::cow_spare(storage, source).is_null();
     // SAFETY: the storage holds the context, and the new `DataPtr` owns the reference added here.
     let _kept = (!has_spare).then(|| unsafe { DataPtr::from_ffi(ffi::cow_retain(source), 0) });
-    let fill = || {
-        if source.device.is_cpu() {
-            // SAFETY: both are `nbytes` long, and the spare reference or ours keeps the source.
-            unsafe { copy_bytes(fresh.as_ffi().data, source.data, nbytes) };
-        }
-    };
-    let is_unchanged = |_: &Steady| current().is_some_and(|now| now.data == source.data);
-    let Some(steady) = steady.again_after(storage, fill).filter(is_unchanged) else {
+    drop(locked);
+
+    // Threads that first write at once queue here, so that only the first of them copies.
+    let queued = CopyLock::for_replacing(storage)?;
+    let has_source = |locked: &mut Locked| current(locked).is_some_and(|it| it.data == source.data);
+    if !has_source(&mut table::lock()) {
         return Ok(false);
-    };
-    // SAFETY: the storage is steady, and as long as `fresh`. It gives its reference up, which beside a
-    // spare one is not the last, so cannot wait.
+    } else if source.device.is_cpu() {
+        // SAFETY: both are `nbytes` long, and the spare reference or ours keeps the source.
+        unsafe { copy_bytes(fresh.as_ffi().data, source.data, nbytes) };
+    }
+    let mut locked = table::lock();
+    if locked.is_changing_elsewhere(ptr::from_ref(storage).addr()) || !has_source(&mut locked) {
+        return Ok(false);
+    }
+    // SAFETY: we hold the lock, nobody is changing the storage, and it is as long as `fresh`. It gives
+    // its reference up, which beside a spare one is not the last, so its release cannot wait.
     unsafe {
         let source = ffi::storage_exchange(storage, fresh.into_ffi());
         ffi::cow_finish(storage);
-        drop(steady);
+        drop((locked, queued));
         if has_spare {
             deleter::run(source)
         } else {
@@ -130,10 +139,10 @@ fn replace_source(storage: &StorageImpl, fresh: DataPtr) -> Result<bool> {
 /// A copy of our read-only source, if the storage still has it. Unlike torch's, which is outside any
 /// stream, it comes after the work on the current one.
 fn copy_on_device(storage: &StorageImpl, nbytes: usize) -> Result<Option<RawDataPtr>> {
-    let lock = RangeLock::object(storage, Access::Read);
-    let source = ffi::storage_peek(storage)?;
-    let spare = ffi::cow_spare(storage, source);
-    drop(lock);
+    let mut locked = table::lock();
+    let found = locked.bytes_of(storage).map(|source| (source, ffi::cow_spare(storage, source)));
+    drop(locked);
+    let (source, spare) = found?;
     if spare.is_null() {
         return Ok(None);
     }
@@ -142,17 +151,6 @@ fn copy_on_device(storage: &StorageImpl, nbytes: usize) -> Result<Option<RawData
     if copy.data.is_null() && nbytes > 0 {
         return Err(Error::OutOfMemory { nbytes });
     }
-    // SAFETY: only this file uses that singleton. We own the copy, and take the result in its place.
-    Ok(Some(unsafe {
-        let hook = Singleton::DeviceCopies.peek::<CopyHook>();
-        hook.map_or(copy, |hook| hook(copy, nbytes, source.data.addr()))
-    }))
-}
-
-/// Takes a copy, its size and the address of its source, and gives what the storage is to have.
-type CopyHook = unsafe extern "C" fn(RawDataPtr, usize, usize) -> RawDataPtr;
-
-pub(crate) fn pass_device_copies_through(hook: &'static CopyHook) {
-    // SAFETY: only this file uses that singleton.
-    unsafe { Singleton::DeviceCopies.get(hook) };
+    // SAFETY: we own the copy, and take the result in its place.
+    Ok(Some(unsafe { (table::get().streams.order_copy)(copy, nbytes, source.data.addr()) }))
 }

@@ -1,5 +1,7 @@
 //! An allocation together with what frees it.
 
+#![expect(unsafe_code)]
+
 use std::ffi::c_void;
 use std::mem::{self, ManuallyDrop};
 use std::ptr;
@@ -9,8 +11,7 @@ use bytemuck::Pod;
 use super::owner::{self, Role};
 use crate::ffi::data_ptr::{Deleter, RawDataPtr};
 use crate::ffi::storage as ffi;
-use crate::runtime::range_lock::{Access, RangeLock};
-use crate::runtime::{deleter, release};
+use crate::runtime::{deleter, release, table};
 use crate::{Device, Result, StorageImpl};
 
 /// The sole owner of some bytes: their address, a context, and a deleter to call on that context.
@@ -350,9 +351,7 @@ impl StorageImpl {
     /// If the size is symbolic, or torch has withdrawn access to the bytes.
     pub fn data_ptr(&self) -> Result<DataPtrInfo> {
         let nbytes = ffi::storage_nbytes(self)?;
-        let lock = RangeLock::object(self, Access::Read);
-        let bytes = ffi::storage_peek(self);
-        drop(lock);
+        let bytes = table::lock().bytes_of(self);
         let bytes = bytes?;
         let read_only = ffi::is_cow(bytes);
         Ok(DataPtrInfo { address: bytes.data.addr(), nbytes, device: bytes.device, read_only })

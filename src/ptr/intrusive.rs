@@ -1,5 +1,7 @@
 //! The strong pointer.
 
+#![expect(unsafe_code)]
+
 use std::ffi::c_void;
 use std::fmt;
 use std::mem::ManuallyDrop;
@@ -9,7 +11,7 @@ use std::ptr::NonNull;
 use super::{Counted, pyobject, refcount};
 use crate::ffi::counted::{self as ffi, Target};
 use crate::ffi::data_ptr::RawDataPtr;
-use crate::runtime::release;
+use crate::runtime::{changes, release};
 use crate::{GeneratorImpl, StorageImpl, TensorImpl};
 
 /// A strong reference to a tensor.
@@ -112,6 +114,7 @@ impl<T: Counted> IntrusivePtr<T> {
     #[doc(alias = "reclaim", alias = "DontIncreaseRefcount")]
     #[inline]
     pub unsafe fn from_raw(raw: *mut T) -> Option<Self> {
+        changes::watch();
         NonNull::new(raw).filter(|_| raw != T::sentinel()).map(|raw| Self { raw })
     }
 
@@ -137,7 +140,8 @@ impl<T: Counted> IntrusivePtr<T> {
     /// `raw` is fresh from C++'s `new`, as `new_uncounted` gives it, and has never been counted.
     #[doc(alias = "unsafe_steal_from_new")]
     pub unsafe fn from_new(raw: *mut T) -> Self {
-        // SAFETY: the caller's promise, which rules out null.
+        changes::watch();
+        // SAFETY: `new` never gives null, and the object has no count yet.
         unsafe {
             ffi::steal_from_new(raw.cast());
             Self { raw: NonNull::new_unchecked(raw) }
@@ -152,7 +156,8 @@ impl<T: Counted> IntrusivePtr<T> {
     /// That includes a Python object's, which is never released.
     #[doc(alias = "unsafe_adapt_non_heap_allocated")]
     pub unsafe fn from_arena(raw: *mut T, expected_decrefs: u32) -> Self {
-        // SAFETY: the caller's promise, which rules out null.
+        changes::watch();
+        // SAFETY: `raw` points to an object, so it is not null, and that has no count yet.
         unsafe {
             ffi::adapt_non_heap_allocated(raw.cast(), expected_decrefs);
             Self { raw: NonNull::new_unchecked(raw) }
@@ -165,7 +170,7 @@ impl<T: Counted> IntrusivePtr<T> {
     /// `raw` came from C++'s `new`, was not given to [`from_new`](Self::from_new), and has no
     /// reference left.
     pub unsafe fn delete_uncounted(raw: *mut T) {
-        // SAFETY: the caller's promise.
+        // SAFETY: `raw` came from C++'s `new`, and no count will delete it or still reaches it.
         unsafe { T::delete(raw) }
     }
 
@@ -241,7 +246,7 @@ unsafe fn release_last<T: Counted>(raw: *mut T) {
 /// # Safety
 /// The caller gives up a strong reference to `target`.
 unsafe extern "C" fn release_strong(target: *mut c_void) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller gives up the strong reference that this takes.
     unsafe { ffi::release(target.cast()) }
 }
 

@@ -3,24 +3,22 @@
 //! The copy is made inside an operator, on any thread, perhaps under a lock of torch's that the holder
 //! of the GIL is waiting for. So the warning never takes the GIL, and Python raises it afterwards.
 
+#![expect(unsafe_code)]
+
 use std::ffi::{CString, c_int, c_void};
 use std::io::{self, Write};
 use std::ptr;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::ffi::cpython;
 use crate::ffi::storage::warn_through_torch;
-use crate::runtime::shared::Singleton;
-use crate::runtime::shutdown;
+use crate::runtime::{shutdown, table};
 
 const LARGE: usize = 64 << 20;
 
 /// Warns if this is the first large copy in the process.
 pub(super) fn warn_once(nbytes: usize) {
-    static WARNED: AtomicBool = AtomicBool::new(false);
-    // SAFETY: only this file uses that singleton.
-    if nbytes < LARGE || unsafe { Singleton::LargeCopyWarning.get(&WARNED) }.swap(true, Relaxed) {
+    if nbytes < LARGE || table::get().has_warned_of_large_copy.swap(true, Relaxed) {
         return;
     }
     let message = message(nbytes);

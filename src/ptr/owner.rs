@@ -1,12 +1,14 @@
 //! Any Rust value as the context of a `DataPtr`.
 
+#![expect(unsafe_code)]
+
 use std::ffi::c_void;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use crate::ffi::data_ptr::{Deleter, RawDataPtr};
 use crate::runtime::callback::contain_panic;
-use crate::runtime::guests::{self, Guest, Origin};
-use crate::runtime::shared::totals;
+use crate::runtime::external::{self, External, Origin};
+use crate::runtime::table::totals;
 use crate::runtime::{changes, deleter, gil, release};
 
 /// What the context says about itself, whatever the owner's type.
@@ -59,7 +61,7 @@ pub(super) unsafe fn count_shared(raw: &RawDataPtr, nbytes: usize) {
     totals().bytes_shared.fetch_add(nbytes as u64, Relaxed);
     if raw.device.is_cpu() {
         let (key, address) = (raw.context.addr(), raw.data.addr());
-        guests::arrived(Guest { key, origin: Origin::Wrapped, address, nbytes });
+        external::added(External { key, origin: Origin::Wrapped, address, nbytes });
     }
 }
 
@@ -75,7 +77,7 @@ unsafe fn head(raw: &RawDataPtr) -> Option<&Boxed<()>> {
 /// # Safety
 /// What `raw` owns has not been released.
 pub(crate) unsafe fn is_exclusive(raw: &RawDataPtr) -> bool {
-    // SAFETY: the caller's promise.
+    // SAFETY: `raw` has not been released, so its context is alive.
     unsafe { head(raw) }.is_some_and(|head| head.role.exclusive)
 }
 
@@ -85,7 +87,7 @@ pub(crate) unsafe fn is_exclusive(raw: &RawDataPtr) -> bool {
 /// What `raw` owns has not been released.
 #[inline]
 pub(crate) unsafe fn needs_gil(raw: &RawDataPtr) -> bool {
-    // SAFETY: the caller's promise.
+    // SAFETY: `raw` has not been released, so its context is alive.
     unsafe { head(raw) }.is_none_or(|head| head.role.needs_gil)
 }
 
@@ -129,7 +131,7 @@ impl Drop for WithCallbacks {
 /// # Safety
 /// The caller gives up what `raw` owns.
 pub(crate) unsafe fn then_call(raw: RawDataPtr, callback: Callback) -> RawDataPtr {
-    // SAFETY: the caller's promise.
+    // SAFETY: we own `raw` now, so its context is alive.
     let role = unsafe { head(&raw) }.map(|head| head.role);
     if role.is_some_and(|role| !role.counted) {
         // SAFETY: nothing else is boxed uncounted.
@@ -164,10 +166,10 @@ unsafe extern "C" fn release_owner(context: *mut c_void) {
 /// # Safety
 /// `context` came from [`boxed`] with this `O`, and is not used again.
 unsafe extern "C" fn drop_boxed<O>(context: *mut c_void) {
-    // SAFETY: the caller's promise.
+    // SAFETY: `boxed` leaked this box for this `O`, and a deleter is called once.
     let boxed = unsafe { Box::from_raw(context.cast::<Boxed<O>>()) };
     let (Role { counted, uses_pyo3, .. }, nbytes) = (boxed.role, boxed.nbytes);
-    guests::left(context.addr());
+    external::removed(context.addr());
     contain_panic(|| if uses_pyo3 { drop_attached(boxed) } else { drop(boxed) });
     totals().bytes_released.fetch_add(nbytes as u64, Release);
     totals().owners_released.fetch_add(counted.into(), Release);

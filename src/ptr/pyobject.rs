@@ -3,6 +3,8 @@
 //! The Python object holds one of c10's references. For as long as there is a second, c10 holds one
 //! of Python's in return. These functions keep that rule as c10 does, but with the GIL in hand.
 
+#![expect(unsafe_code)]
+
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 
 use super::Counted;

@@ -3,6 +3,8 @@
 //! Reading a count and then calling c10 would be a race. So each change here is one atomic
 //! operation that either stays clear of Python or does not happen.
 
+#![expect(unsafe_code)]
+
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use crate::ffi::counted::Target;

@@ -1,5 +1,7 @@
 //! The weak pointer.
 
+#![expect(unsafe_code)]
+
 use std::ffi::c_void;
 use std::fmt;
 use std::ptr::NonNull;
@@ -109,7 +111,7 @@ impl<T: Counted> Drop for WeakPtr<T> {
 /// # Safety
 /// The caller gives up a weak reference to `target`.
 unsafe extern "C" fn release_weak(target: *mut c_void) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller gives up the weak reference that this takes.
     unsafe { ffi::release_weak(target.cast()) }
 }
 

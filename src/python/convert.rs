@@ -1,8 +1,9 @@
 //! To and from torch's own Python objects.
 
+#![expect(unsafe_code)]
+
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyFloat, PyString};
 use rtorchptr_types::python::{device_name, expected, name};
 
 use super::{TensorRef, torch};
@@ -12,7 +13,7 @@ use crate::ffi::interpreter::ivalue_into_python;
 use crate::ffi::python as ffi;
 use crate::interpreter::SymInt;
 use crate::{
-    Device, Error, GeneratorImpl, GeneratorPtr, IValue, Size, StorageImpl, StoragePtr, TensorPtr,
+    Device, Error, GeneratorImpl, GeneratorPtr, IValue, StorageImpl, StoragePtr, TensorPtr,
 };
 
 impl<'py> FromPyObject<'_, 'py> for TensorPtr {
@@ -58,29 +59,6 @@ impl<'py> FromPyObject<'_, 'py> for Device {
     }
 }
 
-/// From a whole number of bytes, or text such as `"2GiB"`.
-impl<'py> FromPyObject<'_, 'py> for Size {
-    type Error = PyErr;
-
-    fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
-        let text = if let Ok(text) = object.cast::<PyString>() {
-            text.to_string_lossy().into_owned()
-        } else if let Ok(float) = object.cast::<PyFloat>() {
-            float.value().to_string()
-        } else if let (Ok(int), false) =
-            (object.extract::<i128>(), object.is_instance_of::<PyBool>())
-        {
-            int.to_string()
-        } else {
-            return Err(PyValueError::new_err(format!(
-                "this {} is not a size. Give a number of bytes, or text such as \"1.5 GiB\"",
-                object.get_type().name()?.to_str()?
-            )));
-        };
-        Ok(text.parse()?)
-    }
-}
-
 /// From a `torch.Stream`, such as a `torch.cuda.Stream`.
 impl<'py> FromPyObject<'_, 'py> for Stream {
     type Error = PyErr;
@@ -116,7 +94,7 @@ unsafe fn by_torch<'py>(
 ) -> PyResult<Bound<'py, PyAny>> {
     torch::get(py)?;
     let object = convert().map_err(Error::from)?;
-    // SAFETY: the caller's promise.
+    // SAFETY: `convert` gave a new reference, or null with an exception set.
     unsafe { Bound::from_owned_ptr_or_err(py, object.cast()) }
 }
 

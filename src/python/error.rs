@@ -5,7 +5,7 @@ use pyo3::exceptions::{
     PyTimeoutError, PyTypeError, PyValueError,
 };
 use pyo3::prelude::*;
-use rtorchptr_types::table::cause;
+use rtorchptr_types::abi::cause;
 
 use crate::{Error, IntoUniqueError};
 

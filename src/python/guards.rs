@@ -1,5 +1,7 @@
 //! Guards as arguments.
 
+#![expect(unsafe_code)]
+
 use pyo3::prelude::*;
 use rtorchptr_types::guard::Wanted;
 use rtorchptr_types::python::{LendObject, class_name, name};
@@ -28,7 +30,7 @@ pub fn lend_object(
 ) -> PyResult<Loan> {
     let tracking = Tracking::new(is_tracked);
     if let Some(tensor) = TensorRef::if_usual(object)
-        && let Some(loan) = tensor.quick_loan(wanted, tracking)
+        && let Some(loan) = tensor.fast_loan(wanted, tracking)
     {
         return Ok(loan);
     }

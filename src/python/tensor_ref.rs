@@ -1,5 +1,7 @@
 //! A Python tensor, borrowed.
 
+#![expect(unsafe_code)]
+
 use std::fmt;
 
 use pyo3::prelude::*;
@@ -179,14 +181,14 @@ impl<'a> TensorRef<'a> {
 
     #[inline]
     pub(crate) fn loan(&self, wanted: Wanted, tracking: Tracking) -> Result<Loan> {
-        let thoroughly = || Loan::thoroughly(&self.to_owned(), wanted, tracking);
-        self.quick_loan(wanted, tracking).map_or_else(thoroughly, Ok)
+        let slow_path = || Loan::slow_path(&self.to_owned(), wanted, tracking);
+        self.fast_loan(wanted, tracking).map_or_else(slow_path, Ok)
     }
 
     #[inline(always)]
-    pub(super) fn quick_loan(&self, wanted: Wanted, tracking: Tracking) -> Option<Loan> {
+    pub(super) fn fast_loan(&self, wanted: Wanted, tracking: Tracking) -> Option<Loan> {
         // SAFETY: the object holds the tensor, and this runs no Python code that could change that.
-        Loan::quickly(unsafe { &*self.raw() }, wanted, tracking)
+        Loan::fast_path(unsafe { &*self.raw() }, wanted, tracking)
     }
 
     /// See [`TensorImpl::to_vec`].

@@ -1,19 +1,20 @@
 //! The running torch: that it is the one we were built for, and the classes that we look inside.
 
-use std::ffi::{CStr, CString};
-use std::ptr::NonNull;
+#![expect(unsafe_code)]
+
+use std::ffi::CString;
 
 use once_cell::race::OnceBox;
 use pyo3::exceptions::{PyImportError, PyRuntimeWarning};
 use pyo3::ffi;
 use pyo3::prelude::*;
-use pyo3::types::{PyCapsule, PyType};
+use pyo3::types::PyType;
 
 use super::{error, first_use};
 use crate::TORCH_VERSION;
 use crate::ffi::libtorch;
 use crate::ptr::cow;
-use crate::runtime::{adoption, gil, shared};
+use crate::runtime::{gil, table};
 
 pub(super) struct Torch {
     pub(super) module: Py<PyModule>,
@@ -77,7 +78,7 @@ pub(super) fn get(py: Python<'_>) -> PyResult<&'static Torch> {
 /// and so that no fork or Ctrl-C can fall in the middle of it.
 ///
 /// # Errors
-/// An `ImportError` that says how to rebuild.
+/// An `ImportError` that says how to rebuild, also if another version of this crate has been loaded.
 pub fn init(py: Python<'_>) -> PyResult<()> {
     get(py).map(drop)
 }
@@ -86,9 +87,9 @@ pub fn init(py: Python<'_>) -> PyResult<()> {
 fn load(py: Python<'_>) -> PyResult<Torch> {
     let torch = py.import("torch")?;
     check_versions(&torch)?;
-    // This registers the function that begins our shutdown.
+    // Each registers the function that begins a shutdown: ours, and that of the release thread.
     gil::attach(|| ());
-    share_runtime(py)?;
+    (table::get().releases.watch_for_exit)();
     error::prepare(py);
     let c = torch.getattr("_C")?;
     Ok(Torch {
@@ -119,19 +120,6 @@ fn check_versions(torch: &Bound<'_, PyModule>) -> PyResult<()> {
          install that torch, with `pip install torch=={TORCH_VERSION}`, or rebuild the module from \
          its source folder, with `pip install --no-build-isolation --no-deps --force-reinstall .`"
     )))
-}
-
-/// Publishes our [`shared`] table in `sys`, or adopts the one that another extension has put there.
-fn share_runtime(py: Python<'_>) -> PyResult<()> {
-    const NAME: &CStr = c"_rtorchptr_runtime_v2";
-    // SAFETY: the pointer is to a static, and Python never unloads an extension.
-    let ours =
-        unsafe { PyCapsule::new_with_pointer(py, NonNull::from(&shared::OWN).cast(), NAME) }?;
-    let first = py.import("sys")?.dict().call_method1("setdefault", (NAME, ours))?;
-    let table = first.cast::<PyCapsule>()?.pointer_checked(Some(NAME))?;
-    // SAFETY: a capsule of this name holds a static `Runtime` with this layout.
-    adoption::adopt(unsafe { table.cast().as_ref() });
-    Ok(())
 }
 
 /// It says no until torch has been loaded.

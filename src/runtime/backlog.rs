@@ -1,4 +1,6 @@
-//! This process's queue of deferred releases, as the functions of the shared table.
+//! This process's queue of deferred releases, as the functions of the runtime's table.
+
+#![expect(unsafe_code)]
 
 use std::ffi::c_int;
 use std::sync::MutexGuard;
@@ -6,19 +8,29 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use std::{io, thread};
 
-pub(super) use rtorchptr_types::backlog::Sequence;
-use rtorchptr_types::backlog::{self, Process, State};
-use rtorchptr_types::shutdown::Shutdown;
+use rtorchptr_runtime::backlog::{self, Process, Sequence, State};
+use rtorchptr_runtime::shutdown::Shutdown;
 
-use super::statistics::TOTALS;
+use super::table::{self, Releases};
 use super::{deleter, gil, shutdown};
 use crate::ffi::data_ptr::RawDataPtr;
+
+pub(crate) const CALLS: Releases = Releases {
+    this_thread: deleter::this_thread,
+    watch_for_exit,
+    push,
+    next_sequence,
+    wait_for,
+    run_batch,
+    promise,
+    run,
+};
 
 /// # Invariants
 /// It has been given what the pointer owns, which may be released on any thread.
 pub(super) struct Deferred(RawDataPtr);
 
-// SAFETY: the invariant.
+// SAFETY: by its invariant, what the pointer owns may be released on any thread.
 unsafe impl Send for Deferred {}
 
 pub(super) type Backlog = State<Deferred>;
@@ -53,11 +65,11 @@ impl Process for Engine {
 
     fn release(Deferred(raw): Deferred) {
         // SAFETY: by the invariant the job owned it, and the backlog has let go of its lock.
-        unsafe { deleter::run_nested(raw, deleter::depth(), push) };
+        unsafe { deleter::run_nested(raw) };
     }
 
     fn publish_len(len: usize) {
-        TOTALS.pending.store(len as u64, Relaxed);
+        table::totals().pending.store(len as u64, Relaxed);
     }
 }
 
@@ -65,20 +77,25 @@ pub(super) fn lock() -> MutexGuard<'static, Backlog> {
     BACKLOG.lock()
 }
 
+/// Sees to it that Python's exit will stop the release thread. The caller holds the GIL.
+extern "C" fn watch_for_exit() {
+    gil::attach(|| ());
+}
+
 /// Defers a release, or leaks it if Python is exiting.
 ///
 /// # Safety
 /// The caller gives up what `raw` owns, which may be released on any thread.
-pub(super) unsafe extern "C" fn push(raw: RawDataPtr) {
+unsafe extern "C" fn push(raw: RawDataPtr) {
     BACKLOG.push(Deferred(raw));
 }
 
-pub(super) extern "C" fn next_sequence() -> Sequence {
+extern "C" fn next_sequence() -> Sequence {
     BACKLOG.next_sequence()
 }
 
 /// Waits, without the GIL, for every job with an earlier number. Returns 0 or an `errno`.
-pub(super) extern "C" fn wait_for(sequence: Sequence, nanoseconds: u64) -> c_int {
+extern "C" fn wait_for(sequence: Sequence, nanoseconds: u64) -> c_int {
     match BACKLOG.wait_for(sequence, Duration::from_nanos(nanoseconds)) {
         Ok(true) => 0,
         Ok(false) => libc::ETIMEDOUT,
@@ -87,12 +104,12 @@ pub(super) extern "C" fn wait_for(sequence: Sequence, nanoseconds: u64) -> c_int
 }
 
 /// Runs the first jobs in line. The caller holds the GIL, if there is a Python.
-pub(super) extern "C" fn run_batch() {
+extern "C" fn run_batch() {
     BACKLOG.run_batch();
 }
 
 /// A place in line for a release that someone else will [`run`].
-pub(super) extern "C" fn promise() -> Sequence {
+extern "C" fn promise() -> Sequence {
     BACKLOG.promise()
 }
 
@@ -100,6 +117,6 @@ pub(super) extern "C" fn promise() -> Sequence {
 ///
 /// # Safety
 /// As for [`deleter::run`] and [`push`], unless `raw` owns nothing.
-pub(super) unsafe extern "C" fn run(sequence: Sequence, raw: RawDataPtr) {
+unsafe extern "C" fn run(sequence: Sequence, raw: RawDataPtr) {
     BACKLOG.run(sequence, raw.owns().then_some(Deferred(raw)));
 }

@@ -7,15 +7,17 @@
 //! Any of them frees the old bytes while the storage is half changed, which is no time to run users'
 //! code. Such a release is postponed.
 
+#![expect(unsafe_code)]
+
 use std::ffi::{c_int, c_void};
 use std::ptr;
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::{Duration, Instant};
 
-use rtorchptr_types::{Access, back_off};
+use rtorchptr_runtime::back_off;
 
-use super::borrow_table::{self, Locked};
-use super::range_lock::RangeLock;
-use super::{deleter, gil, release};
+use super::lock::Locked;
+use super::{deleter, dispatcher, gil, release, table};
 use crate::ffi::data_ptr::RawDataPtr;
 use crate::ffi::{changes as ffi, cpython};
 use crate::{Error, Result};
@@ -23,56 +25,52 @@ use crate::{Error, Result};
 /// A change can wait for users' allocator, which could be waiting for us.
 const PATIENCE: Duration = Duration::from_secs(60);
 
-rtorchptr_types::on_load!(meet());
+/// Whether torch's changes are being entered in the table.
+#[inline]
+pub(crate) fn are_seen() -> bool {
+    table::get().borrows.sees_changes.load(Acquire)
+}
 
-fn meet() {
-    let ours = (&raw const borrow_table::OWN).expose_provenance();
-    let begin = |tensor, old, new| borrow_table::lock().begin_change([tensor, old, new]);
-    // SAFETY: libraries are loaded one at a time, and nothing of ours has run. Whoever came first
-    // gave the address of a table, and is never unloaded.
-    unsafe {
-        let first = ffi::meet(ours, begin, || drop(Change(())));
-        borrow_table::take_up(&*ptr::with_exposed_provenance(first));
+/// Has torch's changes entered in the table from now on. The caller holds no lock.
+#[inline]
+pub(crate) fn watch() {
+    if !are_seen() {
+        (table::get().borrows.hook_changes)();
     }
 }
 
-/// A tensor or a storage whose fields no other thread is changing.
-pub(crate) struct Steady {
-    pub(crate) table: Locked,
-    _range: RangeLock,
-}
-
-impl Steady {
-    /// Waits, without the GIL, for any change to `object` to end. The caller holds no lock.
-    #[inline]
-    pub(crate) fn new<T>(object: &T, access: Access) -> Result<Self> {
-        let address = ptr::from_ref(object).addr();
-        loop {
-            let _range = RangeLock::object(object, access);
-            let steady = Self { table: borrow_table::lock(), _range };
-            if !steady.table.is_changing_elsewhere(address) {
-                return Ok(steady);
-            }
-            drop(steady);
-            gil::detach(|| wait_for(address))?;
+/// What [`watch`] calls in the first copy of the crate.
+pub(crate) extern "C" fn hook() {
+    dispatcher::locked(|| {
+        if !are_seen() {
+            let begin = |tensor, old, new| table::lock().begin_change([tensor, old, new]);
+            // It fails only under another libtorch, where every other call does too.
+            ffi::hook_changes(begin, || drop(Change(()))).ok();
+            table::get().borrows.sees_changes.store(true, Release);
         }
-    }
+    });
+}
 
-    /// Runs `f` under the range lock alone. `None` if a change to `object` is under way afterwards,
-    /// though one may also have come and gone.
-    pub(crate) fn again_after<T>(self, object: &T, f: impl FnOnce()) -> Option<Self> {
-        let Self { table, _range } = self;
-        drop(table);
-        f();
-        Some(Self { table: borrow_table::lock(), _range })
-            .filter(|steady| !steady.table.is_changing_elsewhere(ptr::from_ref(object).addr()))
+/// Takes the lock at a moment when no other thread is changing `object`, a tensor or a storage.
+///
+/// It waits for that without the GIL. The caller holds no lock.
+#[inline]
+pub(crate) fn lock_unchanging<T>(object: &T) -> Result<Locked> {
+    let address = ptr::from_ref(object).addr();
+    loop {
+        let mut locked = table::lock();
+        if !locked.is_changing_elsewhere(address) {
+            return Ok(locked);
+        }
+        drop(locked);
+        gil::detach(|| wait_for(address))?;
     }
 }
 
 #[cold]
 fn wait_for(object: usize) -> Result<()> {
     let start = Instant::now();
-    for tries in (0..).take_while(|_| borrow_table::lock().is_changing_elsewhere(object)) {
+    for tries in (0..).take_while(|_| table::lock().is_changing_elsewhere(object)) {
         if start.elapsed() > PATIENCE {
             let message = format!("another thread has been resizing the tensor for {PATIENCE:?}");
             return Err(Error::TimedOut(message));
@@ -89,16 +87,16 @@ impl Change {
     /// Begins one of our own, which keeps others from `object` without holding a lock.
     pub(crate) fn of<T>(object: &T) -> Result<Self> {
         let objects = [ptr::from_ref(object).addr(), 0, 0];
-        Steady::new(object, Access::Read)?.table.begin_change(objects);
+        lock_unchanging(object)?.begin_change(objects);
         Ok(Self(()))
     }
 }
 
 impl Drop for Change {
     fn drop(&mut self) {
-        let mut table = borrow_table::lock();
-        table.end_change();
-        release_postponed_from(table);
+        let mut locked = table::lock();
+        locked.end_change();
+        release_postponed_from(locked);
     }
 }
 
@@ -107,11 +105,11 @@ impl Drop for Change {
 /// # Safety
 /// The caller gives up what `raw` owns, which may be released on any thread.
 pub(crate) unsafe fn postpone(raw: RawDataPtr) {
-    let is_announced = borrow_table::lock().is_changing_here();
-    // SAFETY: the caller's promise.
+    let is_announced = table::lock().is_changing_here();
+    // SAFETY: the caller has given `raw` up, and exactly one of these calls takes it.
     unsafe {
         if is_announced || call_back_from_python() {
-            borrow_table::lock().postpone(raw);
+            table::lock().postpone(raw);
         } else {
             release::later(raw);
         }
@@ -132,16 +130,16 @@ fn call_back_from_python() -> bool {
 
 /// Runs the releases that this thread has postponed, unless it is still inside a change.
 pub(super) fn release_postponed() {
-    release_postponed_from(borrow_table::lock());
+    release_postponed_from(table::lock());
 }
 
-fn release_postponed_from(mut table: Locked) {
-    while !table.is_changing_here()
-        && let Some(raw) = table.take_postponed()
+fn release_postponed_from(mut locked: Locked) {
+    while !locked.is_changing_here()
+        && let Some(raw) = locked.take_postponed()
     {
-        drop(table);
-        // SAFETY: it has left the table, and we hold no lock.
+        drop(locked);
+        // SAFETY: `take_postponed` has handed it over, and we hold no lock.
         unsafe { deleter::run(raw) };
-        table = borrow_table::lock();
+        locked = table::lock();
     }
 }

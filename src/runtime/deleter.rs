@@ -1,10 +1,12 @@
 //! Calling a deleter, and keeping count of how many this thread is inside.
 
+#![expect(unsafe_code)]
+
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::ptr::null_mut;
 
-use super::borrow_table::with_releasing;
+use super::table::{self, Releasing};
 use crate::ffi::data_ptr::{RawDataPtr, run_deleter};
 
 /// Each owner may hold a tensor over another. Past this depth a chain of them goes on from the
@@ -14,10 +16,24 @@ const MAX_DEPTH: u32 = 32;
 /// For a thread that runs releases. It is that of a Python thread, since one can run any `__del__`.
 pub(crate) const STACK_SIZE: usize = 8 << 20;
 
-/// How many releases this thread is inside. The pointer is valid on this thread only.
-pub(super) extern "C" fn depth() -> *const Cell<u32> {
-    thread_local!(static DEPTH: Cell<u32> = const { Cell::new(0) });
-    DEPTH.with(std::ptr::from_ref)
+/// This copy's record for the calling thread. The pointer is valid on that thread only.
+pub(super) extern "C" fn this_thread() -> *const Releasing {
+    thread_local!(static RELEASING: Releasing = const {
+        Releasing { depth: Cell::new(0), context: Cell::new(null_mut()) }
+    });
+    RELEASING.with(std::ptr::from_ref)
+}
+
+#[inline]
+fn with_releasing<R>(f: impl FnOnce(&Releasing) -> R) -> R {
+    // SAFETY: it points to a thread-local of this thread's that has no destructor, and so lives as
+    // long as the thread does.
+    f(unsafe { &*(table::get().releases.this_thread)() })
+}
+
+/// Whether this thread is inside a release.
+pub(super) fn is_inside() -> bool {
+    with_releasing(|releasing| releasing.depth.get() > 0)
 }
 
 /// Calls the deleter, as dropping a `c10::DataPtr` would, but survives its throwing.
@@ -26,7 +42,7 @@ pub(super) extern "C" fn depth() -> *const Cell<u32> {
 /// The caller gives up what `raw` owns, and holds none of our locks.
 #[inline]
 pub(crate) unsafe fn run(raw: RawDataPtr) {
-    // SAFETY: the caller's promise.
+    // SAFETY: `pass_on` asks what this function does of its caller.
     unsafe { pass_on(raw, true) }
 }
 
@@ -34,7 +50,7 @@ pub(crate) unsafe fn run(raw: RawDataPtr) {
 /// it, perhaps in the middle of a resize. Ask once.
 #[inline]
 pub(crate) fn is_deliberate(context: *mut c_void) -> bool {
-    with_releasing(|releasing| releasing.replace(null_mut())) == context
+    with_releasing(|releasing| releasing.context.replace(null_mut())) == context
 }
 
 /// As [`run`], for a deleter that stands in front of another.
@@ -48,34 +64,26 @@ pub(crate) unsafe fn pass_on(raw: RawDataPtr, is_deliberate: bool) {
     }
     let mut thrown = String::new();
     with_releasing(|releasing| {
-        releasing.set(if is_deliberate { raw.context } else { null_mut() });
-        // SAFETY: the caller's promise.
+        releasing.context.set(if is_deliberate { raw.context } else { null_mut() });
+        // SAFETY: `raw` owns something, as checked above, and the caller has given that up.
         unsafe { run_deleter(raw, &mut thrown) };
-        releasing.set(null_mut());
+        releasing.context.set(null_mut());
     });
     if !thrown.is_empty() {
         eprintln!("rtorchptr: a deleter threw an exception: {thrown}");
     }
 }
 
-/// As [`run`], as one more level of `depth`. If there are too many, `raw` goes to `defer` instead.
+/// As [`run`], counted as one more level. If there are too many, `raw` goes to the backlog instead.
 ///
 /// # Safety
-/// As for [`run`] and `defer`. `depth` is from a [`depth`] function, called on this thread.
+/// As for [`run`], and `raw` may be released on any thread.
 #[inline]
-pub(super) unsafe fn run_nested(
-    raw: RawDataPtr,
-    depth: *const Cell<u32>,
-    defer: unsafe extern "C" fn(RawDataPtr),
-) {
-    // SAFETY: the caller's promise. A thread-local with no destructor lives as long as its thread.
-    unsafe {
-        let outer = (*depth).replace((*depth).get() + 1);
-        if outer < MAX_DEPTH {
-            run(raw)
-        } else {
-            defer(raw)
-        }
-        (*depth).set(outer);
-    }
+pub(super) unsafe fn run_nested(raw: RawDataPtr) {
+    with_releasing(|Releasing { depth, .. }| {
+        let outer = depth.replace(depth.get() + 1);
+        // SAFETY: the caller has given `raw` up, and exactly one of these calls takes it.
+        unsafe { if outer < MAX_DEPTH { run(raw) } else { (table::get().releases.push)(raw) } }
+        depth.set(outer);
+    });
 }

@@ -3,29 +3,20 @@
 use std::io;
 use std::time::Duration;
 
-use super::backlog::Sequence;
-use super::release::is_inside_deleter;
-use super::shared::{self, Singleton};
-use super::{changes, orphans};
+use rtorchptr_runtime::backlog::Sequence;
+
+use super::release::calls;
+use super::{changes, deleter, orphans, table};
 use crate::{Error, Result};
 
-type Veto = extern "C" fn() -> bool;
-
-/// Makes a flush fail while `capturing` says that promises are waiting for the flushing thread.
-pub(crate) fn refuse_flush_when(capturing: &'static Veto) {
-    // SAFETY: only this file uses that singleton.
-    unsafe { Singleton::FlushVeto.get(capturing) };
-}
-
-fn is_vetoed() -> bool {
-    // SAFETY: only this file uses that singleton.
-    let veto = unsafe { Singleton::FlushVeto.peek::<Veto>() };
-    veto.is_some_and(|veto| shared::counters().pending_releases > 0 && veto())
+/// Whether releases are waiting for this thread to end its capture of a CUDA graph.
+fn is_held_up_by_capture() -> bool {
+    table::counters().pending_releases > 0 && (table::get().streams.is_capturing_here)()
 }
 
 /// Whether releases cannot go on until this thread does.
 pub(crate) fn would_wait_for_itself() -> bool {
-    is_inside_deleter() || is_vetoed()
+    deleter::is_inside() || is_held_up_by_capture()
 }
 
 /// Waits until every release deferred so far has run. Counts are exact afterwards.
@@ -56,22 +47,22 @@ pub struct Flush(Sequence);
 impl Flush {
     /// Fails as [`flush`] does.
     pub fn start() -> Result<Self> {
-        if is_inside_deleter() {
+        if deleter::is_inside() {
             return Err(Error::FlushInDeleter);
         }
-        if is_vetoed() {
+        if is_held_up_by_capture() {
             let message = "flush was called during this thread's graph capture, which holds owners \
                            back until it ends";
             return Err(Error::DeviceUnavailable(message.into()));
         }
         changes::release_postponed();
-        Ok(Self((shared::get().next_sequence)()))
+        Ok(Self((calls().next_sequence)()))
     }
 
     /// Returns whether they have all run by `timeout`.
     pub fn wait(&mut self, timeout: Duration) -> Result<bool> {
         let nanoseconds = timeout.as_nanos().try_into().unwrap_or(u64::MAX);
-        match (shared::get().wait_for)(self.0, nanoseconds) {
+        match (calls().wait_for)(self.0, nanoseconds) {
             // Those releases may have been all that kept a read-only source.
             0 if orphans::release_unused() => {
                 *self = Self::start()?;

@@ -1,5 +1,7 @@
 //! Taking the GIL from any thread, without being caught out by Python's exit.
 
+#![expect(unsafe_code)]
+
 use super::shutdown::{self, SHUTDOWN};
 use super::thread_state::{self, Acquired};
 pub(crate) use super::thread_state::{detach, with_error_set_aside};

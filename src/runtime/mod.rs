@@ -1,22 +1,20 @@
-//! What a process has once: the GIL and exit, deferred release, fork, statistics, the shared tables.
+//! What a process has once: the GIL and exit, deferred release, borrows, and the table by which every
+//! copy of this crate reaches them.
 
-#[cfg(feature = "python")]
-pub(crate) mod adoption;
-mod backlog;
-mod borrow_state;
-pub(crate) mod borrow_table;
+pub(crate) mod backlog;
+pub(crate) mod borrows;
 pub(crate) mod callback;
 pub(crate) mod changes;
+pub(crate) mod copy_lock;
 pub(crate) mod deleter;
+pub(crate) mod dispatcher;
+pub(crate) mod external;
 pub(crate) mod flush;
-mod fork;
+pub(crate) mod fork;
 pub(crate) mod gil;
-pub(crate) mod guests;
+pub(crate) mod lock;
 pub(crate) mod orphans;
-pub(crate) mod range_lock;
-mod range_table;
 pub(crate) mod release;
-pub(crate) mod shared;
 pub(crate) mod shutdown;
-pub(crate) mod statistics;
-mod thread_state;
+pub(crate) mod table;
+pub(crate) mod thread_state;

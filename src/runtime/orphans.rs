@@ -1,9 +1,9 @@
 //! Read-only sources that `Tensor._lazy_clone` still shares after their storage has died.
 
-use std::sync::Mutex;
+#![expect(unsafe_code)]
 
-use super::range_lock::{Access, RangeLock};
-use super::{deleter, release};
+use super::lock::Protected;
+use super::{deleter, release, table};
 use crate::ffi::data_ptr::RawDataPtr;
 use crate::ffi::storage as ffi;
 
@@ -13,16 +13,16 @@ struct Orphans(Vec<RawDataPtr>);
 // SAFETY: a copy-on-write context may be released on any thread.
 unsafe impl Send for Orphans {}
 
-static ORPHANS: Mutex<Orphans> = Mutex::new(Orphans(Vec::new()));
+static ORPHANS: Protected<Orphans> = Protected::new(Orphans(Vec::new()));
 
 fn with_orphans<R>(f: impl FnOnce(&mut Vec<RawDataPtr>) -> R) -> R {
-    f(&mut RangeLock::object(&ORPHANS, Access::Read).table(&ORPHANS).0)
+    f(&mut table::lock().get(&ORPHANS).0)
 }
 
 /// # Safety
 /// The caller gives up `spare`, a reference to a copy-on-write context.
 pub(crate) unsafe fn retire(spare: RawDataPtr) {
-    // SAFETY: the caller's promise.
+    // SAFETY: we own `spare`, so its context is alive. It is either released or kept in the list.
     unsafe {
         if ffi::cow_is_last(spare) {
             deleter::run(spare);

@@ -1,13 +1,16 @@
 //! Where a release runs: here and now, or later on the release thread.
 
-use super::backlog::Sequence;
-use super::shared::{self, Runtime};
+#![expect(unsafe_code)]
+
+use rtorchptr_runtime::backlog::Sequence;
+
+use super::table::{self, Releases};
 use super::{deleter, gil};
 use crate::ffi::data_ptr::RawDataPtr;
 
-pub(super) fn is_inside_deleter() -> bool {
-    // SAFETY: a thread-local with no destructor lives as long as its thread.
-    unsafe { &*(shared::get().depth)() }.get() > 0
+#[inline]
+pub(super) fn calls() -> &'static Releases {
+    &table::get().releases
 }
 
 /// Releases now if that cannot wait for the GIL, and otherwise later. This is what `Drop` calls.
@@ -16,7 +19,7 @@ pub(super) fn is_inside_deleter() -> bool {
 /// The caller gives up what `raw` owns, which may be released on any thread.
 #[inline(never)]
 pub(crate) unsafe fn without_waiting(raw: RawDataPtr) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller has given `raw` up, and exactly one of these calls takes it.
     unsafe { if gil::is_held() || gil::is_absent() { with_gil(raw) } else { later(raw) } }
 }
 
@@ -30,10 +33,10 @@ pub(crate) unsafe fn without_waiting(raw: RawDataPtr) {
 /// # Safety
 /// As for [`without_waiting`].
 pub(crate) unsafe fn with_gil(raw: RawDataPtr) {
-    let Runtime { depth, push, .. } = *shared::get();
-    // SAFETY: the caller's promise, and `resume` gives us the GIL.
+    // SAFETY: the caller has given `raw` up. `resume` returns false only if it has not run the
+    // closure, so at most one of these calls takes it.
     unsafe {
-        if !gil::resume(|| deleter::run_nested(raw, depth(), push)) {
+        if !gil::resume(|| deleter::run_nested(raw)) {
             later(raw);
         }
     }
@@ -42,33 +45,32 @@ pub(crate) unsafe fn with_gil(raw: RawDataPtr) {
 /// # Safety
 /// As for [`without_waiting`].
 pub(super) unsafe fn later(raw: RawDataPtr) {
-    // SAFETY: the caller's promise.
-    unsafe { (shared::get().push)(raw) }
+    // SAFETY: the backlog takes over `raw`, which the caller has given up.
+    unsafe { (calls().push)(raw) }
 }
 
 /// A release that waits for something other than the GIL. A flush waits for it, until it is kept or
 /// dropped.
-pub(crate) struct Promised(Sequence, &'static Runtime);
+pub(crate) struct Promised(Sequence);
 
 impl Promised {
     pub(crate) fn new() -> Self {
-        let runtime = shared::get();
-        Self((runtime.promise)(), runtime)
+        Self((calls().promise)())
     }
 
     /// # Safety
     /// As for [`deleter::run`], and this thread holds the GIL if there is a Python.
     pub(crate) unsafe fn keep(self, raw: RawDataPtr) {
         let this = std::mem::ManuallyDrop::new(self);
-        // SAFETY: the caller's promise.
-        unsafe { (this.1.run)(this.0, raw) }
+        // SAFETY: the caller has given `raw` up and holds the GIL, and this promise is not dropped.
+        unsafe { (calls().run)(this.0, raw) }
     }
 }
 
 impl Drop for Promised {
     fn drop(&mut self) {
-        // SAFETY: it owns nothing.
-        unsafe { (self.1.run)(self.0, RawDataPtr::EMPTY) }
+        // SAFETY: an empty pointer has no deleter to call.
+        unsafe { (calls().run)(self.0, RawDataPtr::EMPTY) }
     }
 }
 
@@ -78,8 +80,8 @@ impl Drop for Promised {
 /// back. A busy Python thread can hand out tensors far faster than that, so it pays for them here.
 #[cfg(feature = "python")]
 pub(crate) fn help(_: pyo3::Python<'_>) {
-    if is_behind() && !is_inside_deleter() {
-        gil::attach(|| (shared::get().run_batch)());
+    if is_behind() && !deleter::is_inside() {
+        gil::attach(|| (calls().run_batch)());
     }
 }
 
@@ -87,5 +89,5 @@ pub(crate) fn help(_: pyo3::Python<'_>) {
 #[inline]
 pub(crate) fn is_behind() -> bool {
     const TOO_MANY: u64 = 64;
-    shared::get().totals.pending.load(std::sync::atomic::Ordering::Relaxed) > TOO_MANY
+    table::totals().pending.load(std::sync::atomic::Ordering::Relaxed) > TOO_MANY
 }

@@ -5,13 +5,15 @@
 //! the exit. An `atexit` function begins the shutdown, and waits for those threads. After that only
 //! the exiting thread may take the GIL.
 
+#![expect(unsafe_code)]
+
 use std::mem;
 use std::ptr::{self, null_mut};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use rtorchptr_types::shutdown::Shutdown;
+use rtorchptr_runtime::shutdown::Shutdown;
 
 use super::thread_state::{detach, wait_until, with_error_set_aside};
 use crate::ffi::cpython::{self, Api, METH_NOARGS, MethodDef, Object};

@@ -1,5 +1,7 @@
 //! Taking and letting go of the GIL, clear of forks and of the end of a daemon thread.
 
+#![expect(unsafe_code)]
+
 use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::atomic::AtomicUsize;
@@ -102,7 +104,7 @@ impl Released {
     /// # Safety
     /// This thread holds the GIL.
     unsafe fn new(api: &'static Api) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: this thread holds the GIL, so it has a current state to save.
         Self(api, unsafe { (api.save_thread)() })
     }
 }
@@ -146,7 +148,7 @@ pub(crate) fn detach<R>(f: impl FnOnce() -> R) -> R {
 /// This thread holds the GIL, if there is a Python.
 pub(crate) unsafe fn with_error_set_aside<R>(f: impl FnOnce() -> R) -> R {
     let Some(api) = cpython::running() else { return f() };
-    // SAFETY: the caller's promise.
+    // SAFETY: Python is running, so the caller holds the GIL.
     unsafe { setting_error_aside(api, f) }
 }
 
@@ -168,4 +170,11 @@ pub(super) fn wait_until(patience: Duration, done: impl Fn() -> bool) {
     while !done() && start.elapsed() < patience {
         thread::sleep(Duration::from_micros(100));
     }
+}
+
+/// This thread's `pthread_t`, which is the same in every copy of the crate and in a forked child.
+#[inline]
+pub(crate) fn this_thread() -> usize {
+    // SAFETY: `pthread_self` has no precondition, and always succeeds.
+    unsafe { libc::pthread_self() as usize }
 }

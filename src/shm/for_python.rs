@@ -4,12 +4,13 @@ use rtorchptr_arena::{self as arena, SharedBytes};
 
 use super::Queue;
 pub use super::message::warn_of_lost_gradient;
+pub use super::storage::Companion;
 use super::storage::{data_ptr, shared_bytes};
 pub use super::wait::up_to;
 pub use super::weights::VersionId;
 use crate::ffi::allocator::storage_fd;
 use crate::ffi::storage::is_managed_mapping;
-use crate::runtime::range_lock::{Access, RangeLock};
+use crate::runtime::table;
 use crate::{Result, StorageImpl, StoragePtr};
 
 /// A queue that takes as much memory as it needs.
@@ -30,6 +31,6 @@ pub fn storage_over(bytes: SharedBytes) -> StoragePtr {
 
 /// Whether torch can share it as it is. It also calls a mapped file shared, and cannot.
 pub fn is_in_torchs_shared_memory(storage: &StorageImpl) -> bool {
-    let _lock = RangeLock::object(storage, Access::Read);
+    let _lock = table::lock();
     storage_fd(storage) >= 0 || is_managed_mapping(storage)
 }

@@ -1,5 +1,7 @@
 //! Between an arena's items and torch's tensors.
 
+#![expect(unsafe_code)]
+
 use std::collections::BTreeMap;
 
 use rtorchptr_arena::{self as arena, SharedBytes, Storage, Transfer};
@@ -8,10 +10,10 @@ use super::storage::{data_ptr, shared_bytes};
 use super::wait;
 use crate::access::keep_alive::KeepAlive;
 use crate::access::region::Dense;
-use crate::access::turn::Turn;
 use crate::ffi::variable::{tensor_is_leaf, tensor_set_requires_grad};
-use crate::runtime::range_lock::Access;
+use crate::runtime::copy_lock::CopyLock;
 use crate::{Error, Result, StoragePtr, TensorImpl, TensorPtr};
+use rtorchptr_types::Access;
 
 /// What a [`Queue`](super::Queue) or a [`Connection`](super::Connection) delivers.
 #[derive(Debug)]
@@ -29,7 +31,7 @@ impl Message {
         let tensor = |arena::Tensor::<SharedBytes> { storage, geometry, requires_grad, .. }| {
             let known = storages.entry(storage.identity());
             let storage = known.or_insert_with(|| StoragePtr::from_data_ptr(data_ptr(storage)));
-            let tensor = TensorPtr::from_storage(storage.clone(), &geometry.into())
+            let tensor = TensorPtr::from_storage(storage.clone(), &geometry)
                 .map_err(|error| Error::BadPeer(format!("a tensor cannot be received: {error}")))?;
             if requires_grad {
                 // SAFETY: nobody else has it. The public call would refuse in inference mode.
@@ -53,7 +55,7 @@ impl Outbound {
         let Dense { geometry, storage } = Dense::of(tensor)?;
         let bytes = KeepAlive::new(&storage, Access::Read)?;
         storage.part(geometry.byte_range())?;
-        Ok(arena::Tensor::new(Self { storage, bytes }, geometry.into()))
+        Ok(arena::Tensor::new(Self { storage, bytes }, geometry))
     }
 }
 
@@ -93,8 +95,8 @@ impl Storage for Outbound {
     }
 
     fn copy(&self, transfer: Transfer<'_>) -> arena::Result<()> {
-        let turn = Turn::new([(transfer.source(), self.bytes.address, Access::Read)]);
-        let _turn = turn.map_err(|error| arena::Error::Interrupted(Box::new(error)))?;
+        let lock = CopyLock::new([(transfer.source(), self.bytes.address, Access::Read)]);
+        let _lock = lock.map_err(|error| arena::Error::Interrupted(Box::new(error)))?;
         // SAFETY: the keep-alive has those bytes.
         unsafe { transfer.run_raw(self.bytes.data, self.bytes.nbytes) }
     }

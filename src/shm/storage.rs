@@ -1,19 +1,56 @@
 //! Between an arena's bytes and torch's storages.
 
+#![expect(unsafe_code)]
+
 use std::ffi::c_void;
+use std::mem;
+use std::sync::{Arc, Weak};
 
 use rtorchptr_arena::{self as arena, SharedBytes, VersionBytes};
 
-use crate::runtime::guests::{self, Guest, Origin};
+use crate::runtime::external::{self, External, Origin};
+use crate::runtime::lock::Protected;
+use crate::runtime::{deleter, table};
 use crate::{DType, DataPtr, Device, Geometry, Result, TensorPtr};
 
+/// An owner that every storage in an arena keeps alive, from the time that it is made.
+///
+/// The Python package needs its patches of torch for just as long as there are such storages.
+#[derive(Debug)]
+pub struct Companion(DataPtr);
+
+static COMPANION: Protected<Weak<Companion>> = Protected::new(Weak::new());
+
+#[cfg(feature = "python")]
+impl Companion {
+    /// The one that is alive, or else a new one that holds `owner`.
+    pub fn get_or(owner: impl Send + 'static) -> Arc<Self> {
+        if let Some(alive) = table::lock().get(&COMPANION).upgrade() {
+            return alive;
+        }
+        let bytes = DataPtr::default().on_free(|| drop(owner));
+        let new = Arc::new(Self(bytes.resizable()));
+        *table::lock().get(&COMPANION) = Arc::downgrade(&new);
+        new
+    }
+}
+
+impl Drop for Companion {
+    /// This may be in the middle of a resize, so the owner is released as if torch had freed it.
+    fn drop(&mut self) {
+        // SAFETY: we own the `DataPtr`, and no arena's storage is freed under a lock of ours.
+        unsafe { deleter::pass_on(mem::take(&mut self.0).into_ffi(), false) }
+    }
+}
+
 pub(super) fn data_ptr(bytes: SharedBytes) -> DataPtr {
-    // SAFETY: they are its own.
-    unsafe { owned_by(bytes.as_ptr(), bytes.len(), bytes) }
+    let companion = table::lock().get(&COMPANION).upgrade();
+    // SAFETY: `SharedBytes` keeps its bytes mapped and writable, and moving it does not move them.
+    unsafe { owned_by(bytes.as_ptr(), bytes.len(), (bytes, companion)) }
 }
 
 pub(super) fn private_data_ptr(bytes: VersionBytes) -> DataPtr {
-    // SAFETY: they are its own.
+    // SAFETY: `VersionBytes` keeps its bytes mapped and writable, and moving it does not move them.
     unsafe { owned_by(bytes.as_ptr(), bytes.len(), bytes) }
 }
 
@@ -23,7 +60,7 @@ pub(super) fn private_data_ptr(bytes: VersionBytes) -> DataPtr {
 /// `data` is null, or valid for writing `nbytes` bytes while `owner` lives.
 unsafe fn owned_by<O: Send + 'static>(data: *mut u8, nbytes: usize, owner: O) -> DataPtr {
     unsafe extern "C" fn release<O>(context: *mut c_void) {
-        guests::left(context.addr());
+        external::removed(context.addr());
         // SAFETY: it is the box made below, and a deleter is called once.
         drop(unsafe { Box::from_raw(context.cast::<O>()) });
     }
@@ -31,7 +68,7 @@ unsafe fn owned_by<O: Send + 'static>(data: *mut u8, nbytes: usize, owner: O) ->
         return DataPtr::default();
     }
     let context = Box::into_raw(Box::new(owner)).cast::<c_void>();
-    guests::arrived(Guest {
+    external::added(External {
         key: context.addr(),
         origin: Origin::Shared,
         address: data.addr(),

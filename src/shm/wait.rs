@@ -3,14 +3,14 @@
 use std::io::{self, Write};
 use std::time::Duration;
 
-use rtorchptr_arena::{Host, Interruption, Wait};
+use rtorchptr_arena::{Interruption, Wait, WaitHooks};
 
 use crate::runtime::gil;
 
 #[derive(Debug)]
 struct Interpreter;
 
-impl Host for Interpreter {
+impl WaitHooks for Interpreter {
     fn block(&self, work: &mut dyn FnMut()) {
         gil::detach(work);
     }
@@ -42,5 +42,5 @@ pub(super) fn warn(warning: &str) -> crate::Result<()> {
 
 /// A wait that lets go of the GIL, and answers Ctrl-C.
 pub fn up_to(timeout: Option<Duration>) -> Wait {
-    Wait::from(timeout).hosted_by(&Interpreter)
+    Wait::from(timeout).with_hooks(&Interpreter)
 }

@@ -93,7 +93,7 @@ impl Weights {
             let tensor = known.get(&key).cloned().map(Ok).unwrap_or_else(|| {
                 let new = || StoragePtr::from_data_ptr(private_data_ptr(storage.clone()));
                 let storage = storages.entry(storage.identity()).or_insert_with(new).clone();
-                TensorPtr::from_storage(storage, &geometry.clone().into())
+                TensorPtr::from_storage(storage, geometry)
             });
             let tensor = tensor
                 .map_err(|error| Error::BadPeer(format!("{name:?} cannot be received: {error}")))?;

@@ -1,5 +1,7 @@
 //! Allocators, torch's and users' own, and storages made by them.
 
+#![expect(unsafe_code)]
+
 use std::ffi::c_void;
 use std::fmt;
 use std::pin::Pin;

@@ -1,5 +1,7 @@
 //! Memory to fill in Rust and hand to torch, and a pool that takes it back.
 
+#![expect(unsafe_code)]
+
 use crate::{DataPtr, Element, Error, Result, TensorPtr};
 
 rtorchptr_types::buffers! {

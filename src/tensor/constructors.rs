@@ -1,5 +1,7 @@
 //! Making tensors over memory that someone owns.
 
+#![expect(unsafe_code)]
+
 use rtorchptr_types::{Aligned, GeometryRef};
 
 use super::storage::check_backed;
@@ -64,7 +66,7 @@ impl TensorPtr {
 
     pub(crate) fn filling(bytes: DataPtr, dtype: DType, shape: &[usize]) -> Result<Self> {
         let geometry = Geometry::contiguous(dtype, shape)?;
-        geometry.0.check_fills(bytes.nbytes())?;
+        geometry.check_fills(bytes.nbytes())?;
         Self::from_data_ptr(bytes, &geometry)
     }
 
@@ -81,7 +83,7 @@ impl TensorPtr {
             Ok(Self::from_new(new(
                 StoragePtr::from_data_ptr(bytes),
                 geometry.dtype(),
-                &geometry.0.by_ref(),
+                &geometry.by_ref(),
                 geometry.offset(),
             )?))
         }
@@ -136,7 +138,7 @@ impl TensorPtr {
     ) -> Result<*mut TensorImpl> {
         check_backed(&storage, geometry)?;
         // SAFETY: it fits, as just checked.
-        unsafe { new(storage, geometry.dtype(), &geometry.0.by_ref(), geometry.offset()) }
+        unsafe { new(storage, geometry.dtype(), &geometry.by_ref(), geometry.offset()) }
     }
 }
 

@@ -1,5 +1,7 @@
 //! New tensors, from torch's own allocators.
 
+#![expect(unsafe_code)]
+
 use crate::ffi::libtorch;
 use crate::ffi::variable::tensor_allocate;
 use crate::runtime::shutdown;

@@ -1,12 +1,13 @@
 //! What a tensor says about itself.
 
+#![expect(unsafe_code)]
+
 use std::fmt;
 
-use super::geometry::{unsigned, unsigned_dims};
 use crate::ffi::tensor as ffi;
-use crate::runtime::changes::Steady;
+use crate::runtime::changes::lock_unchanging;
 use crate::runtime::gil;
-use crate::runtime::range_lock::{Access, RangeLock};
+use crate::runtime::table;
 use crate::{DType, Device, Dims, Error, Layout, Result, StoragePtr, TensorImpl};
 
 /// Metadata. A call fails where a kind of tensor has no such thing.
@@ -72,8 +73,10 @@ impl TensorImpl {
         self.ask(|| {
             // `share_data` may be changing it, but not on a tensor that calls Python.
             let plain = !ffi::tensor_calls_python(self);
-            let _lock = plain.then(|| RangeLock::object(self, Access::Read));
-            unsigned(ffi::tensor_offset(self)?)
+            let locked = plain.then(table::lock);
+            let offset = ffi::tensor_offset(self);
+            drop(locked);
+            unsigned(offset?)
         })
     }
 
@@ -123,7 +126,7 @@ impl TensorImpl {
 
     /// Whether autograd records operations on it.
     pub fn requires_grad(&self) -> bool {
-        let _lock = RangeLock::object(self, Access::Read);
+        let _lock = table::lock();
         ffi::tensor_requires_grad(self)
     }
 
@@ -161,11 +164,11 @@ impl TensorImpl {
 
     /// The storage, and what `read` finds at the same moment. That must not lock or call Python.
     pub(crate) fn storage_and<R>(&self, read: impl FnOnce() -> R) -> Result<(StoragePtr, R)> {
-        let steady = Steady::new(self, Access::Read)?;
+        let locked = lock_unchanging(self)?;
         let (storage, found) = (ffi::tensor_storage(self), read());
         // SAFETY: the tensor holds a reference, which is not a Python object's, so this cannot wait.
         let storage = storage.map(|raw| unsafe { StoragePtr::from_borrowed(raw) });
-        drop(steady);
+        drop(locked);
         let kind = "a sparse, oneDNN or functorch";
         Ok((storage?.ok_or(Error::NoSuchProperty { kind, property: "storage" })?, found))
     }
@@ -188,4 +191,22 @@ impl fmt::Debug for TensorImpl {
         }
         fields.finish_non_exhaustive()
     }
+}
+
+#[inline]
+pub(crate) fn unsigned_dims(values: &[i64]) -> Result<Dims> {
+    match values.iter().find(|value| **value < 0) {
+        Some(&negative) => Err(negative_error(negative)),
+        None => Ok(Dims::from(bytemuck::must_cast_slice(values))),
+    }
+}
+
+#[inline]
+pub(crate) fn unsigned(value: i64) -> Result<usize> {
+    value.try_into().map_err(|_| negative_error(value))
+}
+
+#[cold]
+fn negative_error(value: i64) -> Error {
+    Error::Torch(format!("the tensor reports a negative size, stride or offset: {value}"))
 }

@@ -5,11 +5,9 @@ mod buffer;
 mod constructors;
 mod device;
 mod factories;
-pub(crate) mod geometry;
 pub(crate) mod metadata;
 mod shm_storage;
 pub(crate) mod storage;
 
 pub use allocator::{Allocator, AllocatorRef};
 pub use buffer::{Buffer, Pool};
-pub use geometry::Geometry;

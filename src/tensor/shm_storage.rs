@@ -1,10 +1,12 @@
 //! Storages that other processes can map.
 
+#![expect(unsafe_code)]
+
 use std::os::fd::{BorrowedFd, OwnedFd};
 
 use super::allocator::check_size;
 use crate::ffi::allocator as ffi;
-use crate::runtime::range_lock::{Access, RangeLock};
+use crate::runtime::table;
 use crate::{Error, Result, StorageImpl, StoragePtr};
 
 impl StoragePtr {
@@ -29,7 +31,7 @@ impl StorageImpl {
     /// # Errors
     /// If the storage is not shared by descriptor, or the process has no descriptors left.
     pub fn dup_fd(&self) -> Result<OwnedFd> {
-        let _lock = RangeLock::object(self, Access::Read);
+        let _lock = table::lock();
         let fd @ 0.. = ffi::storage_fd(self) else {
             return Err(Error::Invalid("this storage is not shared by descriptor".into()));
         };

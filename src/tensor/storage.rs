@@ -1,5 +1,7 @@
 //! Making storages, and what they say about themselves.
 
+#![expect(unsafe_code)]
+
 use std::fmt;
 
 use bytemuck::Pod;
@@ -8,7 +10,7 @@ use crate::ffi::data_ptr::RawDataPtr;
 use crate::ffi::storage as ffi;
 use crate::ptr::{cow, owner};
 use crate::runtime::deleter;
-use crate::runtime::range_lock::{Access, RangeLock};
+use crate::runtime::table;
 use crate::{DataPtr, Device, Error, Geometry, Result, StorageImpl, StoragePtr};
 
 impl StoragePtr {
@@ -64,7 +66,7 @@ impl StorageImpl {
 
     /// Where the bytes are.
     pub fn device(&self) -> Device {
-        let _lock = RangeLock::object(self, Access::Read);
+        let _lock = table::lock();
         ffi::storage_device(self)
     }
 
@@ -89,5 +91,5 @@ pub(crate) fn check_backed(storage: &StoragePtr, geometry: &Geometry) -> Result<
     if bytes.address == 0 && bytes.nbytes > 0 && !bytes.device.is_meta() {
         return Err(Error::NO_DATA);
     }
-    geometry.check_fits(bytes.address, bytes.nbytes)
+    Ok(geometry.check_fits(bytes.address, bytes.nbytes)?)
 }

@@ -17,21 +17,21 @@ MODULE = [sys.executable, "-m", "rtorchptr"]
 MINOR = int(torch.__version__.split(".")[1])
 
 
-def test_doctor_names_what_it_found_and_tries_a_round_trip():
-    said = subprocess.run(SCRIPT, capture_output=True, text=True, check=True).stdout
+@pytest.mark.parametrize("command", [SCRIPT, MODULE], ids=["script", "module"])
+def test_doctor_names_what_it_found_and_tries_a_round_trip(command):
+    said = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     for fact in rp.__version__, torch.__version__, platform.python_version(), rp._native.__file__:
         assert fact in said
     assert "\nCUDA " in said and "\nround trip  ok on the CPU" in said
 
 
-@pytest.mark.parametrize("command", [SCRIPT, MODULE], ids=["script", "module"])
-def test_doctor_runs_under_an_unsupported_torch_and_says_what_to_do(command, tmp_path):
+def test_doctor_runs_under_an_unsupported_torch_and_says_what_to_do(tmp_path):
     (tmp_path / "torch").mkdir()
     (tmp_path / "torch/__init__.py").write_text(
         "__version__ = '2.9.1'\nclass version: cuda = None\nclass cuda: device_count = int"
     )
     variables = {**os.environ, "PYTHONPATH": str(tmp_path)}
-    done = subprocess.run(command, capture_output=True, text=True, env=variables)
+    done = subprocess.run(SCRIPT, capture_output=True, text=True, env=variables)
     assert (done.returncode, done.stderr) == (1, "")
     assert "torch       2.9.1" in done.stdout and 'pip install "torch>=2.11,<2.17"' in done.stdout
 

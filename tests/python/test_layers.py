@@ -8,7 +8,9 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 SOURCES = [ROOT / "src", *sorted(ROOT.glob("crates/*/src"))]
-LAYERS = "ffi error size runtime ptr tensor access c10 ops cuda memory shm interop python private"
+LAYERS = (
+    "ffi error runtime ptr tensor access c10 ops cuda memory shm interop python process private"
+)
 
 
 def code_of(path):

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from rtorchptr.__main__ import main
+from rtorchptr_command import main
 
 ROOT = Path(__file__).parents[2]
 pytestmark = pytest.mark.not_under_memcheck

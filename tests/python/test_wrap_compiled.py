@@ -1,9 +1,11 @@
 """`wrap` of a read-only numpy array, inside a function that `torch.compile` traces."""
 
 import functools
-import sys
+import tempfile
+import warnings
 
 import numpy as np
+import pytest
 import rtorchptr as rp
 import torch
 from rtorchptr import wrap as renamed
@@ -50,8 +52,8 @@ def through_a_partial(array, by):
     return wrap_or_copy(np.asarray(array)[1:]).mul_(by)
 
 
-def only_if_bytes(data):
-    return 2 * (rp.wrap(data) if isinstance(data, bytes) else torch.from_numpy(data))
+def through_a_tensor(array, by):
+    return rp.wrap(torch.from_numpy(array)[1:]).mul_(by)
 
 
 def owned():
@@ -64,28 +66,40 @@ def over_bytes():
     return np.frombuffer(owned().tobytes(), np.float32)
 
 
-@isolated
-def test_a_read_only_array_stays_as_it_was():
-    assert "torch._dynamo" not in sys.modules
-    by = torch.tensor(2.0)
-    for function, first in [
-        (directly, owned()),
-        (by_another_name, np.ones(4, np.float32)),
-        (in_a_comprehension, owned()),
-        (through_a_function, owned()),
-        (through_a_method, owned()),
-        (through_a_method, over_bytes()),
-        (of_a_view_from_another_frame, np.ones(4, np.float32)),
-        (through_a_partial, np.ones(4, np.float32)),
-    ]:
-        torch.compiler.reset()
-        compiled = torch.compile(function, backend="eager")
-        for array in [first, owned(), over_bytes()]:
-            is_writable = array.flags.writeable
-            assert torch.equal(compiled(array, by), function(owned(), by))
-            assert array.flags.writeable == is_writable == (array.sum() > 4)
+def mapped():
+    with tempfile.NamedTemporaryFile() as file:
+        owned().tofile(file.name)
+        return np.memmap(file.name, np.float32, "r")
 
-    # A whole graph is traced as ever.
-    double, array = torch.compile(only_if_bytes, backend="eager", fullgraph=True), owned()
-    assert double(array).sum() == double(np.ones(4, np.float32)).sum() == 8
-    assert not array.flags.writeable
+
+@isolated
+def test_a_read_only_array_stays_as_it_was_in_a_graph_that_was_traced_for_a_writable_one():
+    warnings.simplefilter("ignore")
+    by = torch.tensor(2.0)
+    for function in (
+        directly,
+        by_another_name,
+        in_a_comprehension,
+        through_a_function,
+        through_a_method,
+        of_a_view_from_another_frame,
+        through_a_partial,
+    ):
+        torch.compiler.reset()
+        compiled, writable = torch.compile(function, backend="eager"), np.ones(4, np.float32)
+        want = compiled(writable, by)
+        assert writable.sum() > 4
+        for array in owned(), over_bytes(), mapped(), np.asarray(mapped()):
+            assert torch.equal(compiled(array, by), want)
+            assert array.sum() == 4 and not array.flags.writeable
+
+
+@isolated
+def test_a_read_only_map_is_seen_behind_a_tensor_of_torchs():
+    warnings.simplefilter("ignore")
+    array = mapped()
+    assert through_a_tensor(array, 3).tolist() == [3] * 3 and array.sum() == 4
+    kept = rp.wrap(torch.from_numpy(array).numpy())
+    with pytest.raises(BufferError):
+        array.base.close()
+    assert kept.add_(1).sum() == 8 and array.sum() == 4

@@ -24,7 +24,7 @@ pub enum Error {
     #[error("{0}")]
     TimedOut(String),
 
-    /// The [`Host`](crate::Host) ended a wait, with this error.
+    /// The [`WaitHooks`](crate::WaitHooks) ended a wait, with this error.
     #[error(transparent)]
     Interrupted(Box<dyn std::error::Error + Send + Sync>),
 

@@ -1,12 +1,14 @@
 //! What a forked child must not find: a lock taken, or a descriptor that speaks for its parent.
 
+#![expect(unsafe_code)]
+
 use std::collections::BTreeSet;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard};
 
-use rtorchptr_types::fork::{Frozen, Handler};
+use rtorchptr_runtime::fork::{Frozen, Handler};
 use rtorchptr_types::unpoisoned;
 use rustix::event::{EventfdFlags, eventfd};
 
@@ -89,7 +91,7 @@ impl Uninherited {
 
 impl AsFd for Uninherited {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        // SAFETY: the invariant.
+        // SAFETY: `self` owns the descriptor, and closes it only when it is dropped.
         unsafe { BorrowedFd::borrow_raw(self.0) }
     }
 }
@@ -98,7 +100,7 @@ impl Drop for Uninherited {
     fn drop(&mut self) {
         let mut no_fork = NoFork::new();
         no_fork.0.remove(&self.0);
-        // SAFETY: the invariant.
+        // SAFETY: `self` owns the descriptor, and this is its last use.
         unsafe { libc::close(self.0) };
     }
 }

@@ -23,65 +23,27 @@
 //! a dead process are ended by the living. rtorchptr's `docs/shm.md` describes the layout, and why a
 //! process may be killed at any moment.
 
+#![deny(unsafe_code)]
+
 mod error;
 mod fork;
 mod limits;
+mod mmap;
 mod wait;
-mod window;
 
-// The shared state.
-mod fifo;
-mod futex;
-mod futex_calls;
-mod heap;
-mod holder;
-mod layout;
-mod ledger;
-mod mapping;
-mod member;
-mod repair;
-mod waiter;
-
-// This process's part in it.
-mod arena;
-mod block;
-mod bytes;
-mod grip;
-mod inheritance;
-mod own;
-mod registry;
-mod report;
-mod room;
-mod sweep;
-mod ticket;
-mod ward;
-
-// Items, and the ways to send them.
-mod connection;
-mod listener;
-mod lobby;
-mod message;
-mod outgoing;
-mod packing;
-mod queue;
-mod receive;
-mod route;
-mod send;
-mod socket;
-mod squeeze;
-mod tensor;
-mod words;
-
+mod process;
+mod shared;
+mod transport;
 mod weights;
 
-pub use bytes::SharedBytes;
-pub use connection::{Connection, connect};
 pub use error::{Error, Result};
-pub use listener::{Listener, listen};
-pub use message::Message;
-pub use queue::Queue;
+pub use process::bytes::SharedBytes;
+pub use process::ticket::Ticket;
 pub use rtorchptr_types::{DType, Geometry};
-pub use tensor::{Storage, Tensor, Transfer};
-pub use ticket::Ticket;
-pub use wait::{Host, Interruption, Wait};
+pub use transport::connection::{Connection, connect};
+pub use transport::listener::{Listener, listen};
+pub use transport::message::Message;
+pub use transport::queue::Queue;
+pub use transport::tensor::{Storage, Tensor, Transfer};
+pub use wait::{Interruption, Wait, WaitHooks};
 pub use weights::{Publisher, Subscriber, Version, VersionBytes};

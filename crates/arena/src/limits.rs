@@ -1,10 +1,12 @@
 //! How large an arena this process may have.
 
+#![expect(unsafe_code)]
+
 use std::fs;
 
 use rustix::process::{Resource, getrlimit};
 
-use crate::layout::MAX_CAPACITY;
+use crate::shared::layout::MAX_CAPACITY;
 
 fn limit(resource: Resource) -> Option<usize> {
     getrlimit(resource).current.map(|limit| limit as usize)

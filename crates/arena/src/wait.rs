@@ -12,16 +12,16 @@ use crate::{Error, Result};
 pub(crate) const TICK: Duration = Duration::from_millis(100);
 
 /// After this, a wait with no timeout says what it is waiting for.
-const WORRYING: Duration = Duration::from_millis(if cfg!(test) { 300 } else { 30_000 });
+const WARN_AFTER: Duration = Duration::from_millis(if cfg!(test) { 300 } else { 30_000 });
 
-/// A smaller copy is not worth the wait to get back what the host gives up.
+/// A smaller copy is not worth the wait to get back what the hooks give up, such as the GIL.
 const LONG_COPY: usize = 256 << 10;
 
-/// Why a [`Host`] ends a wait.
+/// Why [`WaitHooks`] end a wait.
 pub type Interruption = Box<dyn std::error::Error + Send + Sync>;
 
-/// A runtime that must know when a thread blocks, as Python must. It is called with no lock held.
-pub trait Host: Debug + Sync {
+/// For a runtime that must know when a thread blocks, as Python must. They are called with no lock held.
+pub trait WaitHooks: Debug + Sync {
     /// Calls `work` once. It sleeps for up to 100 ms, or makes a large copy.
     fn block(&self, work: &mut dyn FnMut());
 
@@ -45,23 +45,23 @@ pub trait Host: Debug + Sync {
 #[derive(Clone, Copy, Debug)]
 pub struct Wait {
     deadline: Option<Instant>,
-    host: Option<&'static dyn Host>,
+    hooks: Option<&'static dyn WaitHooks>,
 }
 
 impl From<Option<Duration>> for Wait {
     fn from(timeout: Option<Duration>) -> Self {
-        Self { deadline: None, host: None }.restarted(timeout)
+        Self { deadline: None, hooks: None }.restarted(timeout)
     }
 }
 
 impl Wait {
-    /// The same time, spent through `host`.
+    /// The same time, spent through `hooks`.
     #[must_use]
-    pub fn hosted_by(self, host: &'static dyn Host) -> Self {
-        Self { host: Some(host), ..self }
+    pub fn with_hooks(self, hooks: &'static dyn WaitHooks) -> Self {
+        Self { hooks: Some(hooks), ..self }
     }
 
-    /// Another time, from now, with the same host.
+    /// Another time, from now, with the same hooks.
     pub(crate) fn restarted(self, timeout: Option<Duration>) -> Self {
         Self { deadline: timeout.and_then(|timeout| Instant::now().checked_add(timeout)), ..self }
     }
@@ -75,15 +75,15 @@ impl Wait {
     }
 
     /// Calls `sleep` with its limit. The caller holds no lock, and `sleep` returns none.
-    pub(crate) fn nap(self, sleep: impl FnOnce(Duration)) -> Result<()> {
+    pub(crate) fn sleep(self, sleep: impl FnOnce(Duration)) -> Result<()> {
         self.block(|| sleep(self.left().min(TICK)));
-        self.host.map_or(Ok(()), Host::check_interrupts).map_err(Error::Interrupted)
+        self.hooks.map_or(Ok(()), WaitHooks::check_interrupts).map_err(Error::Interrupted)
     }
 
     pub(crate) fn warn(self, cause: &str) -> Result<()> {
-        let warning = format!("a call with no timeout has waited {WORRYING:?}, since {cause}");
-        match self.host {
-            Some(host) => host.warn(&warning).map_err(Error::Interrupted)?,
+        let warning = format!("a call with no timeout has waited {WARN_AFTER:?}, since {cause}");
+        match self.hooks {
+            Some(hooks) => hooks.warn(&warning).map_err(Error::Interrupted)?,
             None => print(&warning),
         }
         Ok(())
@@ -95,22 +95,22 @@ impl Wait {
     }
 
     fn block<R>(self, work: impl FnOnce() -> R) -> R {
-        let Some(host) = self.host else { return work() };
+        let Some(hooks) = self.hooks else { return work() };
         let (mut work, mut result) = (Some(work), None);
-        host.block(&mut || result = work.take().map(|work| work()));
-        result.expect("the host calls the work once")
+        hooks.block(&mut || result = work.take().map(|work| work()));
+        result.expect("`block` calls the work once")
     }
 }
 
 /// How long one call has been held up.
 pub(crate) struct Delay {
     since: Instant,
-    has_worried: bool,
+    has_warned: bool,
 }
 
 impl Delay {
     pub(crate) fn new() -> Self {
-        Self { since: Instant::now(), has_worried: false }
+        Self { since: Instant::now(), has_warned: false }
     }
 
     pub(crate) fn elapsed(&self) -> Duration {
@@ -118,9 +118,9 @@ impl Delay {
     }
 
     /// True once, when it is time to [warn](Wait::warn).
-    pub(crate) fn has_become_worrying(&mut self, wait: Wait) -> bool {
-        let is_due = !self.has_worried && wait.deadline.is_none() && self.elapsed() >= WORRYING;
-        self.has_worried |= is_due;
+    pub(crate) fn is_time_to_warn(&mut self, wait: Wait) -> bool {
+        let is_due = !self.has_warned && wait.deadline.is_none() && self.elapsed() >= WARN_AFTER;
+        self.has_warned |= is_due;
         is_due
     }
 }

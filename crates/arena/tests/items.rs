@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use rtorchptr_arena::{
-    DType, Error, Geometry, Host, Interruption, Queue, Result, SharedBytes, Storage, Tensor,
-    Ticket, Wait, connect, listen,
+    DType, Error, Geometry, Interruption, Queue, Result, SharedBytes, Storage, Tensor, Ticket,
+    Wait, WaitHooks, connect, listen,
 };
 
 const NOW: Option<Duration> = Some(Duration::ZERO);
@@ -87,7 +87,7 @@ fn a_connection_delivers_what_was_sent_before_its_end() -> Result<()> {
 #[derive(Debug)]
 struct Impatient(AtomicUsize);
 
-impl Host for Impatient {
+impl WaitHooks for Impatient {
     fn block(&self, work: &mut dyn FnMut()) {
         self.0.fetch_add(1, Relaxed);
         work();
@@ -100,9 +100,9 @@ impl Host for Impatient {
 
 #[test]
 fn a_host_is_told_of_a_sleep_and_can_end_the_wait() -> Result<()> {
-    static HOST: Impatient = Impatient(AtomicUsize::new(0));
-    let error = Queue::new(0, 1 << 16)?.get(Wait::from(None).hosted_by(&HOST)).unwrap_err();
+    static HOOKS: Impatient = Impatient(AtomicUsize::new(0));
+    let error = Queue::new(0, 1 << 16)?.get(Wait::from(None).with_hooks(&HOOKS)).unwrap_err();
     assert!(matches!(error, Error::Interrupted(cause) if cause.to_string() == "enough"));
-    assert_eq!(HOST.0.load(Relaxed), 1);
+    assert_eq!(HOOKS.0.load(Relaxed), 1);
     Ok(())
 }

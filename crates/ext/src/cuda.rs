@@ -14,12 +14,14 @@
 //!
 //! With no GPU or driver, each call gives [`Error::DeviceUnavailable`].
 
+#![expect(unsafe_code)]
+
 use std::ffi::c_void;
 use std::ptr;
 
 use pyo3::prelude::*;
 use rtorchptr_types::GeometryRef;
-use rtorchptr_types::table::Stream as Record;
+use rtorchptr_types::abi::Stream as Record;
 
 use crate::owners::{Owner, drop_detached};
 use crate::{Device, Error, Geometry, Result, TensorPtr, table};
@@ -46,13 +48,13 @@ impl Stream {
     /// is in use, nor before all memory that was used on it has been released.
     pub unsafe fn from_raw(device: Device, handle: *mut c_void) -> Result<Self> {
         let make = table::get()?.stream_from_raw;
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps the stream alive, and the entry writes `out` on success.
         unsafe { table::give(|out| make(device.0, handle, out)) }.map(Self)
     }
 
     /// The `CUstream`, for launching your own kernels. That of the default stream is null.
     pub fn as_raw(self) -> Result<*mut c_void> {
-        // SAFETY: the invariant.
+        // SAFETY: the package made this stream's record, and the entry writes `out` on success.
         unsafe { table::give(|out| (table::found().stream_as_raw)(self.0, out)) }
     }
 
@@ -63,13 +65,13 @@ impl Stream {
 
     /// Waits, without the GIL, for all the work queued so far.
     pub fn synchronize(self) -> Result<()> {
-        // SAFETY: the invariant.
+        // SAFETY: the package made this stream's record.
         unsafe { table::outcome((table::found().stream_synchronize)(self.0)) }
     }
 
     /// Makes later work on this stream wait for what is queued on `other` now. The host does not.
     pub fn wait_for(self, other: Self) -> Result<()> {
-        // SAFETY: the invariant.
+        // SAFETY: the package made both streams' records.
         unsafe { table::outcome((table::found().stream_wait_for)(self.0, other.0)) }
     }
 }
@@ -144,7 +146,7 @@ impl TensorPtr {
     ) -> Result<Self> {
         let data = ptr::with_exposed_provenance_mut(address as usize);
         let bytes = ptr::slice_from_raw_parts_mut(data, geometry.byte_range().end);
-        // SAFETY: the caller's promise.
+        // SAFETY: `bytes` ends with the last element, and the caller vouches for all up to there.
         unsafe {
             Owner::new(owner).hand_over(bytes, drop_detached::<O>, 0, geometry, Some(&stream.0))
         }

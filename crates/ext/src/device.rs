@@ -1,11 +1,13 @@
 //! Devices.
 
+#![expect(unsafe_code)]
+
 use std::fmt;
 use std::str::FromStr;
 
 use pyo3::prelude::*;
+use rtorchptr_types::abi::Device as Record;
 use rtorchptr_types::python::device_name;
-use rtorchptr_types::table::Device as Record;
 
 use crate::{Error, Result, table};
 

@@ -1,12 +1,14 @@
 //! A tensor's elements, in place and safely.
 
+#![expect(unsafe_code)]
+
 use std::ptr::NonNull;
 
 use pyo3::prelude::*;
 use rtorchptr_types::GeometryRef;
+use rtorchptr_types::abi::{Request, Status};
 use rtorchptr_types::guard::{self, ANY_RANK, Elements, Guard, Read, Untyped, Wanted, Write};
 use rtorchptr_types::python::LendObject;
-use rtorchptr_types::table::{Request, Status};
 
 use crate::{Error, Result, table};
 
@@ -109,7 +111,7 @@ unsafe impl LendObject for Loan {
 impl Drop for Loan {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: the invariant.
+        // SAFETY: `self` owns the end of this loan, and nothing borrows from it any more (fact 8).
         unsafe { (table::found().end_loan)(self.0.as_ptr()) }
     }
 }

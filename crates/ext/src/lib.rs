@@ -43,11 +43,12 @@
 //! - `ndarray`: guards as ndarray views.
 //! - `rayon`: their rows as a parallel iterator, and `parallel` to run it on as many threads as torch has.
 
+#![deny(unsafe_code)]
+
 mod error;
 mod table;
 
 mod device;
-mod geometry;
 mod guards;
 mod modes;
 mod owners;
@@ -63,7 +64,6 @@ pub mod python;
 
 pub use device::Device;
 pub use error::{Error, Result};
-pub use geometry::Geometry;
 pub use guards::{ReadGuard, WriteGuard};
 pub use modes::{InferenceMode, NoGrad, inference_mode, no_grad};
 #[cfg(feature = "rayon")]
@@ -86,7 +86,8 @@ pub use release::{counters, flush, flush_timeout};
 pub use rtorchptr_macros::op_of_ext as op;
 pub use rtorchptr_types::guard::{ANY_RANK, Item, Untyped};
 pub use rtorchptr_types::{
-    Counters, DType, Dims, Element, Float, Layout, MAX_DIMS, half, num_complex, with_float,
+    Counters, DType, Dims, Element, Error as DataError, Float, Geometry, Layout, MAX_DIMS, half,
+    num_complex, with_float,
 };
 pub use tensor::TensorPtr;
 pub use tensor_ref::TensorRef;
@@ -96,11 +97,11 @@ pub use weak::WeakTensorPtr;
 #[doc(hidden)]
 pub mod __ops {
     pub use rtorchptr_types::ops::{
-        Argument, Backward, Failure, Host as IsHost, Operator, Output, Registration, Reply,
-        Signature, Source, Stack, register,
+        Argument, Backward, BackwardInput, Failure, Interface as IsInterface, Operator, Output,
+        Registration, Reply, Signature, Stack, register,
     };
 
-    pub use crate::ops::host::Package as Host;
+    pub use crate::ops::interface::Package as Interface;
 }
 
 #[cfg(doctest)]

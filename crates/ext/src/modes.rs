@@ -1,8 +1,10 @@
 //! Autograd's modes, which each thread has for itself.
 
+#![expect(unsafe_code)]
+
 use pyo3::exceptions::PyImportError;
 use pyo3::prelude::*;
-use rtorchptr_types::table::{Mode, Table, mode};
+use rtorchptr_types::abi::{Mode, Table, mode};
 
 use crate::{Error, table};
 

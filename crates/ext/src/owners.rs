@@ -1,10 +1,12 @@
 //! Tensors over memory that Rust owns.
 
+#![expect(unsafe_code)]
+
 use std::ffi::c_void;
 use std::ptr;
 
 use pyo3::prelude::*;
-use rtorchptr_types::table::{Memory, Stream};
+use rtorchptr_types::abi::{Memory, Stream};
 use rtorchptr_types::{Aligned, bytemuck, contain_panic};
 
 use crate::{DType, Element, Error, Geometry, Result, TensorPtr, table};
@@ -100,7 +102,7 @@ fn filling<O: Send + 'static>(
     let (geometry, owner) = (Geometry::contiguous(dtype, shape)?, Owner::new(owner));
     // SAFETY: nothing else has the box yet, and it is not touched again until it is dropped.
     let bytes = lend(unsafe { &mut *owner.0 });
-    geometry.0.check_fills(bytes.len())?;
+    geometry.check_fills(bytes.len())?;
     let free = if flags & Memory::NEEDS_NO_GIL == 0 { drop_attached::<O> } else { drop_here::<O> };
     // SAFETY: the owner has lent those bytes, and is freed as the flags say.
     unsafe { owner.hand_over(bytes, free, flags, &geometry, None) }
@@ -127,10 +129,11 @@ impl<O: Send + 'static> Owner<O> {
         let (make, stream) = (table::get()?.from_memory, stream.map_or(ptr::null(), ptr::from_ref));
         let context = std::mem::ManuallyDrop::new(self).0.cast();
         let memory = Memory { data: bytes.cast(), nbytes: bytes.len(), free, context, flags };
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller vouches for `bytes` until `free` is called, and the entry takes the owner
+        // over.
         unsafe {
             TensorPtr::given_by(|out| {
-                make(&memory, &geometry.0.by_ref(), geometry.offset(), stream, out)
+                make(&memory, &geometry.by_ref(), geometry.offset(), stream, out)
             })
         }
     }
@@ -164,7 +167,7 @@ unsafe extern "C" fn drop_attached<O>(context: *mut c_void) {
 /// # Safety
 /// As for [`drop_here`].
 pub(crate) unsafe extern "C" fn drop_detached<O: Send>(context: *mut c_void) {
-    // SAFETY: the caller's promise.
+    // SAFETY: `Owner::new` leaked this box for this `O`, and the package frees it once.
     let owner = unsafe { Box::from_raw(context.cast::<O>()) };
     contain_panic(|| Python::try_attach(|py| py.detach(|| drop(owner))));
 }

@@ -1,11 +1,13 @@
 //! What can be asked of a tensor, through a handle or through its Python object.
 
+#![expect(unsafe_code)]
+
 use std::ffi::c_void;
 use std::marker::PhantomData;
 use std::ptr::{self, null_mut};
 
+use rtorchptr_types::abi::{Flat, Request, Subject};
 use rtorchptr_types::guard::{ANY_RANK, Guard, Item, Mode, Wanted};
-use rtorchptr_types::table::{Flat, Request, Subject};
 use rtorchptr_types::{Access, DType, Dims, Element, Error as DataError};
 
 use crate::guards::Loan;
@@ -28,12 +30,12 @@ impl Tensor<'_> {
 
     #[inline]
     pub(crate) fn number(self, property: u32) -> Result<usize> {
-        // SAFETY: the invariant.
+        // SAFETY: the subject is valid on this thread, and the entry writes `out` on success.
         unsafe { table::give(|out| (table::found().number)(self.0, property, out)) }
     }
 
     pub(crate) fn numbers(self, property: u32) -> Result<Dims> {
-        // SAFETY: the invariant.
+        // SAFETY: the subject is valid on this thread, and the sink for the call.
         let ask =
             |sink| unsafe { table::outcome((table::found().numbers)(self.0, property, sink)) };
         table::collect(|values| Dims::from(values), ask)
@@ -50,7 +52,7 @@ impl Tensor<'_> {
     }
 
     pub(crate) fn device(self) -> Result<Device> {
-        // SAFETY: the invariant.
+        // SAFETY: the subject is valid on this thread, and the entry writes `out` on success.
         unsafe { table::give(|out| (table::found().device)(self.0, out)) }.map(Device)
     }
 
@@ -106,7 +108,7 @@ impl Tensor<'_> {
         /// # Safety
         /// `context` is a `State`.
         unsafe extern "C" fn call(context: *mut c_void, numel: usize) -> *mut u8 {
-            // SAFETY: the caller's promise.
+            // SAFETY: the context is the `State` that was passed with this function, during that call.
             let (place, refusal) = unsafe { &mut *context.cast::<State<'_, '_>>() };
             place(numel).map_err(|error| *refusal = Some(error)).unwrap_or(null_mut())
         }

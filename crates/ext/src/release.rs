@@ -1,5 +1,7 @@
 //! Waiting for deferred releases, and counting them.
 
+#![expect(unsafe_code)]
+
 use std::time::Duration;
 
 use crate::{Counters, Result, table};

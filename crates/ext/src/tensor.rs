@@ -1,5 +1,7 @@
 //! The strong pointer.
 
+#![expect(unsafe_code)]
+
 use std::fmt;
 use std::mem::ManuallyDrop;
 use std::ptr::{NonNull, null_mut};
@@ -7,7 +9,7 @@ use std::ptr::{NonNull, null_mut};
 use bytes::Bytes;
 use pyo3::prelude::*;
 use rtorchptr_types::Access;
-use rtorchptr_types::table::{self as records, Memory, Status, Subject, property};
+use rtorchptr_types::abi::{self as records, Memory, Status, Subject, property};
 
 use crate::queries::{Tensor, queries};
 use crate::{
@@ -49,7 +51,7 @@ impl TensorPtr {
 
     #[inline]
     pub(crate) fn tensor(&self) -> Tensor<'_> {
-        // SAFETY: the invariant.
+        // SAFETY: `self` owns a strong reference for as long as the result borrows it (fact 2).
         unsafe { Tensor::new(Subject { handle: self.0.as_ptr(), object: null_mut() }) }
     }
 
@@ -76,18 +78,18 @@ impl TensorPtr {
     fn allocate(dtype: DType, shape: &[usize], device: Device, zeroed: bool) -> Result<Self> {
         let (allocate, geometry) = (table::get()?.allocate, Geometry::contiguous(dtype, shape)?);
         // SAFETY: by `Device`'s invariant.
-        unsafe { Self::given_by(|out| allocate(&geometry.0.by_ref(), device.0, zeroed, out)) }
+        unsafe { Self::given_by(|out| allocate(&geometry.by_ref(), device.0, zeroed, out)) }
     }
 
     /// The number of strong references. A Python object holds one of them.
     pub fn use_count(&self) -> usize {
-        // SAFETY: the invariant.
+        // SAFETY: `self` owns a strong reference, which keeps the counts.
         unsafe { (table::found().counts)(self.0.as_ptr()) }.strong
     }
 
     /// The number of weak references, plus one that the strong references share.
     pub fn weak_use_count(&self) -> usize {
-        // SAFETY: the invariant.
+        // SAFETY: `self` owns a strong reference, which keeps the counts.
         unsafe { (table::found().counts)(self.0.as_ptr()) }.weak
     }
 
@@ -146,7 +148,7 @@ impl Clone for TensorPtr {
 impl Drop for TensorPtr {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: the invariant.
+        // SAFETY: `self` owns the strong reference that this gives up.
         unsafe { (table::found().release)(self.0.as_ptr()) }
     }
 }

@@ -1,11 +1,13 @@
 //! A Python tensor, borrowed.
 
+#![expect(unsafe_code)]
+
 use std::fmt;
 use std::ptr::null_mut;
 
 use pyo3::prelude::*;
 use rtorchptr_types::Access;
-use rtorchptr_types::table::{Subject, property};
+use rtorchptr_types::abi::{Subject, property};
 
 use crate::queries::{Tensor, queries};
 use crate::{
@@ -47,7 +49,8 @@ impl<'py> FromPyObject<'_, 'py> for TensorPtr {
 impl<'a> TensorRef<'a> {
     #[inline]
     fn tensor(&self) -> Tensor<'a> {
-        // SAFETY: the invariant.
+        // SAFETY: the object was checked when `self` was made, and `self` shows that we hold the GIL
+        // (fact 2).
         unsafe { Tensor::new(Subject { handle: null_mut(), object: self.object.as_ptr().cast() }) }
     }
 

@@ -1,8 +1,10 @@
 //! The weak pointer.
 
+#![expect(unsafe_code)]
+
 use std::ptr::NonNull;
 
-use rtorchptr_types::table::{Counts, Tensor};
+use rtorchptr_types::abi::{Counts, Tensor};
 
 use crate::{TensorPtr, table};
 
@@ -34,7 +36,7 @@ impl WeakTensorPtr {
     /// garbage being collected, or Python has begun to exit.
     #[doc(alias = "lock")]
     pub fn upgrade(&self) -> Option<TensorPtr> {
-        // SAFETY: the invariant.
+        // SAFETY: `self` owns a weak reference, which keeps the counts.
         unsafe { (table::found().upgrade)(self.0.as_ptr()) }.then(|| TensorPtr(self.0))
     }
 
@@ -60,14 +62,14 @@ impl WeakTensorPtr {
     }
 
     fn counts(&self) -> Counts {
-        // SAFETY: the invariant.
+        // SAFETY: `self` owns a weak reference, which keeps the counts.
         unsafe { (table::found().counts)(self.0.as_ptr()) }
     }
 }
 
 impl Clone for WeakTensorPtr {
     fn clone(&self) -> Self {
-        // SAFETY: the invariant.
+        // SAFETY: `self` owns a weak reference, beside which another may be added.
         unsafe { (table::found().retain_weak)(self.0.as_ptr()) };
         Self(self.0)
     }
@@ -75,7 +77,7 @@ impl Clone for WeakTensorPtr {
 
 impl Drop for WeakTensorPtr {
     fn drop(&mut self) {
-        // SAFETY: the invariant.
+        // SAFETY: `self` owns the weak reference that this gives up.
         unsafe { (table::found().release_weak)(self.0.as_ptr()) }
     }
 }

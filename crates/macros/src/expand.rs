@@ -8,7 +8,7 @@ use syn::spanned::Spanned;
 use syn::{Error, Ident, Index, ItemFn, Result, ReturnType};
 
 use crate::function::{Parameter, Passed, parameters};
-use crate::options::{Backward, Options, Source};
+use crate::options::{Backward, BackwardInput, Options};
 
 pub(crate) fn operator(
     root: &TokenStream,
@@ -17,12 +17,12 @@ pub(crate) fn operator(
 ) -> Result<TokenStream> {
     let (ident, visibility) = (&function.sig.ident, &function.vis);
     let parameters = parameters(&function.sig)?;
-    let (ops, host) = (quote!(#root::__ops), quote!(#root::__ops::Host));
+    let (ops, interface) = (quote!(#root::__ops), quote!(#root::__ops::Interface));
     let returned = match &function.sig.output {
         ReturnType::Default => quote!(()),
         ReturnType::Type(_, returned) => quote!(#returned),
     };
-    let output = quote!(<#returned as #ops::Output<#host>>);
+    let output = quote!(<#returned as #ops::Output<#interface>>);
 
     let [stack, reply] = ["stack", "reply"].map(|name| Ident::new(name, Span::mixed_site()));
     let places = Vec::from_iter(0..parameters.len());
@@ -42,7 +42,8 @@ pub(crate) fn operator(
         })
         .collect();
     let owned = Vec::from_iter(parameters.iter().map(|it| &it.owned));
-    let arguments = Vec::from_iter(owned.iter().map(|it| quote!(<#it as #ops::Argument<#host>>)));
+    let arguments =
+        Vec::from_iter(owned.iter().map(|it| quote!(<#it as #ops::Argument<#interface>>)));
 
     let (name, device) = (&options.name, optional(options.device.as_ref().map(|it| quote!(#it))));
     let has_shape = options.shape.is_some();
@@ -50,7 +51,7 @@ pub(crate) fn operator(
         quote! {
             #(#[allow(unused_variables)] let #idents = #stack.get::<Self, #arguments::Shape>(#places)?;)*
             let shape = || -> #root::Result<Self::Results> { ::core::result::Result::Ok(#shape) };
-            #reply.send(&shape().map_err(<#host as #ops::IsHost>::failure)?);
+            #reply.send(&shape().map_err(<#interface as #ops::IsInterface>::failure)?);
         }
     });
     let backward =
@@ -68,7 +69,7 @@ pub(crate) fn operator(
 
         #[allow(unused_mut, clippy::all)]
         impl #ops::Operator for #ident {
-            type Host = #host;
+            type Interface = #interface;
             type Arguments = (#(#arguments::Shape,)*);
             type Results = #output::Shape;
             const SIGNATURE: #ops::Signature = #ops::Signature {
@@ -81,14 +82,14 @@ pub(crate) fn operator(
             const HAS_SHAPE: bool = #has_shape;
 
             #[inline]
-            fn kernel(#stack: #ops::Stack<'_>, #reply: #ops::Reply<'_, #host>) -> #outcome {
+            fn kernel(#stack: #ops::Stack<'_>, #reply: #ops::Reply<'_, #interface>) -> #outcome {
                 #(let mut #locals = #stack.#takers::<Self, #owned>(#places)?;)*
                 #reply.send(&#output::into_results(#ident(#(#passed),*))?);
                 ::core::result::Result::Ok(())
             }
 
             #[allow(unused_variables)]
-            fn shape(#stack: #ops::Stack<'_>, #reply: #ops::Reply<'_, #host>) -> #outcome {
+            fn shape(#stack: #ops::Stack<'_>, #reply: #ops::Reply<'_, #interface>) -> #outcome {
                 #shape
                 ::core::result::Result::Ok(())
             }
@@ -117,7 +118,7 @@ fn backward(
         let found = parameters.iter().position(|it| it.ident == *name);
         found.ok_or_else(|| Error::new(name.span(), format!("expected {expected}")))
     };
-    let source = |Source { name, index }: &Source| -> Result<_> {
+    let source = |BackwardInput { name, index }: &BackwardInput| -> Result<_> {
         let argument = place(name, "`grad`, `output` or one of the function's arguments");
         let variant = match name.to_string().as_str() {
             "grad" => quote!(Gradient),
@@ -127,14 +128,17 @@ fn backward(
             }
             _ => {
                 let place = Index::from(argument?);
-                return Ok((quote!(#ops::Source::Argument(#place)), quote!(arguments.#place)));
+                return Ok((
+                    quote!(#ops::BackwardInput::Argument(#place)),
+                    quote!(arguments.#place),
+                ));
             }
         };
         if argument.is_ok() {
             return Err(Error::new(name.span(), "an argument has this name too. Rename that"));
         }
         let (part, place) = (index.iter(), index.as_ref().map_or(quote!(0), |it| quote!(#it)));
-        Ok((quote!(#ops::Source::#variant(#place)), quote!(results #(.#part)*)))
+        Ok((quote!(#ops::BackwardInput::#variant(#place)), quote!(results #(.#part)*)))
     };
     let (sources, taken): (Vec<_>, Vec<_>) = sources.iter().map(source).collect::<Result<_>>()?;
     if let Some((_, twice)) =

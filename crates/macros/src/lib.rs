@@ -1,5 +1,7 @@
 //! `#[op]`, which `rtorchptr` and `rtorchptr-ext` re-export and document.
 
+#![forbid(unsafe_code)]
+
 mod expand;
 mod function;
 mod options;

@@ -14,12 +14,12 @@ pub(crate) struct Options {
 /// `operator(grad, x, output.1) -> (x, y)`
 pub(crate) struct Backward {
     pub(crate) operator: Path,
-    pub(crate) sources: Vec<Source>,
+    pub(crate) sources: Vec<BackwardInput>,
     pub(crate) targets: Vec<Ident>,
 }
 
 /// `x` or `grad.1`
-pub(crate) struct Source {
+pub(crate) struct BackwardInput {
     pub(crate) name: Ident,
     pub(crate) index: Option<LitInt>,
 }
@@ -92,7 +92,7 @@ impl Parse for Backward {
     }
 }
 
-impl Parse for Source {
+impl Parse for BackwardInput {
     fn parse(input: ParseStream<'_>) -> Result<Self> {
         let name = input.parse()?;
         let index = input.parse::<Option<Token![.]>>()?.map(|_| input.parse()).transpose()?;

@@ -1,5 +1,7 @@
 //! `Allocator`, and the hook through which torch makes storages.
 
+#![expect(unsafe_code)]
+
 use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
 use rtorchptr::__private::{Int, call_python};

@@ -1,5 +1,7 @@
 //! Arguments that several functions take.
 
+#![expect(unsafe_code)]
+
 use pyo3::prelude::*;
 use rtorchptr::__private::{self as engine, Source, is_storage};
 use rtorchptr::{DType, StoragePtr, TensorPtr};
@@ -65,7 +67,7 @@ pub(super) fn callable(object: Bound<'_, PyAny>) -> PyResult<Py<PyAny>> {
 #[inline]
 pub(super) fn source_of(object: &Bound<'_, PyAny>) -> PyResult<Source> {
     match is_handle(object.as_borrowed()) {
-        true => Source::of_tensor(&object.extract::<AnyTensor>()?.0),
+        true => Source::of_tensor(object.py(), &object.extract::<AnyTensor>()?.0),
         false => Source::of(object),
     }
 }

@@ -1,11 +1,13 @@
 //! `DataPtr`, and the snapshot of a storage's.
 
+#![expect(unsafe_code)]
+
 use std::mem;
 use std::sync::{Arc, Weak};
 
 use pyo3::prelude::*;
 use pyo3::{PyTraverseError, PyVisit};
-use rtorchptr::__private::Users;
+use rtorchptr::__private::{DeviceUse, with_callback};
 use rtorchptr::{DataPtr, DataPtrInfo, Device};
 
 use crate::arguments::{callable, source_of};
@@ -27,10 +29,10 @@ closable! {
         /// streams that use device memory, and pinned memory once torch has started CUDA.
         fn on_free(&self, callback: Bound<'_, PyAny>) -> PyResult<()> {
             let (py, callable) = (callback.py(), Arc::new(callable(callback)?));
-            let users = Users::of(self.device()?, self.address()?);
+            let device_use = DeviceUse::of(self.device()?, self.address()?);
             self.callbacks.with(|callbacks| callbacks.push(Arc::downgrade(&callable)))?;
-            self.slot.with(|bytes| *bytes = users.then_call(mem::take(bytes), deleter(callable)))?;
-            users.wait_for_room(|| py.check_signals())
+            self.slot.with(|bytes| *bytes = device_use.order(with_callback(mem::take(bytes), deleter(callable))))?;
+            device_use.wait_for_room(|| py.check_signals())
         }
 
         /// Lets go of the bytes and leaves this empty, but not closed.

@@ -1,5 +1,7 @@
 //! What the Python handles to tensors, storages and generators have in common.
 
+#![expect(unsafe_code)]
+
 use pyo3::prelude::*;
 use pyo3::types::PyType;
 use pyo3::{PyTraverseError, PyVisit};

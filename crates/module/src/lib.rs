@@ -1,5 +1,7 @@
 //! `rtorchptr._native`, the module behind the Python package.
 
+#![deny(unsafe_code)]
+
 mod allocator;
 mod arguments;
 mod classes;
@@ -17,6 +19,7 @@ mod shm;
 mod slot;
 mod storage;
 mod strict;
+mod swap;
 mod table;
 mod tensor;
 mod view;
@@ -53,6 +56,7 @@ mod _native {
         },
         release::{PyCounters, counters, flush},
         strict::{PyStrictBorrows, strict_borrows},
+        swap::PySwap,
         tensor::PyNested,
         view::{to_memoryview, to_numpy},
         wrap::wrap,

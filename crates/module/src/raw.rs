@@ -1,5 +1,7 @@
 //! The functions of `rtorchptr.unsafe`. Each trusts its caller as its Rust twin does.
 
+#![expect(unsafe_code)]
+
 use std::ffi::c_void;
 use std::ptr::with_exposed_provenance_mut as pointer;
 
@@ -47,7 +49,7 @@ fn function(address: usize) -> Option<Deleter> {
 pub(super) fn into_raw(handle: &Bound<'_, PyAny>) -> PyResult<usize> {
     for_class!(handle.get_type(), |Pointer, Handle| {
         let taken = handle.cast::<Handle>()?.get().slot.take()?;
-        // SAFETY: the caller's promise.
+        // SAFETY: `rtorchptr.unsafe` passes this duty to its user: the reference comes back once.
         Ok(unsafe { Pointer::into_raw(taken) }.expose_provenance())
     })
 }
@@ -56,7 +58,8 @@ pub(super) fn into_raw(handle: &Bound<'_, PyAny>) -> PyResult<usize> {
 #[pyfunction]
 pub(super) fn from_raw(cls: &Bound<'_, PyType>, address: usize) -> PyResult<Py<PyAny>> {
     for_class!(cls, |Pointer, Handle| {
-        // SAFETY: the caller's promise.
+        // SAFETY: `rtorchptr.unsafe` passes this duty to its user: the address has a reference to give
+        // up.
         unsafe { Pointer::from_raw(pointer(address)) }.map(Handle::from).into_py_any(cls.py())
     })
 }
@@ -65,7 +68,7 @@ pub(super) fn from_raw(cls: &Bound<'_, PyType>, address: usize) -> PyResult<Py<P
 #[pyfunction]
 pub(super) fn from_borrowed(cls: &Bound<'_, PyType>, address: usize) -> PyResult<Py<PyAny>> {
     for_class!(cls, |Pointer, Handle| {
-        // SAFETY: the caller's promise.
+        // SAFETY: `rtorchptr.unsafe` passes this duty to its user: the object there is alive.
         unsafe { Pointer::from_borrowed(pointer(address)) }.map(Handle::from).into_py_any(cls.py())
     })
 }
@@ -74,7 +77,7 @@ pub(super) fn from_borrowed(cls: &Bound<'_, PyType>, address: usize) -> PyResult
 #[pyfunction]
 pub(super) fn from_new(cls: &Bound<'_, PyType>, address: usize) -> PyResult<Py<PyAny>> {
     for_class!(cls, |Pointer, Handle| {
-        // SAFETY: the caller's promise.
+        // SAFETY: `rtorchptr.unsafe` passes this duty to its user: the object is fresh from `new`.
         Handle::from(unsafe { Pointer::from_new(non_null(address)?) }).into_py_any(cls.py())
     })
 }
@@ -88,7 +91,8 @@ pub(super) fn from_arena(
     expected_decrefs: u32,
 ) -> PyResult<Py<PyAny>> {
     for_class!(cls, |Pointer, Handle| {
-        // SAFETY: the caller's promise.
+        // SAFETY: `rtorchptr.unsafe` passes this duty to its user: the object is uncounted, and
+        // outlives its references.
         let adapted = unsafe { Pointer::from_arena(non_null(address)?, expected_decrefs) };
         Handle::from(adapted).into_py_any(cls.py())
     })
@@ -99,7 +103,7 @@ pub(super) fn from_arena(
 #[pyfunction]
 pub(super) fn new_uncounted(source: &Bound<'_, PyAny>) -> PyResult<usize> {
     if let Ok(bytes) = source.cast::<PyDataPtr>() {
-        // SAFETY: the caller's promise.
+        // SAFETY: `rtorchptr.unsafe` passes this duty to its user: the result is counted or deleted.
         return Ok(
             unsafe { StoragePtr::new_uncounted(bytes.get().slot.take()?) }.expose_provenance()
         );
@@ -108,7 +112,7 @@ pub(super) fn new_uncounted(source: &Bound<'_, PyAny>) -> PyResult<usize> {
         return Err(expected("a DataPtr or a TensorPtr", source.as_borrowed()));
     };
     let (storage, geometry) = dense_parts(&*tensor.get().slot.get()?)?;
-    // SAFETY: the caller's promise.
+    // SAFETY: `rtorchptr.unsafe` passes this duty to its user: the result is counted or deleted.
     Ok(unsafe { TensorPtr::new_uncounted(storage, &geometry) }?.expose_provenance())
 }
 
@@ -116,7 +120,8 @@ pub(super) fn new_uncounted(source: &Bound<'_, PyAny>) -> PyResult<usize> {
 #[pyfunction]
 pub(super) fn delete_uncounted(cls: &Bound<'_, PyType>, address: usize) -> PyResult<()> {
     for_class!(cls, |Pointer, _| {
-        // SAFETY: the caller's promise.
+        // SAFETY: `rtorchptr.unsafe` passes this duty to its user: the object is from `new`, and has no
+        // reference.
         unsafe { Pointer::delete_uncounted(non_null(address)?) };
         Ok(())
     })
@@ -140,14 +145,16 @@ pub(super) fn data_ptr(
         return Err(PyValueError::new_err(format!("no allocation has {nbytes} bytes")));
     }
     let (data, context, deleter) = (pointer(address), pointer(context), function(deleter));
-    // SAFETY: the caller's promise.
+    // SAFETY: `rtorchptr.unsafe` passes this duty to its user: the bytes are valid until the deleter
+    // runs.
     Ok(unsafe { DataPtr::from_raw_parts(data, nbytes, device, context, deleter) }.into())
 }
 
 /// The address of the bytes, for writing. Raises `BufferError` if they are read-only.
 #[pyfunction]
 pub(super) fn mutable_get(data_ptr: &PyDataPtr) -> PyResult<usize> {
-    // SAFETY: the caller's promise.
+    // SAFETY: `rtorchptr.unsafe` passes this duty to its user: the address is not used after the
+    // release.
     let data = data_ptr.slot.with(|bytes| unsafe { bytes.as_mut_ptr() })?;
     Ok(data.ok_or_else(|| PyBufferError::new_err("these bytes are read-only"))?.expose_provenance())
 }
@@ -155,7 +162,7 @@ pub(super) fn mutable_get(data_ptr: &PyDataPtr) -> PyResult<usize> {
 /// What the deleter will be called with.
 #[pyfunction]
 pub(super) fn get_context(data_ptr: &PyDataPtr) -> PyResult<usize> {
-    // SAFETY: the caller's promise.
+    // SAFETY: `rtorchptr.unsafe` passes this duty to its user: the context is not freed.
     data_ptr.slot.with(|bytes| unsafe { bytes.context() }.expose_provenance())
 }
 
@@ -163,14 +170,16 @@ pub(super) fn get_context(data_ptr: &PyDataPtr) -> PyResult<usize> {
 #[pyfunction]
 pub(super) fn release_context(data_ptr: &PyDataPtr) -> PyResult<usize> {
     data_ptr.callbacks.with(Vec::clear)?;
-    // SAFETY: the caller's promise.
+    // SAFETY: `rtorchptr.unsafe` passes this duty to its user: the deleter is called, after the last
+    // use.
     data_ptr.slot.with(|bytes| unsafe { bytes.release_context() }.expose_provenance())
 }
 
 /// The address of the deleter, or 0.
 #[pyfunction]
 pub(super) fn get_deleter(data_ptr: &PyDataPtr) -> PyResult<usize> {
-    // SAFETY: the caller's promise.
+    // SAFETY: `rtorchptr.unsafe` passes this duty to its user: the deleter gets only a released
+    // context.
     data_ptr.slot.with(|bytes| unsafe { bytes.deleter() }.map_or(0, |deleter| deleter as usize))
 }
 
@@ -182,27 +191,27 @@ pub(super) fn compare_exchange_deleter(
     new: usize,
 ) -> PyResult<bool> {
     let new = function(new).ok_or_else(|| PyValueError::new_err("the new deleter is null"))?;
-    // SAFETY: the caller's promise.
+    // SAFETY: `rtorchptr.unsafe` passes this duty to its user: the new deleter fits the context.
     data_ptr.slot.with(|bytes| unsafe { bytes.compare_exchange_deleter(function(expected), new) })
 }
 
 /// Relabels the bytes without moving them.
 #[pyfunction]
 pub(super) fn set_device(data_ptr: &PyDataPtr, device: Device) -> PyResult<()> {
-    // SAFETY: the caller's promise.
+    // SAFETY: `rtorchptr.unsafe` passes this duty to its user: the address is valid on that device.
     data_ptr.slot.with(|bytes| unsafe { bytes.set_device(device) })
 }
 
 /// The address of c10's undefined tensor, which is never counted and never freed.
 #[pyfunction]
 pub(super) fn undefined_tensor() -> usize {
-    // SAFETY: the caller's promise.
+    // SAFETY: `rtorchptr.unsafe` passes this duty to its user: the result is not used as a tensor.
     unsafe { TensorPtr::undefined() }.expose_provenance()
 }
 
 /// Gives up, through the interpreter's table, a reference to the Python object at `address`.
 #[pyfunction]
 pub(super) fn decref(address: usize) -> PyResult<()> {
-    // SAFETY: the caller's promise.
+    // SAFETY: `rtorchptr.unsafe` passes this duty to its user: the reference is there to give up.
     Ok(unsafe { rtorchptr::interpreter::decref(non_null(address)?) }?)
 }

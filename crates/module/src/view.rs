@@ -1,5 +1,7 @@
 //! `to_numpy` and `to_memoryview`.
 
+#![expect(unsafe_code)]
+
 use std::ffi::{CStr, c_int};
 use std::ptr::null_mut;
 
@@ -76,7 +78,7 @@ impl View {
     ) -> PyResult<()> {
         let (me, asks) = (this.get(), |flag| flags & flag == flag);
         let itemsize = me.region.geometry().dtype().size();
-        // SAFETY: the caller's promise.
+        // SAFETY: Python gives a `Py_buffer` to fill, which nothing else uses during the call.
         let view = unsafe { &mut *view };
         *view = ffi::Py_buffer::new();
         view.buf = me.region.first().cast();

@@ -61,6 +61,9 @@ pub enum Error {
     #[error("out of memory: could not allocate {nbytes} bytes")]
     OutOfMemory { nbytes: usize },
 
+    #[error("{text:?} is not a size below 8 EiB, such as 512M or 1.5 GiB")]
+    NotASize { text: String },
+
     #[error("expected {expected}, not {found}")]
     WrongValue { expected: &'static str, found: &'static str },
 

@@ -1,14 +1,16 @@
 //! To and from Python objects, through nothing but torch's Python names.
 
+#![expect(unsafe_code)]
+
 use once_cell::race::OnceBox;
 use pyo3::exceptions::{PyMemoryError, PyNotImplementedError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyString, PyTuple};
+use pyo3::types::{PyBool, PyFloat, PyString, PyTuple};
 
+use crate::abi::cause;
 use crate::guard::{Guard, Item, Loan, Mode, Wanted};
 use crate::ops::Failure;
-use crate::table::cause;
-use crate::{DType, Dims, Error, Layout};
+use crate::{DType, Dims, Error, Layout, Size};
 
 /// An interned string, made on first use. PyO3's own takes a lock for that and lets go of the GIL,
 /// and a child that is forked just then would hang.
@@ -174,5 +176,28 @@ impl<'py> IntoPyObject<'py> for Dims {
 
     fn into_pyobject(self, py: Python<'py>) -> PyResult<Self::Output> {
         PyTuple::new(py, &*self).map(Bound::into_any)
+    }
+}
+
+/// From a whole number of bytes, or text such as `"2GiB"`.
+impl<'py> FromPyObject<'_, 'py> for Size {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        let text = if let Ok(text) = object.cast::<PyString>() {
+            text.to_string_lossy().into_owned()
+        } else if let Ok(float) = object.cast::<PyFloat>() {
+            float.value().to_string()
+        } else if let (Ok(int), false) =
+            (object.extract::<i128>(), object.is_instance_of::<PyBool>())
+        {
+            int.to_string()
+        } else {
+            return Err(PyValueError::new_err(format!(
+                "this {} is not a size. Give a number of bytes, or text such as \"1.5 GiB\"",
+                object.get_type().name()?.to_str()?
+            )));
+        };
+        Ok(text.parse()?)
     }
 }

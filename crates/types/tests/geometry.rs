@@ -51,7 +51,7 @@ fn check_copies(geometry: &Geometry) {
 
     let (mut written, mut expected) = (vec![0; bytes.end], vec![0; bytes.end]);
     touched().for_each(|at| expected[at] = storage[at]);
-    // SAFETY: as above.
+    // SAFETY: `written` spans the geometry, and `flat` has all its elements.
     unsafe { strided::scatter(&geometry.by_ref(), written[bytes].as_mut_ptr(), flat.as_ptr()) };
     assert_eq!(written, expected);
 }

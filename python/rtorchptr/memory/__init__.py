@@ -19,7 +19,7 @@ For a whole script, run `rtorchptr run --html report.html script.py`. In pytest,
 row: a view with 16 bytes of 64 MiB in use
 """
 
-from ._holders import Holder, Holders, holders
+from ._holders.search import Holder, Holders, holders
 from ._limit import limit
 from ._native import (
     Stats,
@@ -32,8 +32,8 @@ from ._native import (
     trim,
     uninstall,
 )
-from ._records import Allocation, Frame, Sample, Share
-from ._report import Report
+from ._record.records import Allocation, Frame, LineTotal, Sample
+from ._report.report import Report
 from ._track import track
 
 __all__ = [
@@ -41,9 +41,9 @@ __all__ = [
     "Frame",
     "Holder",
     "Holders",
+    "LineTotal",
     "Report",
     "Sample",
-    "Share",
     "Stats",
     "format_size",
     "holders",

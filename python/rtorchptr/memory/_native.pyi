@@ -34,8 +34,8 @@ __all__ = [
 _T = TypeVar("_T")
 _Size: TypeAlias = SupportsIndex | float | str
 _Entry: TypeAlias = tuple[str, int, int, _T]
-_Shares: TypeAlias = list[_Entry[int]]
-_Reading: TypeAlias = tuple[list[_Entry[Block]], int, _Shares, list[tuple[float, int, _Shares]]]
+_Totals: TypeAlias = list[_Entry[int]]
+_Reading: TypeAlias = tuple[list[_Entry[Block]], int, _Totals, list[tuple[float, int, _Totals]]]
 _Frames: TypeAlias = list[tuple[str, int, str]]
 _Stacks: TypeAlias = list[tuple[int, list[int], list[tuple[int, str]]]]
 
@@ -97,7 +97,10 @@ class Limit:
 @final
 class Tracker:
     def __new__(
-        cls, ranks: Sequence[tuple[str, int]], reporter: Callable[[Tracker], Report]
+        cls,
+        ranks: Sequence[tuple[str, int]],
+        reporter: Callable[[Tracker], Report],
+        patches: object,
     ) -> Self: ...
     def __enter__(self) -> Report: ...
     def __exit__(self, *_exception: object) -> None: ...

@@ -4,53 +4,33 @@ import atexit
 import functools
 import sys
 import weakref
-from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any
 
 import torch
 
+from .. import _patches
 from ._native import Tracker, adopt, release
-from ._ranks import ranks_for
-from ._report import Report
+from ._record.ranks import ranks_for
+from ._report.report import Report
 
 __all__ = ["track"]
 
 _trackers = weakref.WeakSet[Tracker]()
 
 
-@atexit.register
-def _stop_all() -> None:
-    """A daemon thread must not be reading its frames when Python frees them."""
-    for tracker in list(_trackers):
-        tracker.close()
-
-
-def _adopting(make: Callable[..., Any], is_shared: bool) -> Callable[..., Any]:
-    """`make` gives a storage, or moves the one that is its first argument."""
-
-    @functools.wraps(make)
-    def adopting(*arguments: Any, **keywords: Any) -> Any:
-        result = make(*arguments, **keywords)
-        if any(tracker.is_running for tracker in list(_trackers)):
-            storage = result if isinstance(result, torch.UntypedStorage) else arguments[0]
-            # A storage keeps its Python object for as long as it lives.
-            weakref.finalize(storage, release, adopt(storage, is_shared))
-        return result
-
-    return adopting
-
-
 @functools.cache
-def _watch_torchs_mappings() -> None:
-    """torch maps its shared memory, and files, with no allocator to tell us."""
-    storages = torch.UntypedStorage
-    for name in "from_file", "_new_shared_fd_cpu", "_new_shared_filename_cpu", "_new_using_fd_cpu":
-        setattr(
-            storages, name, staticmethod(_adopting(getattr(storages, name), name != "from_file"))
-        )
-    for name in "_share_fd_cpu_", "_share_filename_cpu_":
-        setattr(storages, name, _adopting(getattr(storages, name), True))
+def _stop_at_exit() -> None:
+    """A daemon thread must not be reading its frames when Python frees them."""
+
+    @atexit.register
+    def stop() -> None:
+        for tracker in list(_trackers):
+            tracker.close()
+
+
+def _on_mapped(storage: torch.UntypedStorage, is_shared: bool) -> None:
+    # A storage keeps its Python object for as long as it lives.
+    weakref.finalize(storage, release, adopt(storage, is_shared))
 
 
 def track() -> AbstractContextManager[Report]:
@@ -69,6 +49,7 @@ def track() -> AbstractContextManager[Report]:
 
 
 def tracking(users_file: str) -> Tracker:
-    _watch_torchs_mappings()
-    _trackers.add(tracker := Tracker(ranks_for(users_file), Report))
+    _stop_at_exit()
+    tracker = Tracker(ranks_for(users_file), Report, _patches.mapped_storages(_on_mapped))
+    _trackers.add(tracker)
     return tracker

@@ -19,10 +19,9 @@ appears in /dev/shm.
 {'step': 1, 'weights': tensor([1., 1., 1.])}
 """
 
-from . import _multiprocessing
 from ._connection import Connection, Listener, Message, connect, listen
 from ._loader import DataLoader, Patch, patch_dataloader
-from ._native import empty
+from ._multiprocessing import empty
 from ._queue import Queue
 from ._weights import Publisher, Subscriber
 
@@ -44,6 +43,3 @@ __all__ = [
 
 def __dir__() -> list[str]:
     return __all__
-
-
-_multiprocessing.install()

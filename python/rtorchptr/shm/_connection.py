@@ -8,6 +8,7 @@ import torch
 
 from . import _native
 from ._closable import Closable
+from ._multiprocessing import patch_torch
 
 
 class Message(NamedTuple):
@@ -22,6 +23,10 @@ class Connection(Closable[_native.Connection]):
 
     A call that waits raises `TimeoutError` after `timeout` seconds.
     """
+
+    def __init__(self, native: _native.Connection) -> None:
+        super().__init__(native)
+        self._patched = patch_torch()
 
     def send(
         self,

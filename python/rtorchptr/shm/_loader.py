@@ -1,6 +1,5 @@
 """`DataLoader`. torch's own iterator does the work, with our queue for its results."""
 
-import functools
 import os
 import pickle
 from collections.abc import Callable, Sequence
@@ -14,8 +13,8 @@ import numpy.random  # noqa: F401
 import torch
 from torch._utils import ExceptionWrapper
 from torch.utils.data import dataloader
-from torch.utils.data._utils.collate import collate_tensor_fn, default_collate_fn_map
 
+from .. import _patches
 from . import _native, _pickling
 from ._queue import Queue
 
@@ -24,7 +23,10 @@ T_co = TypeVar("T_co", covariant=True)
 # The queues of finished iterators. Using one again finds its pages ready, and means that batches
 # kept from any number of epochs keep only a few arenas open.
 _idle: list[_native.Queue] = []
-os.register_at_fork(after_in_child=_idle.clear)
+
+
+def _forget_idle() -> None:
+    _idle.clear()
 
 
 class DataLoader(dataloader.DataLoader[T_co]):
@@ -38,15 +40,15 @@ class DataLoader(dataloader.DataLoader[T_co]):
     """
 
     def _get_iterator(self) -> dataloader._BaseDataLoaderIter:
-        return _iterate(self, super()._get_iterator)
+        return _iterate(lambda _: super(DataLoader, self)._get_iterator(), self)
 
 
 def _iterate(
+    without_workers: Callable[[dataloader.DataLoader[Any]], dataloader._BaseDataLoaderIter],
     loader: dataloader.DataLoader[Any],
-    without_workers: Callable[[], dataloader._BaseDataLoaderIter],
 ) -> dataloader._BaseDataLoaderIter:
     if loader.num_workers == 0:
-        return without_workers()
+        return without_workers(loader)
     loader.check_worker_number_rationality()
     return _MultiProcessingDataLoaderIter(loader)
 
@@ -56,8 +58,7 @@ class Patch:
 
     def undo(self) -> None:
         """Gives later epochs torch's own transport again, unless another patch is in force."""
-        if self in _patches:
-            _patches.remove(self)
+        _in_force.pop(self, None)
 
     def __enter__(self) -> Self:
         return self
@@ -66,20 +67,7 @@ class Patch:
         self.undo()
 
 
-_patches: list[Patch] = []
-
-
-@functools.cache
-def _intercept_torchs_loader() -> None:
-    """It stays, since another library may have put its own in front by the time of an undo."""
-    loaders: Any = dataloader.DataLoader
-    torchs = loaders._get_iterator
-
-    @functools.wraps(torchs)
-    def _get_iterator(self: dataloader.DataLoader[Any]) -> Any:
-        return _iterate(self, lambda: torchs(self)) if _patches else torchs(self)
-
-    loaders._get_iterator = _get_iterator
+_in_force: dict[Patch, _patches.Patch] = {}
 
 
 def patch_dataloader() -> Patch:
@@ -91,8 +79,7 @@ def patch_dataloader() -> Patch:
     ...     list(torch.utils.data.DataLoader(range(5), batch_size=3, num_workers=1))
     [tensor([0, 1, 2]), tensor([3, 4])]
     """
-    _intercept_torchs_loader()
-    _patches.append(patch := Patch())
+    _in_force[patch := Patch()] = _patches.loader_iterators(_iterate)
     return patch
 
 
@@ -104,6 +91,7 @@ class _MultiProcessingDataLoaderIter(dataloader._MultiProcessingDataLoaderIter):
     _shutdown = True
 
     def __init__(self, loader: dataloader.DataLoader[Any]) -> None:
+        _patches.in_forked_children(_forget_idle)
         try:
             borrowed = _idle.pop()
         except IndexError:
@@ -171,7 +159,7 @@ class _Results(Queue[tuple[Any, Any]]):
     _pickler = _Pickler
 
     def __init__(self, shared: _native.Queue) -> None:
-        self._shared = shared
+        self._attach(shared)
 
     def put(self, obj: tuple[Any, Any], block: bool = True, timeout: float | None = None) -> None:
         try:
@@ -182,11 +170,11 @@ class _Results(Queue[tuple[Any, Any]]):
             failure = ExceptionWrapper(where=where)  # type: ignore[no-untyped-call]
             super().put((obj[0], failure), block, timeout)
 
-    def collate(self, batch: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
-        """torch's `collate_tensor_fn`, which is also left whatever is unusual or will fail."""
+    def collate(self, torchs: Callable[..., Any], batch: Sequence[Any], **options: Any) -> Any:
+        """Stacks tensors in the arena. Whatever is unusual or will fail is left to `torchs`."""
         first = batch[0]
         if not all(_native.is_plain(sample) and sample.shape == first.shape for sample in batch):
-            return collate_tensor_fn(batch, collate_fn_map=collate_fn_map)
+            return torchs(batch, **options)
         out = self.empty_tensor((len(batch), *first.shape), first.dtype)
         _native.populate(out.untyped_storage())
         return torch.stack(batch, 0, out=out)  # type: ignore[arg-type]
@@ -210,7 +198,5 @@ class _Context(BaseContext):
 
 
 def _work(results: _Results, loop: Callable[..., None], *arguments: Any) -> None:
-    # This also serves a user's own `collate_fn` that calls `default_collate`.
-    if default_collate_fn_map.get(torch.Tensor) is collate_tensor_fn:
-        default_collate_fn_map[torch.Tensor] = results.collate
+    _patched = _patches.tensor_collation(results.collate)
     loop(*arguments)

@@ -1,20 +1,35 @@
-"""Tells torch and `multiprocessing` that a storage in an arena is shared already.
+"""Storages in an arena, as torch and `multiprocessing` meet them."""
 
-Otherwise they would move it to torch's own shared memory, away from the processes that have it.
-"""
-
-import functools
 import os
 import threading
 import weakref
+from collections.abc import Sequence
 from multiprocessing.context import get_spawning_popen
-from multiprocessing.reduction import DupFd, ForkingPickler
+from multiprocessing.reduction import DupFd
 from typing import Any
 
 import torch
-from torch.multiprocessing.reductions import reduce_storage
 
+from .. import _patches
 from . import _native
+
+
+def patch_torch() -> _native.Companion:
+    """Patches torch for as long as the result lives, or any arena's storage that is made meanwhile.
+
+    Whatever can make such a storage must have one.
+    """
+    return _native.Companion(_patches.arena_storages(_native.is_in_arena, _reduce_storage))
+
+
+def empty(shape: int | Sequence[int], dtype: torch.dtype | None = None) -> torch.Tensor:
+    """A shared tensor outside any queue. As with `torch.empty`, its values are not set.
+
+    Every process that gets it shares it: by a fork, as an argument of a `Process`, or through any
+    queue or connection.
+    """
+    _patched = patch_torch()
+    return _native.empty(shape, dtype)
 
 
 class _Ticket:
@@ -46,9 +61,12 @@ class _InUse(threading.local):
 _in_use = _InUse()
 
 
+def _forget_tickets() -> None:
+    _in_use.tickets.clear()
+
+
 def _reduce_storage(storage: torch.UntypedStorage) -> Any:
-    if not _native.is_in_arena(storage):
-        return reduce_storage(storage)  # type: ignore[no-untyped-call]
+    _patches.in_forked_children(_forget_tickets)
     for ticket in _in_use.tickets:
         if stub := ticket.native.add(storage):
             return _redeem, (ticket, stub)
@@ -57,22 +75,5 @@ def _reduce_storage(storage: torch.UntypedStorage) -> Any:
 
 
 def _redeem(ticket: _native.ArrivedTicket, stub: list[int]) -> torch.UntypedStorage:
+    _patched = patch_torch()
     return ticket.redeem(stub)
-
-
-def install() -> None:
-    # torch knows shared memory by its deleter, and has no hook for another kind.
-    storages: Any = torch.UntypedStorage
-    torchs_is_shared, torchs_share_memory = storages.is_shared, storages.share_memory_
-
-    @functools.wraps(torchs_is_shared)
-    def is_shared(self: torch.UntypedStorage) -> bool:
-        return _native.is_in_arena(self) or bool(torchs_is_shared(self))
-
-    @functools.wraps(torchs_share_memory)
-    def share_memory_(self: torch.UntypedStorage, *args: Any, **kwargs: Any) -> Any:
-        return self if _native.is_in_arena(self) else torchs_share_memory(self, *args, **kwargs)
-
-    storages.is_shared, storages.share_memory_ = is_shared, share_memory_
-    ForkingPickler.register(torch.UntypedStorage, _reduce_storage)
-    os.register_at_fork(after_in_child=lambda: _in_use.tickets.clear())

@@ -6,6 +6,7 @@ import torch
 
 __all__ = [
     "ArrivedTicket",
+    "Companion",
     "Connection",
     "Listener",
     "Publisher",
@@ -27,6 +28,10 @@ def is_plain(obj: object, leaves_shared: bool = False) -> bool: ...
 def is_in_arena(storage: torch.UntypedStorage) -> bool: ...
 def is_in_torchs_shared_memory(storage: torch.UntypedStorage) -> bool: ...
 def warn_of_lost_gradient(tensor: torch.Tensor) -> None: ...
+
+@final
+class Companion:
+    def __new__(cls, owner: object) -> Self: ...
 
 @final
 class Ticket:

@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 import torch
 
 from . import _native, _pickling
+from ._multiprocessing import patch_torch
 
 T = TypeVar("T")
 
@@ -33,7 +34,10 @@ class Queue(Generic[T]):
     _at_close: tuple[int, bool]
 
     def __init__(self, maxsize: int = 0, *, capacity: int | str = "1GiB") -> None:
-        self._shared = _native.Queue(max(operator.index(maxsize), 0), capacity)
+        self._attach(_native.Queue(max(operator.index(maxsize), 0), capacity))
+
+    def _attach(self, native: _native.Queue) -> None:
+        self._shared, self._patched = native, patch_torch()
 
     def _open(self) -> _native.Queue:
         if (native := self._shared) is None:
@@ -105,7 +109,7 @@ class Queue(Generic[T]):
     def __setstate__(self, state: list[Any]) -> None:
         fds = [duplicate.detach() for duplicate in state]
         try:
-            self._shared = _native.Queue.from_fds(fds)
+            self._attach(_native.Queue.from_fds(fds))
         finally:
             for fd in fds:
                 os.close(fd)

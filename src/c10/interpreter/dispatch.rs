@@ -1,5 +1,7 @@
 //! Handing an operator and its arguments to Python.
 
+#![expect(unsafe_code)]
+
 use std::pin::Pin;
 
 use super::entry::{dispatch_key, enter};
@@ -94,9 +96,9 @@ unsafe fn follow(entry: Entry<'_>, op: &str, call: Pin<&mut Call>) -> Result<()>
         Entry::Dispatch if !ffi::call_has_python_dispatch(&call) => {
             Err(Error::NoPythonDispatch { call: "dispatch" })
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller has fitted the stack to the operator's schema.
         Entry::Dispatch => Ok(unsafe { ffi::call_dispatch(call) }?),
-        // SAFETY: the caller's promise.
+        // SAFETY: as for `Dispatch`.
         Entry::PythonDispatcher => Ok(unsafe { ffi::call_python_dispatcher(call) }?),
         Entry::Trampoline { key: name, with_keyset, with_op } => {
             let key = dispatch_key(name)?;
@@ -104,7 +106,7 @@ unsafe fn follow(entry: Entry<'_>, op: &str, call: Pin<&mut Call>) -> Result<()>
             if !ffi::call_has_kernel(&call, key) {
                 return Err(missing());
             }
-            // SAFETY: the caller's promise.
+            // SAFETY: as for `Dispatch`.
             let result = unsafe { ffi::call_trampoline(call, key, with_keyset, with_op) };
             // Only the table itself knows whether a kernel is in Python, and it asserts that it is.
             result.map_err(|error| {

@@ -1,5 +1,7 @@
 //! What every call of the table needs first.
 
+#![expect(unsafe_code)]
+
 use crate::ffi::{cpython, interpreter as ffi};
 use crate::runtime::gil;
 use crate::{Error, Result};

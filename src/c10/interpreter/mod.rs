@@ -39,6 +39,7 @@ pub fn name() -> Result<String> {
 ///
 /// # Safety
 /// `object` is a `PyObject*`, and the caller owns that reference. After an error it still does.
+#[expect(unsafe_code)]
 pub unsafe fn decref(object: *mut c_void) -> Result<()> {
     // SAFETY: the caller's promise, and `enter`'s.
     enter(|| Ok(unsafe { ffi::interpreter_decref(object.cast()) }?))

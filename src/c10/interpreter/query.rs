@@ -1,5 +1,7 @@
 //! Questions that a tensor subclass answers in its `__torch_dispatch__`.
 
+#![expect(unsafe_code)]
+
 use std::fmt;
 
 pub use rtorchptr_types::MemoryFormat;
@@ -7,8 +9,8 @@ pub use rtorchptr_types::MemoryFormat;
 use super::entry::enter;
 use crate::ffi::interpreter as ffi;
 use crate::ffi::ivalue::ivalue_symbol;
-use crate::tensor::geometry::{unsigned, unsigned_dims};
 use crate::tensor::metadata::layout_of;
+use crate::tensor::metadata::{unsigned, unsigned_dims};
 use crate::{Device, Dims, Error, IValue, Layout, Result, TensorImpl, TensorPtr};
 
 /// An integer that may be a symbol. With the `python` feature a symbol becomes a `torch.SymInt`.

@@ -1,5 +1,7 @@
 //! Telling Python's GPU trace of an event. No GPU is touched, and the handles are only numbers.
 
+#![expect(unsafe_code)]
+
 use super::entry::enter;
 use crate::ffi::{cpython, interpreter as ffi};
 use crate::{Device, Error, Result};

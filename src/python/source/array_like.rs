@@ -1,14 +1,13 @@
 //! numpy's protocols for objects that are not its arrays: `__array_interface__` and `__array__`.
 
 use numpy::PyUntypedArray;
-use numpy::npyffi::NPY_ARRAY_WRITEABLE;
 use numpy::prelude::*;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyBytes, PyDict};
 use rtorchptr_types::python::{class_name, name};
 
-use super::bases::{base_of, fields};
+use super::bases::{base_of, fields, is_flagged_read_only};
 use super::description::Source;
 use super::missing::check_mask;
 use super::ndarray;
@@ -51,7 +50,7 @@ pub(super) fn calls_read_only(object: &Bound<'_, PyAny>, data: *mut u8) -> Resul
         if let Some(array) = ignoring_failure(object.py(), ask(object))?
             && fields(&array).data.cast() == data
         {
-            return Ok(fields(&array).flags & NPY_ARRAY_WRITEABLE == 0);
+            return Ok(is_flagged_read_only(&array));
         }
     }
     Ok(false)

@@ -1,11 +1,16 @@
-//! Keeping the object that really has an array's memory.
+//! Following an array down to the object that really has its memory.
 //!
 //! An array keeps its base alive but takes no export on it. So a `numpy.memmap` does not stop its map
 //! from being closed, nor `t.numpy()` its tensor from moving to shared memory.
+//!
+//! Nor can an array's own flag be trusted. Inside `torch.compile` a view is made through a tensor, and
+//! comes out writable whatever it is over.
+
+#![expect(unsafe_code)]
 
 use std::ops::Range;
 
-use numpy::npyffi::{_PyArray_GET_ITEM_DATA, PyArrayObject_fields};
+use numpy::npyffi::{_PyArray_GET_ITEM_DATA, NPY_ARRAY_WRITEABLE, PyArrayObject_fields};
 use numpy::{PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::{PyBufferError, PyValueError};
 use pyo3::ffi;
@@ -16,13 +21,15 @@ use super::description::{Owner, Reference, Source};
 use super::export::{Export, is_exporter};
 use crate::TensorPtr;
 use crate::access::keep_alive::KeepAlive;
+use crate::ffi::python::numpy_array_behind;
 use crate::python::torch::{has_numpy, is_tensor};
-use crate::runtime::range_lock::Access;
+use rtorchptr_types::Access;
 
 /// numpy shortens chains of arrays, so a real one has a handful of links.
 const MAX_LINKS: usize = 1000;
 
 /// Follows the chain from `link` down, and adds to `source` an owner for each link that needs one.
+/// It becomes read-only if the memory under it is.
 pub(super) fn keep(source: &mut Source, mut link: Bound<'_, PyAny>) -> PyResult<()> {
     let py = link.py();
     for _ in 0..MAX_LINKS {
@@ -31,6 +38,7 @@ pub(super) fn keep(source: &mut Source, mut link: Bound<'_, PyAny>) -> PyResult<
         } else if is_exporter(&link) {
             let export = Export::new(&link, ffi::PyBUF_STRIDES)?;
             check_within(source, export.addresses())?;
+            source.read_only |= export.0.readonly != 0;
             let next = export.base(&link)?;
             source.owners.push(Owner::Export(export));
             next
@@ -40,8 +48,10 @@ pub(super) fn keep(source: &mut Source, mut link: Bound<'_, PyAny>) -> PyResult<
             check_within(source, keep_alive.address..keep_alive.address + keep_alive.nbytes)?;
             source.data =
                 keep_alive.data.wrapping_add(source.data.addr().wrapping_sub(keep_alive.address));
+            let array = array_behind(py, &keep_alive);
+            source.read_only |= array.as_ref().is_some_and(is_flagged_read_only);
             source.owners.push(Owner::KeepAlive(Box::new(keep_alive)));
-            None
+            array.map(Bound::into_any)
         } else {
             // What `as_strided` and `sliding_window_view` put between two arrays.
             let base = link.getattr_opt(name!(py, "base"))?;
@@ -54,6 +64,22 @@ pub(super) fn keep(source: &mut Source, mut link: Bound<'_, PyAny>) -> PyResult<
         }
     }
     Err(PyValueError::new_err(format!("the source is a view of a view, over {MAX_LINKS} times")))
+}
+
+/// The array that `torch.from_numpy` made these bytes over, if it did.
+pub(super) fn array_behind<'py>(
+    py: Python<'py>,
+    bytes: &KeepAlive,
+) -> Option<Bound<'py, PyUntypedArray>> {
+    // SAFETY: the keep-alive has not released the `DataPtr`, which holds a reference to the array.
+    let array = unsafe {
+        Bound::from_borrowed_ptr_or_opt(py, numpy_array_behind(*bytes.original()?.as_ffi()).cast())
+    };
+    as_array(&array?).cloned()
+}
+
+pub(super) fn is_flagged_read_only(array: &Bound<'_, PyUntypedArray>) -> bool {
+    fields(array).flags & NPY_ARRAY_WRITEABLE == 0
 }
 
 fn check_within(source: &Source, lent: Range<usize>) -> PyResult<()> {

@@ -1,6 +1,10 @@
-//! Recognising the classes whose protocols do not tell the whole truth, without importing them.
+//! Finding out what an object is: which protocols it speaks, and whether it is of a class whose
+//! protocols mislead. No module is imported for that.
+
+#![expect(unsafe_code)]
 
 use numpy::npyffi::{self, NpyTypes};
+use once_cell::race::OnceBox;
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyType};
@@ -70,4 +74,16 @@ pub(super) fn is_numpy_scalar(object: &Bound<'_, PyAny>) -> bool {
     has_numpy(object.py())
         && is(NpyTypes::PyGenericArrType_Type)
         && !is(NpyTypes::PyFlexibleArrType_Type)
+}
+
+/// Python's own `hasattr`. It makes no exception, as PyO3's does, and swallows no Ctrl-C, as the C
+/// call does.
+pub(super) fn has_attribute(
+    object: &Bound<'_, PyAny>,
+    name: &Bound<'_, PyString>,
+) -> PyResult<bool> {
+    static HASATTR: OnceBox<Py<PyAny>> = OnceBox::new();
+    let find =
+        || object.py().import("builtins")?.getattr("hasattr").map(|it| Box::new(it.unbind()));
+    HASATTR.get_or_try_init(find)?.bind(object.py()).call1((object, name))?.is_truthy()
 }

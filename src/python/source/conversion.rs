@@ -7,12 +7,11 @@ use pyo3::types::PyMemoryView;
 use rtorchptr_types::python::{class_name, name};
 
 use super::array_like::{self, Array};
-use super::attribute::has_attribute;
-use super::classes::{Class, Pandas};
+use super::classes::{Class, Pandas, has_attribute};
 use super::description::Source;
 use super::export::is_exporter;
 use super::refusal::{Attempt, Cause, Refusal, ignoring_failure};
-use super::{arrow_chunks, arrow_survey, bases, ndarray, tables};
+use super::{arrow, bases, ndarray, tables};
 use crate::DType;
 
 /// Numbers for a tensor that may be a copy.
@@ -50,7 +49,7 @@ pub(super) fn convert(
 
 fn attempt(object: &Bound<'_, PyAny>, dtype: Option<DType>, offset: usize) -> Attempt<Converted> {
     if is_other_array_like(object)?
-        && let Some(source) = arrow_chunks::joined(object)?
+        && let Some(source) = arrow::conversion::joined(object)?
     {
         return Ok(Some(Converted { source, is_fresh: true }));
     }
@@ -97,7 +96,8 @@ fn to_array<'py>(object: &Bound<'py, PyAny>) -> Attempt<Array<'py>> {
     if Class::of(object)? == Class::Pandas(Pandas::Frame) {
         return tables::from_pandas(object);
     }
-    let schema = if is_other_array_like(object)? { arrow_survey::survey(object)? } else { None };
+    let schema =
+        if is_other_array_like(object)? { arrow::conversion::survey(object)? } else { None };
     let integers = schema.as_ref().map(tables::integer_columns).transpose()?.unwrap_or_default();
     let array = match ignoring_failure(py, array_like::by_interface(object))? {
         None => array_like::by_method(object)?,

@@ -1,14 +1,16 @@
 //! A copy of a source on the host, for when a tensor cannot share it.
 
+#![expect(unsafe_code)]
+
 use std::ops::Range;
 use std::ptr;
 
-use rtorchptr_types::{self as types, Access};
+use rtorchptr_types::Access;
 use smallvec::SmallVec;
 
 use super::description::{Owner, Source};
-use super::strides::row_major;
-use crate::access::turn::Turn;
+use super::items::row_major;
+use crate::runtime::copy_lock::CopyLock;
 use crate::{AllocatorRef, DType, Device, Error, Geometry, Result, TensorPtr};
 
 impl Source {
@@ -68,8 +70,8 @@ impl Source {
             run *= size;
         }
         let all = self.addresses();
-        let span = types::Geometry::contiguous(DType::U8, &[all.len()])?;
-        let _turn = Turn::new([(&span, all.start, Access::Read)])?;
+        let span = Geometry::contiguous(DType::U8, &[all.len()])?;
+        let _lock = CopyLock::new([(&span, all.start, Access::Read)])?;
         // SAFETY: by the source's invariant, the assertion and the caller's promise.
         unsafe { gather(self.data, &dims, self.flat_len()?, wanted, to) };
         Ok(())
@@ -88,7 +90,7 @@ unsafe fn gather(
     to: *mut u8,
 ) {
     let Some((&(size, stride), inner)) = dims.split_first() else {
-        // SAFETY: the caller's promise.
+        // SAFETY: no dimension is left, so the bytes are one run, and `wanted` is within it.
         return unsafe { ptr::copy_nonoverlapping(first.add(wanted.start), to, wanted.len()) };
     };
     let each = nbytes / size;

@@ -1,5 +1,7 @@
 //! `__cuda_array_interface__`, up to version 3.
 
+#![expect(unsafe_code)]
+
 use std::ptr;
 
 use numpy::{PyArrayDescr, PyArrayDescrMethods};
@@ -12,8 +14,8 @@ use rtorchptr_types::python::name;
 use smallvec::SmallVec;
 
 use super::description::{Owner, Reference, Source};
+use super::items::row_major;
 use super::ndarray;
-use super::strides::row_major;
 use crate::cuda::Stream;
 use crate::cuda::driver::Driver;
 use crate::python::integers::Ints;

@@ -1,5 +1,7 @@
 //! Memory that a Python object lends, together with what keeps it there.
 
+#![expect(unsafe_code)]
+
 use std::ops::Range;
 
 use pyo3::exceptions::{PyBufferError, PyTypeError, PyValueError};
@@ -9,13 +11,14 @@ use rtorchptr_types::Access;
 use rtorchptr_types::guard::Wanted;
 use smallvec::SmallVec;
 
-use super::arrow_structs::Array;
+use super::arrow::structs::Array;
 use super::export::Export;
-use super::strides::{Strides, addresses};
+use super::items::{Strides, addresses};
 use crate::access::device_share::DeviceShare;
 use crate::access::keep_alive::KeepAlive;
 use crate::access::loan::Loan;
 use crate::cuda::Stream;
+use crate::cuda::device_use::DeviceUse;
 use crate::ptr::cow;
 use crate::runtime::gil;
 use crate::{DType, DataPtr, Device, Dims, Error, Geometry, Result, StoragePtr, TensorPtr};
@@ -110,9 +113,7 @@ impl Source {
                 Err(_) => return Err(self.bad_strides("are negative, which a tensor's cannot be")),
             };
         }
-        Ok(rtorchptr_types::Geometry::new(dtype, self.shape.clone(), strides)
-            .map_err(Error::from)?
-            .into())
+        Ok(Geometry::new(dtype, self.shape.clone(), strides)?)
     }
 
     /// The number of bytes, if they are one row-major run.
@@ -160,7 +161,7 @@ impl Source {
                 object.get_type().name()?.to_str()?
             )));
         }
-        let geometry = self.geometry(self.dtype()?)?.0;
+        let geometry = self.geometry(self.dtype()?)?;
         wanted.check(geometry.dtype(), &geometry.by_ref())?;
         let displacement = self.owners.iter().find_map(|owner| match owner {
             Owner::KeepAlive(base) => Some(base.address.wrapping_sub(base.data.addr())),
@@ -178,7 +179,7 @@ impl Source {
     pub unsafe fn into_storage_to_read(self) -> PyResult<StoragePtr> {
         let nbytes = self.contiguous_len()?;
         let bytes = self.into_owner(0..nbytes);
-        // SAFETY: the caller's promise.
+        // SAFETY: this drops only the read-only mark, and the caller says that nothing will write.
         Ok(StoragePtr::from_data_ptr(unsafe { DataPtr::from_ffi(bytes.into_ffi(), nbytes) }))
     }
 
@@ -226,7 +227,7 @@ impl Source {
         cow::check_supported(&owner)?;
         match stream {
             Some(stream) => owner.used_on(stream),
-            None => owner.watching_copies_unless(gil::check_signals),
+            None => DeviceUse::if_pinned(&owner).hand_over(owner, gil::check_signals),
         }
     }
 

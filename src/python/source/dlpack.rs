@@ -1,5 +1,7 @@
 //! DLPack, with and without versions.
 
+#![expect(unsafe_code)]
+
 use pyo3::exceptions::{PyBufferError, PyException, PyTypeError, PyValueError};
 use pyo3::ffi;
 use pyo3::prelude::*;
@@ -7,11 +9,11 @@ use pyo3::types::{PyCapsule, PyDict};
 use rtorchptr_types::python::name;
 use smallvec::SmallVec;
 
-use super::attribute::has_attribute;
+use super::classes::has_attribute;
 use super::cuda_array::{self, check_can_wait};
 use super::description::{Owner, Source};
+use super::items::row_major;
 use super::refusal::{Attempt, Refusal};
-use super::strides::row_major;
 use crate::cuda::Stream;
 use crate::ffi::dlpack::{dlpack_describe, dlpack_device};
 use crate::interop::dlpack::layout;

@@ -1,5 +1,7 @@
 //! An export of the buffer protocol.
 
+#![expect(unsafe_code)]
+
 use std::ffi::CStr;
 use std::ops::Range;
 use std::slice;
@@ -10,7 +12,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyMemoryView;
 use rtorchptr_types::python::name;
 
-use super::strides::{Strides, addresses, row_major};
+use super::items::{Strides, addresses, row_major};
 use crate::Dims;
 use crate::python::torch::has_numpy;
 

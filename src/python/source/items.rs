@@ -1,7 +1,9 @@
-//! The types of a source's items.
+//! A source's items as the protocols describe them: a letter for their type, and strides in bytes.
 
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
+use smallvec::SmallVec;
+use std::ops::Range;
 
 use crate::DType;
 
@@ -39,4 +41,33 @@ pub(super) fn foreign_byte_order(name: impl std::fmt::Display) -> PyErr {
         "the source's byte order ({name}) is not this machine's. Convert it first, as \
          wrap(obj, copy=None) does"
     ))
+}
+
+pub(super) type Strides = SmallVec<[isize; 5]>;
+
+/// From the lowest item to the end of the highest.
+pub(super) fn addresses(
+    first: usize,
+    dims: impl Iterator<Item = (usize, isize)>,
+    itemsize: usize,
+) -> Range<usize> {
+    let mut range = first..first.saturating_add(itemsize);
+    for (size, stride) in dims {
+        let Some(steps) = size.checked_sub(1) else { return first..first };
+        let reach = steps.saturating_mul(stride.unsigned_abs());
+        match stride {
+            ..0 => range.start = range.start.saturating_sub(reach),
+            0.. => range.end = range.end.saturating_add(reach),
+        }
+    }
+    range
+}
+
+pub(super) fn row_major(shape: &[usize], itemsize: usize) -> Strides {
+    let mut strides = Strides::from_elem(0, shape.len());
+    strides.iter_mut().zip(shape).rev().fold(itemsize as isize, |inner, (stride, &size)| {
+        *stride = inner;
+        inner.saturating_mul(size.max(1) as isize)
+    });
+    strides
 }

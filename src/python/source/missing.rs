@@ -6,8 +6,7 @@ use pyo3::prelude::*;
 use pyo3::types::PySlice;
 use rtorchptr_types::python::{class_name, name};
 
-use super::attribute::has_attribute;
-use super::classes::Pandas;
+use super::classes::{Pandas, has_attribute};
 use super::refusal::Refusal;
 
 /// An array of a subclass may have a mask.

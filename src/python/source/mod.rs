@@ -2,10 +2,6 @@
 
 mod array_like;
 mod arrow;
-mod arrow_chunks;
-mod arrow_structs;
-mod arrow_survey;
-mod attribute;
 mod bases;
 mod buffer;
 mod classes;
@@ -21,7 +17,6 @@ mod ndarray;
 mod protocols;
 mod refusal;
 mod reinterpret;
-mod strides;
 mod tables;
 
 pub use description::Source;
@@ -38,9 +33,9 @@ use self::refusal::{Refusal, ignoring_failure};
 use super::torch::{self, is_tensor};
 use crate::access::region::Dense;
 use crate::cuda::Stream;
-use crate::runtime::range_lock::Access;
 use crate::runtime::shutdown;
 use crate::{DType, TensorImpl, TensorPtr};
+use rtorchptr_types::Access;
 
 const KINDS: &str = "a buffer, a numpy array, an Arrow array, a DLPack producer, a CUDA array or an \
                      object with __array__";
@@ -88,7 +83,7 @@ impl Source {
         if buffer::is_builtin(object) {
             return buffer::source(object);
         } else if is_tensor(object.as_borrowed())? {
-            return Self::of_tensor(&*object.extract::<TensorPtr>()?);
+            return Self::of_tensor(object.py(), &*object.extract::<TensorPtr>()?);
         } else if is_exporter(object)
             && bases::as_array(object).is_none()
             && !dlpack::names_a_device(object)?
@@ -102,14 +97,15 @@ impl Source {
     }
 
     /// The memory that `tensor` has now.
-    pub fn of_tensor(tensor: &TensorImpl) -> PyResult<Self> {
-        let dense = Dense::of(tensor)?;
+    pub fn of_tensor(py: Python<'_>, tensor: &TensorImpl) -> PyResult<Self> {
+        let (dense, mut array) = (Dense::of(tensor)?, None);
         let ((data, read_only), stream, owner) = if dense.is_on_device() {
             let stream = Stream::current(dense.storage.device())?;
             let share = Box::new(dense.share_on_device()?);
             ((share.first, share.read_only), Some(stream), Owner::Device(share))
         } else {
             let region = dense.keep_alive(Access::Read)?;
+            array = bases::array_behind(py, &region.keep_alive);
             (
                 (region.first(), region.is_read_only()),
                 None,
@@ -117,9 +113,11 @@ impl Source {
             )
         };
         let (geometry, owners) = (&dense.geometry, SmallVec::from_buf([owner]));
-        let (shape, strides) = (geometry.shape().into(), geometry.0.byte_strides().collect());
+        let (shape, strides) = (geometry.shape().into(), geometry.byte_strides().collect());
         let (itemsize, dtype) = (geometry.dtype().size(), Ok(geometry.dtype()));
-        Ok(Self { data, shape, strides, itemsize, dtype, read_only, stream, owners })
+        let mut source = Self { data, shape, strides, itemsize, dtype, read_only, stream, owners };
+        array.map(|array| bases::keep(&mut source, array.into_any())).transpose()?;
+        Ok(source)
     }
 }
 

@@ -1,5 +1,7 @@
 //! numpy arrays, read directly. That is faster than their buffer, which also lacks some dtypes.
 
+#![expect(unsafe_code)]
+
 use std::ffi::c_int;
 
 use numpy::npyffi::{
@@ -13,8 +15,8 @@ use smallvec::SmallVec;
 
 use super::bases::{self, base_of, fields};
 use super::description::{Owner, Reference, Source};
-use super::items::{foreign_byte_order, not_numbers, number};
-use super::strides::Strides;
+use super::items::{Strides, foreign_byte_order, not_numbers, number};
+use crate::cuda::device_use::DeviceUse;
 use crate::python::torch::has_numpy;
 use crate::runtime::gil;
 use crate::{DType, DataPtr, Device, Dims, Result, TensorPtr};
@@ -48,7 +50,8 @@ pub fn wrap_usual_array(object: &Bound<'_, PyAny>) -> Option<Result<TensorPtr>> 
                 Device::CPU,
                 Reference::to(array),
             );
-            let bytes = bytes.without_pyo3().watching_copies_unless(gil::check_signals)?;
+            let bytes =
+                DeviceUse::if_pinned(&bytes).hand_over(bytes.without_pyo3(), gil::check_signals)?;
             TensorPtr::from_fitting(bytes, dtype, &geometry)
         }
     })

@@ -7,7 +7,7 @@ use super::classes::{Class, Pandas};
 use super::description::Source;
 use super::export::is_exporter;
 use super::refusal::{Attempt, Cause, Refusal, ignoring_failure};
-use super::{array_like, arrow, arrow_survey, bases, buffer, cuda_array, dlpack, missing, ndarray};
+use super::{array_like, arrow, bases, buffer, cuda_array, dlpack, missing, ndarray};
 use crate::Device;
 
 #[derive(Clone, Copy)]
@@ -63,7 +63,7 @@ fn on_host(object: &Bound<'_, PyAny>) -> Attempt<Source> {
             }
         }
         // Arrow has no shape, so comes after the interface. pyarrow's DLPack is not for every array.
-        Class::Other if arrow::is_spoken_by(object)? => {
+        Class::Other if arrow::import::is_spoken_by(object)? => {
             let order = [Buffer, ArrayInterface, Arrow, Dlpack, CudaArray, ArrayMethod];
             first_of(object, &order, true)?
         }
@@ -77,7 +77,7 @@ fn series(object: &Bound<'_, PyAny>) -> Attempt<Source> {
     let found = first_of(object, &[Protocol::ArrayMethod, Protocol::Arrow], false)?;
     // pandas makes a column contiguous for Arrow.
     if found.as_ref().is_some_and(|it| it.contiguous_len().is_err()) {
-        let ordered = arrow::source(object).map_err(|it| Refusal::declined(it.error));
+        let ordered = arrow::import::source(object).map_err(|it| Refusal::declined(it.error));
         return Ok(ignoring_failure(object.py(), ordered)?.or(found));
     }
     Ok(found)
@@ -92,7 +92,7 @@ fn first_of(object: &Bound<'_, PyAny>, order: &[Protocol], is_arrow: bool) -> At
             Ok(Some(source))
                 if is_arrow && !matches!(protocol, Protocol::Buffer | Protocol::Arrow) =>
             {
-                arrow_survey::survey(object)?;
+                arrow::conversion::survey(object)?;
                 return Ok(Some(Source { read_only: true, ..source }));
             }
             Ok(found) => return Ok(found),
@@ -107,7 +107,7 @@ impl Protocol {
         match self {
             Self::Buffer if is_exporter(object) => buffer::attempt(object),
             Self::Buffer => Ok(None),
-            Self::Arrow => arrow::source(object),
+            Self::Arrow => arrow::import::source(object),
             // The protocol that failed may be the one that would have said read-only, as JAX's does.
             Self::Dlpack => dlpack::source(object, None, |data| {
                 Ok(another_has_failed || array_like::calls_read_only(object, data)?)

@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyTuple};
 
 use super::array_like::{self, Array};
-use super::arrow_structs::Schema;
+use super::arrow::structs::Schema;
 use super::refusal::{Attempt, Refusal};
 
 /// The values of a pandas `DataFrame` that has none missing.

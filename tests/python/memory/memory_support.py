@@ -42,5 +42,5 @@ def run_script(folder, script, *options, name="script.py"):
     """Under `rtorchptr run`. Gives its exit code and all that it printed."""
     imports = "import functools, gc, os, signal, time, torch, rtorchptr as rp"
     (folder / "script.py").write_text(imports + textwrap.dedent(script))
-    main = f"from rtorchptr.memory._run import main; exit(main({[*options, name]}))"
+    main = f"from rtorchptr.memory._run.command import main; exit(main({[*options, name]}))"
     return zygote.run(f"import os; os.chdir({str(folder)!r}); {main}")

@@ -96,6 +96,7 @@ def test_the_resident_limit_holds_even_for_untouched_tensors(nbytes):
         (" 4.35 mb ", 4_350_000),
         (".5Ki", 512),
         ("16 bytes", 16),
+        ("1e9", 10**9),
         ("0", 0),
         (4096, 4096),
         (2e9, 2_000_000_000),
@@ -108,7 +109,7 @@ def test_sizes_read_as_people_type_them(size, nbytes):
 @pytest.mark.parametrize(
     "size",
     [
-        *["", "GB", ".", "-1G", "+1G", "1.5", "1..5G", "1,5G", "2 G B", "2GiBs", "1e9", "nan"],
+        *["", "GB", ".", "-1G", "+1G", "1.5", "1..5G", "1,5G", "2 G B", "2GiBs", "nan"],
         *[
             "8EiB",
             "9" * 50,

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 from memory_support import MIB, run_script
-from rtorchptr.memory import _saved, _text
+from rtorchptr.memory._report import saved as _saved
+from rtorchptr.memory._report import text as _text
 
 pytestmark = pytest.mark.not_under_memcheck
 STORED = Path(__file__).parent / "stored"

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import rtorchptr as rp
 import torch
-from rtorchptr.memory._run import main
+from rtorchptr.memory._run.command import main
 from support import run_python
 
 pytestmark = pytest.mark.not_under_memcheck
@@ -25,7 +25,9 @@ def write(name, text):
 
 
 def run(*arguments):
-    code = f"from rtorchptr.memory._run import main; raise SystemExit(main({list(arguments)}))"
+    code = (
+        f"from rtorchptr.memory._run.command import main; raise SystemExit(main({list(arguments)}))"
+    )
     return run_python(code, check=False)
 
 

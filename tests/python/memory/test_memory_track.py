@@ -127,7 +127,7 @@ def test_lines_are_pythons_own_however_far_apart():
 
 
 def test_a_python_whose_frames_are_unknown_is_not_said_to_be_outside_python(monkeypatch):
-    monkeypatch.setattr("rtorchptr.memory._document.has_lines", lambda: False)
+    monkeypatch.setattr("rtorchptr.memory._report.document.has_lines", lambda: False)
     with memory.track() as report:
         _kept = block(100)
     assert "source lines are unavailable on this Python" in str(report)

@@ -1,5 +1,6 @@
 """Our `DataLoader` beside torch's."""
 
+import inspect
 import functools
 import inspect
 import os
@@ -188,7 +189,8 @@ def test_keeping_every_batch_never_stalls_it():
 
         # Far more than a queue's usual capacity, though only a page of each is touched.
         def large(_):
-            results = default_collate_fn_map[torch.Tensor].__self__
+            patched = default_collate_fn_map[torch.Tensor]
+            results = inspect.getclosurevars(patched).nonlocals["replacement"].__self__
             return results.empty_tensor(128 * MiB, torch.uint8)[:8].fill_(1)
 
         kept = list(rp.shm.DataLoader(range(24), num_workers=1, collate_fn=large))

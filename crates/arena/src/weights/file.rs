@@ -14,10 +14,10 @@ use rustix::io::Errno;
 use super::mapped::{Mapped, VersionBytes};
 use crate::error::os;
 use crate::fork::Uninherited;
-use crate::layout::ALIGN;
-use crate::packing::{Move, Packing};
-use crate::tensor::{Target, by_storage, write_at};
-use crate::words::{WORD, Words, cut_short, describe, faulty};
+use crate::shared::layout::ALIGN;
+use crate::transport::packing::{Move, Packing};
+use crate::transport::tensor::{Target, by_storage, write_at};
+use crate::transport::wire::{WORD, WireReader, cut_short, describe, faulty};
 use crate::{Error, Result, Storage, Tensor, Wait, limits};
 
 /// Enough for a million tensors.
@@ -116,9 +116,9 @@ pub(super) fn check(file: BorrowedFd<'_>) -> Result<usize> {
 
 pub(super) fn read(mapped: &Arc<Mapped>, number: u64) -> Result<Version> {
     let part = |offset, len| VersionBytes::within(mapped, offset, len).ok_or_else(cut_short);
-    let start = Words(&part(0, WORD)?.read(0..WORD)?).next()?;
+    let start = WireReader(&part(0, WORD)?.read(0..WORD)?).next()?;
     let manifest = part(0, start).and_then(|it| it.read(0..start.min(MAX_MANIFEST)))?;
-    let mut words = Words(manifest.get(WORD..).unwrap_or_default());
+    let mut words = WireReader(manifest.get(WORD..).unwrap_or_default());
 
     // Each entry takes at least a word, so a false length ends in an error, and soon.
     let storages =

@@ -11,13 +11,13 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SocketAddrUnix};
 
-use super::mapped::{Bin, Mapped};
+use super::mapped::{Mapped, UnmapQueue};
 use super::{Version, file, protocol};
-use crate::connection::is_same_user;
 use crate::error::os;
 use crate::fork::{Flag, ForkProof, NoFork, Uninherited};
-use crate::mapping::identify;
-use crate::{Error, Result, socket};
+use crate::shared::mapping::identify;
+use crate::transport::socket;
+use crate::{Error, Result};
 
 /// How often to look for a publisher that is not there, and to try again one that was at fault.
 const ABSENT: Duration = Duration::from_millis(50);
@@ -44,12 +44,12 @@ pub(super) struct Mail {
     pub(super) is_unseen: bool,
     pub(super) failure: Option<Error>,
     /// `None` once the subscriber has gone.
-    pub(super) bin: Option<Arc<Bin>>,
+    pub(super) unmap_queue: Option<Arc<UnmapQueue>>,
 }
 
 pub(super) struct Follower {
     inbox: Arc<Inbox>,
-    bin: Arc<Bin>,
+    unmap_queue: Arc<UnmapQueue>,
     unsettled: Option<Sender<()>>,
     /// Trying again would otherwise report the same every time.
     last_failure: String,
@@ -68,8 +68,12 @@ impl Inbox {
 }
 
 impl Follower {
-    pub(super) fn new(inbox: Arc<Inbox>, bin: Arc<Bin>, unsettled: Sender<()>) -> Self {
-        Self { inbox, bin, unsettled: Some(unsettled), last_failure: String::new() }
+    pub(super) fn new(
+        inbox: Arc<Inbox>,
+        unmap_queue: Arc<UnmapQueue>,
+        unsettled: Sender<()>,
+    ) -> Self {
+        Self { inbox, unmap_queue, unsettled: Some(unsettled), last_failure: String::new() }
     }
 
     pub(super) fn run(mut self) {
@@ -94,11 +98,11 @@ impl Follower {
 
     /// Until `socket` is readable or `limit` is over. Returns whether the subscriber is still there.
     fn sleep(&self, socket: Option<BorrowedFd<'_>>, limit: Option<Duration>) -> bool {
-        let (wake, since) = (&self.bin.wake, Instant::now());
+        let (wake, since) = (&self.unmap_queue.wake, Instant::now());
         loop {
             wake.lower();
-            self.bin.empty();
-            if self.inbox.mail.with(|mail| mail.bin.is_none()) {
+            self.unmap_queue.empty();
+            if self.inbox.mail.with(|mail| mail.unmap_queue.is_none()) {
                 return false;
             }
             let left =
@@ -119,7 +123,7 @@ impl Follower {
         match net::connect(&socket, &self.inbox.address) {
             Err(Errno::NOENT | Errno::CONNREFUSED | Errno::AGAIN) => Err(Error::Disconnected),
             Err(errno) => Err(os("connect to a publisher")(errno)),
-            Ok(()) if is_same_user(socket.as_fd())? => Ok(socket),
+            Ok(()) if socket::is_same_user(socket.as_fd())? => Ok(socket),
             Ok(()) => Err(os("subscribe to another user's weights")(Errno::ACCESS)),
         }
     }
@@ -153,7 +157,7 @@ impl Follower {
         if self.inbox.mail.with(|mail| mail.newest.as_ref().is_some_and(|it| it.0 == inode)) {
             return Ok(());
         }
-        let mapped = Arc::new(Mapped::new(file.as_fd(), len, &self.bin)?);
+        let mapped = Arc::new(Mapped::new(file.as_fd(), len, &self.unmap_queue)?);
         drop(file);
         let version = Arc::new(file::read(&mapped, number)?);
         mapped.fault_in();

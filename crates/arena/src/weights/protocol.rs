@@ -2,7 +2,7 @@
 
 use std::os::fd::BorrowedFd;
 
-use crate::socket::{self, Packet};
+use crate::transport::socket::{self, Packet};
 use crate::{Error, Result};
 
 const MAGIC: [u8; 8] = *b"rtweight";

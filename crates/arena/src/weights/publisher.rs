@@ -8,8 +8,9 @@ use super::file;
 use super::serve::{Offer, Shelf, serve};
 use crate::error::os;
 use crate::fork::{Flag, ForkProof, Uninherited, generation};
-use crate::listener::SocketFile;
-use crate::{Error, Result, Storage, Tensor, Wait, socket};
+use crate::transport::listener::SocketFile;
+use crate::transport::socket;
+use crate::{Error, Result, Storage, Tensor, Wait};
 
 /// Offers versions of some weights to any [`Subscriber`](super::Subscriber) of the same user.
 ///

@@ -6,14 +6,13 @@ use std::thread;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
-use rustix::net::{self, RecvFlags};
+use rustix::net::RecvFlags;
 
 use super::protocol;
-use crate::connection::is_same_user;
-use crate::error::os;
+use crate::Result;
 use crate::fork::{Flag, ForkProof, NoFork, Uninherited};
+use crate::transport::socket;
 use crate::wait::TICK;
-use crate::{Result, socket};
 
 #[derive(Clone, Debug)]
 pub(super) struct Offer {
@@ -64,13 +63,8 @@ impl Client {
 
 fn accept(listening: &Uninherited) -> Result<Option<Client>> {
     let mut no_fork = NoFork::new();
-    match net::accept_with(listening, socket::FLAGS) {
-        Ok(socket) if is_same_user(socket.as_fd())? => {
-            Ok(Some(Client { socket: no_fork.adopt(socket), has_newest: false, is_idle: false }))
-        }
-        Ok(_) | Err(Errno::AGAIN) => Ok(None),
-        Err(errno) => Err(os("accept a subscriber")(errno)),
-    }
+    let socket = socket::accept(listening.as_fd())?.map(|socket| no_fork.adopt(socket));
+    Ok(socket.map(|socket| Client { socket, has_newest: false, is_idle: false }))
 }
 
 pub(super) fn serve(listening: &Uninherited, shelf: &ForkProof<Shelf>, wake: &Flag) {

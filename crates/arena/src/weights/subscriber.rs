@@ -12,11 +12,12 @@ use rustix::event::PollFlags;
 
 use super::Version;
 use super::follow::{Follower, Inbox, Mail};
-use super::mapped::Bin;
-use crate::connection::address;
+use super::mapped::UnmapQueue;
 use crate::error::os;
 use crate::fork::{Flag, ForkProof, generation};
-use crate::{Result, Wait, socket};
+use crate::transport::connection::address;
+use crate::transport::socket;
+use crate::{Result, Wait};
 
 /// Follows the [`Publisher`](super::Publisher) at a path, and whichever succeeds it there.
 ///
@@ -49,7 +50,7 @@ impl Subscriber {
         let new = Self { inbox, generation: generation().into() };
         let (settled, mut is_settled) = (new.start()?, false);
         while !is_settled && !wait.is_over() {
-            wait.nap(|limit| {
+            wait.sleep(|limit| {
                 is_settled = settled.recv_timeout(limit) != Err(RecvTimeoutError::Timeout)
             })?;
         }
@@ -58,9 +59,9 @@ impl Subscriber {
 
     /// What it gives is disconnected once the thread knows whether there is a version.
     fn start(&self) -> Result<Receiver<()>> {
-        let (bin, (unsettled, settled)) = (Arc::new(Bin::new()?), mpsc::channel());
-        let follower = Follower::new(self.inbox.clone(), bin.clone(), unsettled);
-        let _earlier = self.inbox.mail.with(|mail| mail.bin.replace(bin));
+        let (unmap_queue, (unsettled, settled)) = (Arc::new(UnmapQueue::new()?), mpsc::channel());
+        let follower = Follower::new(self.inbox.clone(), unmap_queue.clone(), unsettled);
+        let _earlier = self.inbox.mail.with(|mail| mail.unmap_queue.replace(unmap_queue));
         let builder = thread::Builder::new().name("rtorchptr-follow".into());
         builder.spawn(|| follower.run()).map(|_| settled).map_err(os("start a thread"))
     }
@@ -111,14 +112,14 @@ impl Subscriber {
     /// Waits until it [has news](Self::has_news), and returns whether it has.
     ///
     /// # Errors
-    /// Only if the [`Host`](crate::Host) ends the wait.
+    /// Only if the [`WaitHooks`](crate::WaitHooks) ends the wait.
     pub fn wait(&self, wait: impl Into<Wait>) -> Result<bool> {
         let wait = wait.into();
         while !self.has_news() {
             if wait.is_over() {
                 return Ok(false);
             }
-            wait.nap(|limit| _ = socket::ready(self.as_fd(), PollFlags::IN, limit))?;
+            wait.sleep(|limit| _ = socket::ready(self.as_fd(), PollFlags::IN, limit))?;
         }
         Ok(true)
     }
@@ -126,8 +127,9 @@ impl Subscriber {
 
 impl Drop for Subscriber {
     fn drop(&mut self) {
-        let (bin, _newest) = self.inbox.mail.with(|mail| (mail.bin.take(), mail.newest.take()));
-        bin.inspect(|bin| bin.wake.raise());
+        let (unmap_queue, _newest) =
+            self.inbox.mail.with(|mail| (mail.unmap_queue.take(), mail.newest.take()));
+        unmap_queue.inspect(|unmap_queue| unmap_queue.wake.raise());
     }
 }
 

@@ -2,7 +2,7 @@
 //! that a weakly ordered processor could give them. `make loom` runs this.
 #![cfg(loom)]
 
-#[path = "../../src/futex.rs"]
+#[path = "../../src/shared/futex.rs"]
 mod futex;
 mod futex_calls;
 

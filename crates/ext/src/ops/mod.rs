@@ -22,11 +22,11 @@
 //!
 //! `docs/kernels.md` has the rules.
 
-pub(crate) mod host;
+pub(crate) mod interface;
 
 use crate::{Device, Result, TensorPtr};
 
-rtorchptr_types::own_operators!(host::Package);
+rtorchptr_types::own_operators!(interface::Package);
 
 /// Registers functions that have [`op`](crate::op), in order and for the life of the process. It
 /// imports torch and `rtorchptr` first.
@@ -37,7 +37,7 @@ rtorchptr_types::own_operators!(host::Package);
 macro_rules! register {
     ($py:expr, $($op:ty),+ $(,)?) => {
         $crate::python::init($py).map_err($crate::Error::from).and_then(|()| {
-            $crate::__ops::register::<$crate::__ops::Host>(&[$($crate::__ops::Registration::of::<$op>()),*])
+            $crate::__ops::register::<$crate::__ops::Interface>(&[$($crate::__ops::Registration::of::<$op>()),*])
         })
     };
 }

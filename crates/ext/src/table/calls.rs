@@ -1,5 +1,7 @@
 //! Results, errors and callbacks, as Rust has them.
 
+#![expect(unsafe_code)]
+
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -7,7 +9,7 @@ use std::{io, ptr, slice};
 
 use pyo3::prelude::*;
 use rtorchptr_types::DType;
-use rtorchptr_types::table::{Failure, Sink, Status, cause};
+use rtorchptr_types::abi::{Failure, Sink, Status, cause};
 
 use super::find::{found, get};
 use crate::{Error, Result};
@@ -16,7 +18,7 @@ use crate::{Error, Result};
 /// `status` is fresh from an entry.
 #[inline]
 pub(crate) unsafe fn outcome(status: Status) -> Result<()> {
-    // SAFETY: the caller's promise.
+    // SAFETY: a status that is not null is a failure, which the entry has handed over.
     if status.is_null() { Ok(()) } else { Err(unsafe { take_failure(status) }) }
 }
 
@@ -27,7 +29,7 @@ pub(crate) unsafe fn outcome(status: Status) -> Result<()> {
 #[inline]
 pub(crate) unsafe fn give<T>(entry: impl FnOnce(*mut T) -> Status) -> Result<T> {
     let mut result = MaybeUninit::uninit();
-    // SAFETY: the caller's promise.
+    // SAFETY: the status is fresh, and `assume_init` runs only on success, when the entry has written.
     unsafe { outcome(entry(result.as_mut_ptr())).map(|()| result.assume_init()) }
 }
 
@@ -40,7 +42,8 @@ pub(crate) fn collect<T, R>(
     /// # Safety
     /// The table's rules for a sink, whose context is a `State`.
     unsafe extern "C" fn accept<T, R>(context: *mut c_void, values: *const T, len: usize) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the context is the `state` below, which outlives the entry, and the values are a
+        // slice.
         let ((keep, kept), values) =
             unsafe { (&mut *context.cast::<State<T, R>>(), slice::from_raw_parts(values, len)) };
         *kept = Some(keep(values));
@@ -55,7 +58,7 @@ pub(crate) fn attach<R>(f: impl FnOnce(Python<'_>) -> R) -> Result<R> {
     /// # Safety
     /// `context` is a `&mut &mut dyn FnMut()`.
     unsafe extern "C" fn call(context: *mut c_void) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the context is the `once` below, which outlives the entry that calls this.
         unsafe { (*context.cast::<&mut dyn FnMut()>())() }
     }
     let (mut f, mut result) = (Some(f), None);

@@ -1,5 +1,7 @@
 //! Finding the table, on first use.
 
+#![expect(unsafe_code)]
+
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::mpsc;
@@ -9,7 +11,7 @@ use std::{ptr, thread};
 use pyo3::exceptions::{PyImportError, PyModuleNotFoundError};
 use pyo3::ffi;
 use pyo3::prelude::*;
-use rtorchptr_types::table::{ATTRIBUTE, CAPSULE, Table, VERSION};
+use rtorchptr_types::abi::{ATTRIBUTE, CAPSULE, Table, VERSION};
 
 use crate::{Error, Result};
 

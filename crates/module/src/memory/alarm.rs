@@ -3,6 +3,8 @@
 //! The allocator can only ask: CPython runs the pause between two instructions. The looking is left
 //! to a thread of its own, since `torch.compile` would try to compile any Python that ran here.
 
+#![expect(unsafe_code)]
+
 use std::ffi::{c_int, c_void};
 use std::ptr;
 use std::sync::atomic::AtomicU32;
@@ -29,7 +31,7 @@ fn wait_while(word: &AtomicU32, value: u32, limit: Duration) {
 }
 
 /// It needs no GIL.
-pub(super) fn ring() {
+pub(super) extern "C" fn ring() {
     extern "C" fn pause(_: *mut c_void) -> c_int {
         // SAFETY: a pending call has the GIL.
         let py = unsafe { Python::assume_attached() };

@@ -5,6 +5,8 @@
 //! the line could deadlock. But a thread's frames stay as they are while it is inside a call, and
 //! what they refer to stays alive, so it can read its own as `faulthandler` does.
 
+#![expect(unsafe_code)]
+
 use std::borrow::Cow;
 use std::ffi::CStr;
 use std::hash::Hasher;
@@ -22,7 +24,7 @@ use super::offsets::{
 /// # Safety
 /// `object` has a `T` at `offset`.
 unsafe fn field<T>(object: *const u8, offset: usize) -> T {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller says that `object` has a `T` at this offset.
     unsafe { object.add(offset).cast::<T>().read() }
 }
 
@@ -32,7 +34,7 @@ impl Offsets {
     /// # Safety
     /// `frame` has its code or a variable there.
     unsafe fn object(&self, frame: *const u8, offset: usize) -> *mut ffi::PyObject {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller says that `frame` is live and has a pointer at this offset.
         unsafe { field::<*mut ffi::PyObject>(frame, offset) }.map_addr(|bits| bits & !self.tags)
     }
 

@@ -1,5 +1,7 @@
 //! Numbers for the call stacks that allocate. Their tables are bounded, however long the run.
 
+#![expect(unsafe_code)]
+
 use std::hash::{Hash, Hasher};
 
 use rtorchptr::__private::is_shutting_down;
@@ -76,7 +78,7 @@ impl Stacks {
     pub(super) unsafe fn walk(&mut self) -> u32 {
         self.last_line = 0;
         let Some(offsets) = self.offsets.filter(|_| !is_shutting_down()) else { return 0 };
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller keeps Python from freeing this thread's frames while they are read.
         let (frames, mut hasher) = (|| unsafe { offsets.frames() }, FxHasher::default());
         for frame in frames() {
             frame.fingerprint(&mut hasher);

@@ -1,14 +1,18 @@
 //! The tracker behind `track`.
 
+#![expect(unsafe_code)]
+
 use std::ffi::CString;
 use std::sync::{Arc, Mutex};
 
 use pyo3::exceptions::{PyRuntimeError, PyRuntimeWarning};
 use pyo3::prelude::*;
 use pyo3::types::{PyString, PyTuple};
-use rtorchptr::__private::{Guest, Locate, Origin, Place, Scope, arrived, left, track_with};
+use rtorchptr::__private::{
+    External, Locate, Origin, Place, Scope, external_added, external_removed, track_with,
+};
 use rtorchptr::StoragePtr;
-use rtorchptr::memory::{Allocation, Line, Report, Share, Tracker};
+use rtorchptr::memory::{Allocation, Line, LineTotal, Report, Tracker};
 use rtorchptr_types::unpoisoned;
 
 use super::alarm::ring;
@@ -36,23 +40,25 @@ impl Locate for Locator {
 /// They end in this order, so that each is asked only while the one by stack is.
 struct Recordings {
     allocations_by_line: Tracker,
-    guests_by_line: Option<Tracker>,
+    external_by_line: Tracker,
     all_by_stack: Tracker,
 }
 
 impl Recordings {
     fn start(stacks: &Arc<Mutex<Stacks>>) -> PyResult<Self> {
-        let start = |is_first| track_with(Locator { stacks: stacks.clone(), is_first });
-        let all_by_stack = start(true)?;
-        all_by_stack.set_scope(Scope { has_allocations: true, has_guests: true });
-        let (guests, scope) = (start(false)?, Scope { has_allocations: false, has_guests: true });
-        let guests_by_line = guests.set_scope(scope).map(|()| guests);
-        Ok(Self { allocations_by_line: start(false)?, guests_by_line, all_by_stack })
+        let start = |is_first, has_allocations, has_external| {
+            let locator = Locator { stacks: stacks.clone(), is_first };
+            track_with(locator, Scope { has_allocations, has_external })
+        };
+        Ok(Self {
+            all_by_stack: start(true, true, true)?,
+            external_by_line: start(false, false, true)?,
+            allocations_by_line: start(false, true, false)?,
+        })
     }
 
     fn reports(&self) -> [Report; 3] {
-        let guests = self.guests_by_line.as_ref().map(Tracker::report).unwrap_or_default();
-        [self.allocations_by_line.report(), guests, self.all_by_stack.report()]
+        [&self.allocations_by_line, &self.external_by_line, &self.all_by_stack].map(Tracker::report)
     }
 }
 
@@ -64,9 +70,9 @@ enum State {
 
 /// A kind, a number, and a size.
 type Entry<T> = (&'static str, u32, usize, T);
-type Shares = Vec<Entry<usize>>;
-/// The live blocks, the peak, its shares and the timeline.
-type Reading = (Vec<Entry<PyAllocation>>, usize, Shares, Vec<(f64, usize, Shares)>);
+type Totals = Vec<Entry<usize>>;
+/// The live blocks, the peak, its totals and the timeline.
+type Reading = (Vec<Entry<PyAllocation>>, usize, Totals, Vec<(f64, usize, Totals)>);
 
 fn reading(report: Report) -> Reading {
     fn entry<T>(line: Option<&Line>, nbytes: usize, rest: T) -> Entry<T> {
@@ -74,13 +80,14 @@ fn reading(report: Report) -> Reading {
         let kind = ["wrapped", "shared", "mapped"].into_iter().find(is_it).unwrap_or("allocated");
         (kind, line.map_or(0, |line| line.number), nbytes, rest)
     }
-    let shares =
-        |all: &[Share]| all.iter().map(|it| entry(it.line.as_ref(), it.nbytes, it.count)).collect();
+    let totals = |all: &[LineTotal]| {
+        all.iter().map(|it| entry(it.line.as_ref(), it.nbytes, it.count)).collect()
+    };
     let live =
         report.live.iter().map(|it| entry(it.line.as_ref(), it.nbytes, PyAllocation(it.clone())));
     let timeline =
-        report.timeline.iter().map(|it| (it.time.as_secs_f64(), it.nbytes, shares(&it.largest)));
-    (live.collect(), report.peak_bytes, shares(&report.peak), timeline.collect())
+        report.timeline.iter().map(|it| (it.time.as_secs_f64(), it.nbytes, totals(&it.largest)));
+    (live.collect(), report.peak_bytes, totals(&report.peak), timeline.collect())
 }
 
 /// Records memory inside a `with` block. Both ends of that are native, so no interrupt can come
@@ -91,6 +98,8 @@ pub(super) struct PyTracker {
     stacks: Arc<Mutex<Stacks>>,
     /// Given this, it makes what the block gets.
     reporter: Py<PyAny>,
+    /// The patches of torch that it needs, which it lets go of when it stops.
+    patches: Slot<Py<PyAny>>,
     /// Kept so that its address stays its own.
     _module_call: Py<PyAny>,
 }
@@ -102,6 +111,7 @@ impl PyTracker {
         py: Python<'_>,
         ranks: Vec<(Bound<'_, PyString>, u8)>,
         reporter: Py<PyAny>,
+        patches: Py<PyAny>,
     ) -> PyResult<Self> {
         let offsets = Offsets::of(py);
         if offsets.is_none() {
@@ -129,6 +139,7 @@ impl PyTracker {
             state: Slot::new(State::New),
             stacks: Arc::new(Mutex::new(stacks)),
             reporter,
+            patches: Slot::new(patches),
             _module_call: call.unbind(),
         })
     }
@@ -160,6 +171,7 @@ impl PyTracker {
                 *state = State::Ended(Box::new(recordings.reports()));
             }
         });
+        self.patches.close();
     }
 
     #[getter]
@@ -190,9 +202,9 @@ impl PyTracker {
 }
 
 impl PyTracker {
-    fn while_running<R>(&self, ask: impl FnOnce(&Tracker) -> Option<R>) -> PyResult<Option<R>> {
+    fn while_running<R>(&self, ask: impl FnOnce(&Tracker) -> R) -> PyResult<Option<R>> {
         self.state.with(|state| match state {
-            State::Running(recordings) => ask(&recordings.all_by_stack),
+            State::Running(recordings) => Some(ask(&recordings.all_by_stack)),
             _ => None,
         })
     }
@@ -203,14 +215,14 @@ impl PyTracker {
 pub(super) fn adopt(storage: StoragePtr, is_shared: bool) -> PyResult<usize> {
     let (key, bytes) = (storage.address(), storage.data_ptr()?);
     let origin = if is_shared { Origin::Shared } else { Origin::Mapped };
-    arrived(Guest { key, origin, address: bytes.address, nbytes: bytes.nbytes });
+    external_added(External { key, origin, address: bytes.address, nbytes: bytes.nbytes });
     Ok(key)
 }
 
 /// Ends what `adopt` began.
 #[pyfunction]
 pub(super) fn release(key: usize) {
-    left(key);
+    external_removed(key);
 }
 
 /// The identity of an allocation.

@@ -1,5 +1,7 @@
 //! The steps of `holders` that no other Python thread may come between.
 
+#![expect(unsafe_code)]
+
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 use rtorchptr::__private::find_symbol;

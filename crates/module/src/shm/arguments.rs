@@ -1,5 +1,7 @@
 //! What queues and connections take and give.
 
+#![expect(unsafe_code)]
+
 use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
 use std::path::Path;
 use std::time::Duration;

@@ -10,8 +10,10 @@ mod weights;
 
 pub(super) use queue::prepare;
 
+use std::sync::Arc;
+
 use pyo3::prelude::*;
-use rtorchptr::__private::{Ints, bytes_in_arena};
+use rtorchptr::__private::{Companion, Ints, bytes_in_arena};
 use rtorchptr::{DType, StoragePtr, TensorPtr, shm};
 
 use self::arguments::shape_and_dtype;
@@ -20,6 +22,7 @@ use self::arguments::shape_and_dtype;
 pub(super) mod native {
     #[pymodule_export]
     use super::{
+        PyCompanion,
         connection::{PyConnection, PyListener},
         empty,
         kinds::{is_in_arena, is_in_torchs_shared_memory, is_plain, warn_of_lost_gradient},
@@ -30,10 +33,22 @@ pub(super) mod native {
     };
 }
 
-/// A shared tensor outside any queue. As with `torch.empty`, its values are not set.
-///
-/// Every process that gets it shares it: by a fork, as an argument of a `Process`, or through any
-/// queue or connection.
+/// Keeps `owner` for as long as this lives, or any storage in an arena that is made meanwhile. If
+/// another is being kept so already, that one stays in its place.
+#[pyclass(name = "Companion", module = "rtorchptr.shm._native", frozen)]
+struct PyCompanion {
+    _shared: Arc<Companion>,
+}
+
+#[pymethods]
+impl PyCompanion {
+    #[new]
+    fn new(owner: Py<PyAny>) -> Self {
+        Self { _shared: Companion::get_or(owner) }
+    }
+}
+
+/// A shared tensor outside any queue.
 #[pyfunction]
 #[pyo3(signature = (shape, dtype=None))]
 fn empty(py: Python<'_>, shape: Ints, dtype: Option<DType>) -> PyResult<TensorPtr> {

@@ -1,12 +1,14 @@
 //! Guards and copies.
 
+#![expect(unsafe_code)]
+
 use std::ffi::c_void;
 
 use bytes::Bytes;
 use rtorchptr::__private::{self as engine, Loan};
 use rtorchptr::{ANY_RANK, Error, Result, TensorRef};
+use rtorchptr_types::abi::{Flat, Memory, Object, Request, Subject, Tensor};
 use rtorchptr_types::guard::{Elements, Wanted};
-use rtorchptr_types::table::{Flat, Memory, Object, Request, Subject, Tensor};
 
 use super::failure::{entries, too_new};
 use super::values::{held, object, take};
@@ -52,13 +54,13 @@ entries! {
 /// # Safety
 /// The table's rules.
 pub(super) unsafe extern "C" fn end_loan(elements: *mut Elements) {
-    // SAFETY: the caller's promise.
+    // SAFETY: an entry that lends gave this pointer, and the extension ends each loan once (fact 8).
     drop(unsafe { Loan::from_raw(elements) });
 }
 
 /// # Safety
 /// `context` came from `into_bytes`, and is not used again.
 unsafe extern "C" fn free_bytes(context: *mut c_void) {
-    // SAFETY: the caller's promise.
+    // SAFETY: `into_bytes` leaked this box, and the extension frees it once.
     drop(unsafe { Box::from_raw(context.cast::<Bytes>()) });
 }

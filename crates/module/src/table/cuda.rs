@@ -1,11 +1,13 @@
 //! Device memory and streams.
 
+#![expect(unsafe_code)]
+
 use std::ffi::c_void;
 
 use rtorchptr::__private::Twin;
 use rtorchptr::Device;
 use rtorchptr::cuda::{self, Stream};
-use rtorchptr_types::table::{self, Object, Sink, Subject};
+use rtorchptr_types::abi::{self, Object, Sink, Subject};
 use rtorchptr_types::{Geometry, GeometryRef};
 
 use super::failure::entries;
@@ -15,36 +17,36 @@ entries! {
     fn device_ptr(subject: Subject, writes: bool, sink: Sink<GeometryRef<'_>>) -> out: u64 {
         let find = if writes { cuda::device_ptr_mut } else { cuda::device_ptr };
         let (address, geometry) = find(&held(subject))?;
-        let geometry = Geometry::from(geometry);
+        let geometry = geometry;
         (sink.accept)(sink.context, std::ptr::from_ref(&geometry.by_ref()).cast(), 1);
         Ok(address)
     }
 
-    fn current_stream(device: table::Device) -> out: table::Stream {
+    fn current_stream(device: abi::Device) -> out: abi::Stream {
         Stream::current(Device::of(device)).map(Twin::record)
     }
 
-    fn stream_of_object(stream: *mut Object) -> out: table::Stream {
+    fn stream_of_object(stream: *mut Object) -> out: abi::Stream {
         Ok(object(stream).extract::<Stream>()?.record())
     }
 
-    fn stream_from_raw(device: table::Device, handle: *mut c_void) -> out: table::Stream {
+    fn stream_from_raw(device: abi::Device, handle: *mut c_void) -> out: abi::Stream {
         Stream::from_raw(Device::of(device), handle).map(Twin::record)
     }
 
-    fn stream_as_raw(stream: table::Stream) -> out: *mut c_void {
+    fn stream_as_raw(stream: abi::Stream) -> out: *mut c_void {
         Stream::of(stream).as_raw()
     }
 
-    fn stream_synchronize(stream: table::Stream) {
+    fn stream_synchronize(stream: abi::Stream) {
         Stream::of(stream).synchronize()
     }
 
-    fn stream_wait_for(stream: table::Stream, other: table::Stream) {
+    fn stream_wait_for(stream: abi::Stream, other: abi::Stream) {
         Stream::of(stream).wait_for(Stream::of(other))
     }
 
-    fn record_stream(subject: Subject, stream: table::Stream) {
+    fn record_stream(subject: Subject, stream: abi::Stream) {
         cuda::record_stream(&held(subject), Stream::of(stream))
     }
 }

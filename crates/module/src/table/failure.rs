@@ -1,12 +1,14 @@
 //! Errors and panics, as the table gives them.
 
+#![expect(unsafe_code)]
+
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
 
 use pyo3::prelude::*;
 use rtorchptr::__private::{call_python, cause_of};
 use rtorchptr::{Error, Result};
-use rtorchptr_types::table::{Failure, Object, Status, cause};
+use rtorchptr_types::abi::{Failure, Object, Status, cause};
 
 /// A pointer to this is one to its failure.
 #[repr(C)]
@@ -22,10 +24,11 @@ macro_rules! entries {
         /// The table's rules.
         pub(super) unsafe extern "C" fn $name(
             $($argument: $type,)* $($out: *mut $result)?
-        ) -> rtorchptr_types::table::Status {
+        ) -> rtorchptr_types::abi::Status {
             $crate::table::failure::status(|| {
                 #[allow(unused_unsafe, clippy::macro_metavars_in_unsafe, clippy::redundant_closure_call)]
-                // SAFETY: the caller's promise.
+                // SAFETY: an extension calls each entry by the rules in `abi` (fact 8): its pointers
+                // are valid for the call, and `out` has room for the result.
                 unsafe {
                     let _value = (|| -> rtorchptr::Result<_> { $body })()?;
                     $($out.write(_value);)?

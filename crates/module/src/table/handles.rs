@@ -1,10 +1,12 @@
 //! Strong and weak references.
 
+#![expect(unsafe_code)]
+
 use std::mem::{self, ManuallyDrop};
 
 use pyo3::prelude::*;
 use rtorchptr::{TensorRef, WeakTensorPtr};
-use rtorchptr_types::table::{Counts, Object, Subject, Tensor};
+use rtorchptr_types::abi::{Counts, Object, Subject, Tensor};
 
 use super::failure::entries;
 use super::values::{give, held, object, take};
@@ -26,7 +28,7 @@ entries! {
 /// # Safety
 /// The table's rules.
 pub(super) unsafe extern "C" fn release(handle: *mut Tensor) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the extension gives up its strong reference with this call.
     drop(unsafe { take(handle) });
 }
 
@@ -42,7 +44,7 @@ unsafe fn weak(handle: *mut Tensor) -> ManuallyDrop<WeakTensorPtr> {
 /// # Safety
 /// The table's rules.
 pub(super) unsafe extern "C" fn retain_weak(handle: *mut Tensor) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the extension has a weak reference throughout the call.
     mem::forget(WeakTensorPtr::clone(&*unsafe { weak(handle) }));
 }
 
@@ -56,14 +58,14 @@ pub(super) unsafe extern "C" fn release_weak(handle: *mut Tensor) {
 /// # Safety
 /// The table's rules.
 pub(super) unsafe extern "C" fn upgrade(handle: *mut Tensor) -> bool {
-    // SAFETY: the caller's promise.
+    // SAFETY: the extension has a weak reference throughout the call.
     unsafe { weak(handle) }.upgrade().map(give).is_some()
 }
 
 /// # Safety
 /// The table's rules.
 pub(super) unsafe extern "C" fn counts(handle: *mut Tensor) -> Counts {
-    // SAFETY: the caller's promise.
+    // SAFETY: the extension has a reference, so the counts have not been freed.
     let weak = unsafe { weak(handle) };
     Counts { strong: weak.use_count(), weak: weak.weak_use_count() }
 }

@@ -1,12 +1,14 @@
 //! New tensors.
 
+#![expect(unsafe_code)]
+
 use std::ffi::c_void;
 
 use rtorchptr::__private::{Twin, flagged};
 use rtorchptr::cuda::Stream;
 use rtorchptr::{DataPtr, Device, TensorPtr};
 use rtorchptr_types::GeometryRef;
-use rtorchptr_types::table::{self, Memory, Tensor};
+use rtorchptr_types::abi::{self, Memory, Tensor};
 
 use super::failure::{entries, too_new};
 use super::values::{geometry, give};
@@ -29,7 +31,7 @@ entries! {
         memory: *const Memory,
         raw: *const GeometryRef<'_>,
         offset: usize,
-        stream: *const table::Stream
+        stream: *const abi::Stream
     ) -> out: *mut Tensor {
         let Memory { data, nbytes, free, context, flags } = memory.read();
         let stream = stream.as_ref().map(|&record| Stream::of(record));
@@ -45,7 +47,7 @@ entries! {
         TensorPtr::from_data_ptr(bytes, &geometry(&*raw)?.with_offset(offset)?).map(give)
     }
 
-    fn allocate(raw: *const GeometryRef<'_>, device: table::Device, zeroed: bool) -> out: *mut Tensor {
+    fn allocate(raw: *const GeometryRef<'_>, device: abi::Device, zeroed: bool) -> out: *mut Tensor {
         let (geometry, device) = (geometry(&*raw)?, Device::of(device));
         let make = if zeroed { TensorPtr::zeros } else { TensorPtr::empty };
         make(geometry.dtype(), geometry.shape(), device).map(give)

@@ -1,8 +1,10 @@
 //! What a tensor and a device say about themselves.
 
+#![expect(unsafe_code)]
+
 use rtorchptr::__private::Twin;
 use rtorchptr::Device;
-use rtorchptr_types::table::{self, Sink, Subject, property};
+use rtorchptr_types::abi::{self, Sink, Subject, property};
 
 use super::failure::{entries, too_new};
 use super::values::{pour, with_tensor};
@@ -33,16 +35,16 @@ entries! {
         dims.map(|dims| pour(sink, &dims))
     }
 
-    fn device(subject: Subject) -> out: table::Device {
+    fn device(subject: Subject) -> out: abi::Device {
         with_tensor!(subject, tensor => tensor.device()).map(Twin::record)
     }
 
-    fn device_name(device: table::Device, sink: Sink<u8>) {
+    fn device_name(device: abi::Device, sink: Sink<u8>) {
         pour(sink, Device::of(device).to_string().as_bytes());
         Ok(())
     }
 
-    fn parse_device(name: *const u8, len: usize) -> out: table::Device {
+    fn parse_device(name: *const u8, len: usize) -> out: abi::Device {
         let name = String::from_utf8_lossy(std::slice::from_raw_parts(name, len));
         name.parse::<Device>().map(Twin::record)
     }

@@ -1,4 +1,4 @@
-//! The C table. `rtorchptr_types::table` has its rules.
+//! The C table. `rtorchptr_types::abi` has its rules.
 
 mod access;
 mod cuda;
@@ -14,7 +14,7 @@ use std::ptr::NonNull;
 
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
-use rtorchptr_types::table::{ATTRIBUTE, CAPSULE, Table, VERSION};
+use rtorchptr_types::abi::{ATTRIBUTE, CAPSULE, Table, VERSION};
 
 static TABLE: Table = Table {
     size: size_of::<Table>(),
@@ -61,6 +61,7 @@ static TABLE: Table = Table {
     holds_gil: threads::holds_gil,
 };
 
+#[expect(unsafe_code)]
 pub(super) fn publish(module: &Bound<'_, PyModule>) -> PyResult<()> {
     let table = NonNull::from(&TABLE).cast();
     // SAFETY: the pointer is to a static, and Python never unloads an extension.

@@ -1,9 +1,11 @@
 //! Operators, in both directions.
 
+#![expect(unsafe_code)]
+
 use std::slice;
 
 use rtorchptr::__private::{self as engine, Overloads};
-use rtorchptr_types::table::{self, Definition, Sink, Value};
+use rtorchptr_types::abi::{self, Definition, Sink, Value};
 
 use super::failure::entries;
 
@@ -12,12 +14,12 @@ entries! {
         engine::define(&*definition)
     }
 
-    fn find_op(name: *const u8, len: usize) -> out: *mut table::Overloads {
+    fn find_op(name: *const u8, len: usize) -> out: *mut abi::Overloads {
         let found = Overloads::find(&String::from_utf8_lossy(slice::from_raw_parts(name, len)))?;
         Ok(Box::into_raw(Box::new(found)).cast())
     }
 
-    fn call_op(op: *mut table::Overloads, arguments: *const Value, len: usize, is_checked: bool, sink: Sink<Value>) {
+    fn call_op(op: *mut abi::Overloads, arguments: *const Value, len: usize, is_checked: bool, sink: Sink<Value>) {
         (*op.cast::<Overloads>()).call(slice::from_raw_parts(arguments, len), is_checked, sink)
     }
 
@@ -28,7 +30,7 @@ entries! {
 
 /// # Safety
 /// The table's rules.
-pub(super) unsafe extern "C" fn release_op(op: *mut table::Overloads) {
+pub(super) unsafe extern "C" fn release_op(op: *mut abi::Overloads) {
     // SAFETY: it came from `find_op`.
     drop(unsafe { Box::from_raw(op.cast::<Overloads>()) });
 }

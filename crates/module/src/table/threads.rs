@@ -1,10 +1,12 @@
 //! The GIL, autograd's modes and deferred releases.
 
+#![expect(unsafe_code)]
+
 use std::any::Any;
 use std::ffi::c_void;
 use std::time::Duration;
 
-use rtorchptr_types::table::{Mode, Sink, mode};
+use rtorchptr_types::abi::{Mode, Sink, mode};
 
 use super::failure::{entries, too_new};
 use super::values::pour;
@@ -38,7 +40,7 @@ pub(super) unsafe extern "C" fn leave_mode(entered: *mut Mode) {
 /// # Safety
 /// The table's rules.
 pub(super) unsafe extern "C" fn counters(sink: Sink<u64>) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the extension keeps its sink valid for the call.
     unsafe { pour(sink, &rtorchptr::counters().fields().map(|field| *field)) }
 }
 

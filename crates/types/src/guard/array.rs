@@ -1,5 +1,7 @@
 //! A guard's elements as an ndarray view.
 
+#![expect(unsafe_code)]
+
 use ndarray::{ArrayView, ArrayViewMut, Dimension, ShapeBuilder, StrideShape};
 
 use super::{ANY_RANK, Guard, Loan, Mode, Write};

@@ -1,5 +1,7 @@
 //! A guard's elements: all in one slice, or one by one.
 
+#![expect(unsafe_code)]
+
 use std::ops::{Index, IndexMut};
 use std::ptr;
 
@@ -14,7 +16,8 @@ impl<L: Loan, M: Mode, T: Item, const N: usize> Guard<L, M, T, N> {
     /// Unless they are contiguous.
     #[inline]
     pub fn as_bytes(&self) -> Result<&[u8], L::Error> {
-        // SAFETY: by `Loan`'s promise.
+        // SAFETY: `all` covers just the loan's elements (fact 5). They stay in place (4), are
+        // initialised (9), and nobody writes to them while the guard is borrowed (6).
         self.all().map(|all| unsafe { &*all })
     }
 
@@ -32,7 +35,8 @@ impl<L: Loan, T: Item, const N: usize> Guard<L, Write, T, N> {
     /// As [`as_bytes`](Self::as_bytes), for writing.
     #[inline]
     pub fn as_mut_bytes(&mut self) -> Result<&mut [u8], L::Error> {
-        // SAFETY: by `Loan`'s promise.
+        // SAFETY: as in `as_bytes`. The loan was made for writing (fact 7), so nobody else reads them
+        // either (6), and the guard is borrowed exclusively.
         self.all().map(|all| unsafe { &mut *all })
     }
 }

@@ -1,6 +1,16 @@
 //! What a guard's type asks of a tensor.
 
-use crate::{Access, DType, Element, Error, GeometryRef, Result};
+use crate::{DType, Element, Error, GeometryRef, Result};
+
+/// Reading, or writing too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Access {
+    /// Others may read meanwhile.
+    Read,
+    /// Nobody else may read or write meanwhile.
+    Write,
+}
 
 /// The rank of a guard that takes any number of dimensions.
 pub const ANY_RANK: usize = usize::MAX;

@@ -11,7 +11,7 @@ use std::marker::PhantomData;
 
 #[cfg(feature = "ndarray")]
 pub use array::{ArrayRank, Rank, array_shape};
-pub use kinds::{ANY_RANK, Item, Mode, Read, Untyped, Wanted, Write};
+pub use kinds::{ANY_RANK, Access, Item, Mode, Read, Untyped, Wanted, Write};
 
 use crate::{DType, Element, Error, GeometryRef};
 
@@ -21,6 +21,7 @@ use crate::{DType, Element, Error, GeometryRef};
 /// The answers never change, and describe elements of a known dtype that are initialised and aligned. While the value
 /// lives they stay in place and nobody else writes to them. If they were lent for writing, nobody
 /// else reads them either, and no two lie at the same address.
+#[expect(unsafe_code)]
 pub unsafe trait Loan: Send + Sync + 'static {
     /// The lending crate's.
     type Error: From<Error>;
@@ -59,6 +60,7 @@ impl<L: Loan, M: Mode, T: Item, const N: usize> Guard<L, M, T, N> {
     /// `lend` gives a loan for the access that is wanted, which has passed [`Wanted::check`].
     #[doc(hidden)]
     #[inline(always)]
+    #[expect(unsafe_code)]
     pub unsafe fn lent_by<E>(lend: impl FnOnce(Wanted) -> Result<L, E>) -> Result<Self, E> {
         lend(Self::WANTED).map(|loan| Self { loan, kind: PhantomData })
     }

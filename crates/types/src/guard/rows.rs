@@ -1,5 +1,7 @@
 //! A guard's rows: the runs of elements along its last dimension.
 
+#![expect(unsafe_code)]
+
 use std::ptr;
 
 #[cfg(feature = "rayon")]
@@ -97,7 +99,8 @@ impl<L: Loan, M: Mode, T: Item, const N: usize> Guard<L, M, T, N> {
         &self,
     ) -> Result<impl ExactSizeIterator<Item = &[u8]> + DoubleEndedIterator, L::Error> {
         let rows = Rows::dense(&self.loan)?;
-        // SAFETY: by `Loan`'s promise.
+        // SAFETY: a dense row is some of the loan's elements (fact 5). They stay in place (4), are
+        // initialised (9), and nobody writes to them while the guard is borrowed (6).
         Ok((0..rows.count).map(move |row| unsafe { &*rows.slice(row) }))
     }
 }

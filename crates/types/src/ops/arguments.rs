@@ -3,7 +3,7 @@
 use std::ops::Deref;
 
 use super::convert::{FromValue, ToValue};
-use super::host::Host;
+use super::interface::Interface;
 use super::raw::{Lists, Raw};
 use super::shape::{Spec, SymInt};
 use super::signature::{Taken, Type};
@@ -16,11 +16,11 @@ use crate::{Access, DType, Layout, MemoryFormat};
     note = "it takes guards, TensorPtr, TensorMut, integers, floats, bool, String, DType and Device, \
             each also in a Vec or an Option"
 )]
-pub trait Argument<H: Host>: FromValue<H> {
+pub trait Argument<I: Interface>: FromValue<I> {
     /// In the schema.
     const TYPE: Type;
     /// In a shape function.
-    type Shape: FromValue<H> + ToValue<H> + Clone;
+    type Shape: FromValue<I> + ToValue<I> + Clone;
 }
 
 /// A tensor argument that the kernel mutates, on any device.
@@ -35,24 +35,24 @@ impl<T> Deref for TensorMut<T> {
     }
 }
 
-impl<H: Host> ToValue<H> for TensorMut<H::Tensor> {
+impl<I: Interface> ToValue<I> for TensorMut<I::Tensor> {
     fn to_value<'a>(&'a self, _: &'a Lists) -> Raw<'a> {
-        Raw::tensor::<H>(&self.0)
+        Raw::tensor::<I>(&self.0)
     }
 }
 
-impl<H: Host> FromValue<H> for TensorMut<H::Tensor> {
-    fn from_value(value: Raw<'_>) -> Result<Self, H::Error> {
-        Ok(Self(value.to_tensor::<H>()?))
+impl<I: Interface> FromValue<I> for TensorMut<I::Tensor> {
+    fn from_value(value: Raw<'_>) -> Result<Self, I::Error> {
+        Ok(Self(value.to_tensor::<I>()?))
     }
 }
 
-impl<H: Host> Argument<H> for TensorMut<H::Tensor> {
+impl<I: Interface> Argument<I> for TensorMut<I::Tensor> {
     const TYPE: Type = Type::tensor(Taken::MutHandle);
     type Shape = Spec;
 }
 
-impl<H: Host, M: Mode, T: Item, const N: usize> Argument<H> for Guard<H::Loan, M, T, N> {
+impl<I: Interface, M: Mode, T: Item, const N: usize> Argument<I> for Guard<I::Loan, M, T, N> {
     const TYPE: Type = Type::tensor(match M::ACCESS {
         Access::Read => Taken::ReadGuard,
         Access::Write => Taken::WriteGuard,
@@ -60,19 +60,19 @@ impl<H: Host, M: Mode, T: Item, const N: usize> Argument<H> for Guard<H::Loan, M
     type Shape = Spec;
 }
 
-impl<H: Host, T: Argument<H>> Argument<H> for Option<T> {
+impl<I: Interface, T: Argument<I>> Argument<I> for Option<T> {
     const TYPE: Type = T::TYPE.optional();
     type Shape = Option<T::Shape>;
 }
 
-impl<H: Host, T: Argument<H>> Argument<H> for Vec<T> {
+impl<I: Interface, T: Argument<I>> Argument<I> for Vec<T> {
     const TYPE: Type = T::TYPE.list();
     type Shape = Vec<T::Shape>;
 }
 
 macro_rules! plain {
     ($($($type:ty)|* => $name:literal, $shape:ty;)*) => {$($(
-        impl<H: Host> Argument<H> for $type {
+        impl<I: Interface> Argument<I> for $type {
             const TYPE: Type = Type::plain($name);
             type Shape = $shape;
         }

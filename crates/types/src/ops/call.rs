@@ -1,26 +1,28 @@
 //! Calling an operator by its name.
 
+#![expect(unsafe_code)]
+
 use std::ffi::c_void;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
 use super::convert::{FromValue, ToValue, for_tuples};
-use super::host::Host;
+use super::interface::Interface;
 use super::raw::{Lists, Raw};
-use crate::table::{Sink, Value, tag};
+use crate::abi::{Sink, Value, tag};
 
 /// An operator that torch's dispatcher has. Each crate's `Op` is this, and has an example.
-pub struct Op<H: Host>(Arc<(String, H::Overloads)>);
+pub struct Op<I: Interface>(Arc<(String, I::Overloads)>);
 
-impl<H: Host> Op<H> {
+impl<I: Interface> Op<I> {
     /// Finds one by its name, such as `aten::add`, or one overload, such as `aten::add.Tensor` or
     /// `aten::sum.default`. With no overload, each call goes to the first that its arguments fit.
     ///
     /// # Errors
     /// If there is none.
-    pub fn find(name: &str) -> Result<Self, H::Error> {
-        Ok(Self(Arc::new((name.into(), H::find_op(name)?))))
+    pub fn find(name: &str) -> Result<Self, I::Error> {
+        Ok(Self(Arc::new((name.into(), I::find_op(name)?))))
     }
 
     /// Runs it, on any thread and without the GIL, under this thread's grad mode.
@@ -33,7 +35,7 @@ impl<H: Host> Op<H> {
     /// If the arguments do not fit the schema, a guard is in the way, a tensor does not fit its
     /// storage, the operator fails, or it is one that needs [`call_unchecked`](Self::call_unchecked).
     #[inline]
-    pub fn call<R: FromValue<H>>(&self, arguments: impl Arguments<H>) -> Result<R, H::Error> {
+    pub fn call<R: FromValue<I>>(&self, arguments: impl Arguments<I>) -> Result<R, I::Error> {
         // SAFETY: it is checked.
         unsafe { self.run(&arguments, true) }
     }
@@ -44,44 +46,45 @@ impl<H: Host> Op<H> {
     /// # Safety
     /// The arguments are as the operator assumes. No other thread uses a tensor whose shape or storage
     /// it changes. What it leaves uninitialised is written before it is read, and before a guard is taken.
-    pub unsafe fn call_unchecked<R: FromValue<H>>(
+    pub unsafe fn call_unchecked<R: FromValue<I>>(
         &self,
-        arguments: impl Arguments<H>,
-    ) -> Result<R, H::Error> {
-        // SAFETY: the caller's promise.
+        arguments: impl Arguments<I>,
+    ) -> Result<R, I::Error> {
+        // SAFETY: the caller vouches for what the operator does not check itself.
         unsafe { self.run(&arguments, false) }
     }
 
     /// # Safety
     /// As for `call_unchecked`, unless `is_checked`.
     #[inline]
-    unsafe fn run<R: FromValue<H>>(
+    unsafe fn run<R: FromValue<I>>(
         &self,
-        arguments: &impl Arguments<H>,
+        arguments: &impl Arguments<I>,
         is_checked: bool,
-    ) -> Result<R, H::Error> {
+    ) -> Result<R, I::Error> {
         /// # Safety
         /// The table's rules for a sink of one value, whose context is as below.
-        unsafe extern "C" fn accept<H: Host, R: FromValue<H>>(
+        unsafe extern "C" fn accept<I: Interface, R: FromValue<I>>(
             context: *mut c_void,
             value: *const Value,
             _: usize,
         ) {
-            // SAFETY: the caller's promise.
+            // SAFETY: `run` passes a `Taken` that outlives the call, and the sink is given a live
+            // value.
             let (taken, value) =
-                unsafe { (&mut *context.cast::<Taken<H, R>>(), Raw::slice(value, 1)[0]) };
+                unsafe { (&mut *context.cast::<Taken<I, R>>(), Raw::slice(value, 1)[0]) };
             *taken = Some(catch_unwind(AssertUnwindSafe(|| R::from_value(value))));
         }
-        type Taken<H, R> = Option<std::thread::Result<Result<R, <H as Host>::Error>>>;
+        type Taken<I, R> = Option<std::thread::Result<Result<R, <I as Interface>::Error>>>;
 
-        let mut taken: Taken<H, R> = None;
-        let sink = Sink { accept: accept::<H, R>, context: (&raw mut taken).cast() };
+        let mut taken: Taken<I, R> = None;
+        let sink = Sink { accept: accept::<I, R>, context: (&raw mut taken).cast() };
         arguments.with(&Lists::default(), |values| {
             // SAFETY: the caller's promise, and `Raw`'s invariant.
             let call = OnThisThread(|| unsafe {
-                H::call_op(&self.0.1, Raw::records(values), is_checked, sink)
+                I::call_op(&self.0.1, Raw::records(values), is_checked, sink)
             });
-            H::detached(|| OnThisThread(call.into_inner()())).into_inner()
+            I::detached(|| OnThisThread(call.into_inner()())).into_inner()
         })?;
         taken
             .expect("a call that succeeds gives its results")
@@ -89,7 +92,7 @@ impl<H: Host> Op<H> {
     }
 }
 
-/// Passes through [`Host::detached`], whose bounds are there to keep Python's objects out.
+/// Passes through [`Interface::detached`], whose bounds are there to keep Python's objects out.
 struct OnThisThread<T>(T);
 
 // SAFETY: it never leaves this thread, and what we put in it needs no GIL.
@@ -101,13 +104,13 @@ impl<T> OnThisThread<T> {
     }
 }
 
-impl<H: Host> Clone for Op<H> {
+impl<I: Interface> Clone for Op<I> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
     }
 }
 
-impl<H: Host> fmt::Debug for Op<H> {
+impl<I: Interface> fmt::Debug for Op<I> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Op").field(&self.0.0).finish()
     }
@@ -122,7 +125,7 @@ pub fn named<T>(name: &str, value: T) -> Named<'_, T> {
     Named(name, value)
 }
 
-impl<H: Host, T: ToValue<H>> ToValue<H> for Named<'_, T> {
+impl<I: Interface, T: ToValue<I>> ToValue<I> for Named<'_, T> {
     fn to_value<'a>(&'a self, lists: &'a Lists) -> Raw<'a> {
         lists.keep(tag::NAMED, [Raw::text(self.0), self.1.to_value(lists)])
     }
@@ -133,12 +136,12 @@ impl<H: Host, T: ToValue<H>> ToValue<H> for Named<'_, T> {
     message = "`{Self}` is not a list of arguments",
     note = "give a tuple or a slice of values. One argument is `(&tensor,)`"
 )]
-pub trait Arguments<H: Host> {
+pub trait Arguments<I: Interface> {
     #[doc(hidden)]
     fn with<R>(&self, lists: &Lists, f: impl FnOnce(&[Raw<'_>]) -> R) -> R;
 }
 
-impl<H: Host, T: ToValue<H>> Arguments<H> for &[T] {
+impl<I: Interface, T: ToValue<I>> Arguments<I> for &[T] {
     fn with<R>(&self, lists: &Lists, f: impl FnOnce(&[Raw<'_>]) -> R) -> R {
         f(&Vec::from_iter(self.iter().map(|value| value.to_value(lists))))
     }
@@ -146,7 +149,7 @@ impl<H: Host, T: ToValue<H>> Arguments<H> for &[T] {
 
 macro_rules! tuple {
     ($($type:ident $index:tt)*) => {
-        impl<H: Host, $($type: ToValue<H>),*> Arguments<H> for ($($type,)*) {
+        impl<I: Interface, $($type: ToValue<I>),*> Arguments<I> for ($($type,)*) {
             #[inline]
             fn with<R>(&self, _lists: &Lists, f: impl FnOnce(&[Raw<'_>]) -> R) -> R {
                 f(&[$(self.$index.to_value(_lists)),*])

@@ -1,39 +1,41 @@
 //! Rust's types as an operator's values, and back.
 
+#![expect(unsafe_code)]
+
 use std::borrow::Borrow;
 
 use num_complex::Complex64;
 
-use super::host::Host;
+use super::interface::Interface;
 use super::raw::{Lists, Raw};
+use crate::abi::tag;
 use crate::guard::{Guard, Item, Mode};
-use crate::table::tag;
 use crate::{DType, Dims, Error, Layout, MemoryFormat};
 
 /// What can be given to an operator.
 #[diagnostic::on_unimplemented(message = "`{Self}` cannot be given to torch as a value")]
-pub trait ToValue<H: Host> {
+pub trait ToValue<I: Interface> {
     #[doc(hidden)]
     fn to_value<'a>(&'a self, lists: &'a Lists) -> Raw<'a>;
 }
 
 /// What an operator's value can be taken as.
 #[diagnostic::on_unimplemented(message = "a value of torch's cannot be taken as `{Self}`")]
-pub trait FromValue<H: Host>: Sized {
+pub trait FromValue<I: Interface>: Sized {
     #[doc(hidden)]
-    fn from_value(value: Raw<'_>) -> Result<Self, H::Error>;
+    fn from_value(value: Raw<'_>) -> Result<Self, I::Error>;
 
     /// For a kernel that takes a `&Self`.
     #[doc(hidden)]
     #[inline]
-    fn lend(value: Raw<'_>) -> Result<impl Borrow<Self>, H::Error> {
+    fn lend(value: Raw<'_>) -> Result<impl Borrow<Self>, I::Error> {
         Self::from_value(value)
     }
 }
 
 macro_rules! plain {
     ($($type:ty: |$this:ident| $to:expr, |$value:ident| $from:expr;)*) => {$(
-        impl<H: Host> ToValue<H> for $type {
+        impl<I: Interface> ToValue<I> for $type {
             #[inline]
             fn to_value<'a>(&'a self, _: &'a Lists) -> Raw<'a> {
                 let $this = self;
@@ -41,9 +43,9 @@ macro_rules! plain {
             }
         }
 
-        impl<H: Host> FromValue<H> for $type {
+        impl<I: Interface> FromValue<I> for $type {
             #[inline]
-            fn from_value($value: Raw<'_>) -> Result<Self, H::Error> {
+            fn from_value($value: Raw<'_>) -> Result<Self, I::Error> {
                 Ok($from)
             }
         }
@@ -112,69 +114,69 @@ fn decode<T>(value: Raw<'_>, tag: u32, from_code: fn(i8) -> Option<T>) -> Result
     code.try_into().ok().and_then(from_code).ok_or(unknown)
 }
 
-impl<H: Host> ToValue<H> for str {
+impl<I: Interface> ToValue<I> for str {
     fn to_value<'a>(&'a self, _: &'a Lists) -> Raw<'a> {
         Raw::text(self)
     }
 }
 
-impl<H: Host, T: ToValue<H> + ?Sized> ToValue<H> for &T {
+impl<I: Interface, T: ToValue<I> + ?Sized> ToValue<I> for &T {
     #[inline]
     fn to_value<'a>(&'a self, lists: &'a Lists) -> Raw<'a> {
         T::to_value(self, lists)
     }
 }
 
-impl<H: Host, T: ToValue<H>> ToValue<H> for Option<T> {
+impl<I: Interface, T: ToValue<I>> ToValue<I> for Option<T> {
     #[inline]
     fn to_value<'a>(&'a self, lists: &'a Lists) -> Raw<'a> {
         self.as_ref().map_or(Raw::NONE, |value| value.to_value(lists))
     }
 }
 
-impl<H: Host, T: FromValue<H>> FromValue<H> for Option<T> {
+impl<I: Interface, T: FromValue<I>> FromValue<I> for Option<T> {
     #[inline]
-    fn from_value(value: Raw<'_>) -> Result<Self, H::Error> {
+    fn from_value(value: Raw<'_>) -> Result<Self, I::Error> {
         (value.tag() != tag::NONE).then(|| T::from_value(value)).transpose()
     }
 }
 
 macro_rules! sequences {
     ($([$($generics:tt)*] $type:ty;)*) => {$(
-        impl<H: Host, $($generics)*> ToValue<H> for $type {
+        impl<I: Interface, $($generics)*> ToValue<I> for $type {
             fn to_value<'a>(&'a self, lists: &'a Lists) -> Raw<'a> {
-                lists.keep(tag::LIST, self.iter().map(|item| ToValue::<H>::to_value(item, lists)))
+                lists.keep(tag::LIST, self.iter().map(|item| ToValue::<I>::to_value(item, lists)))
             }
         }
     )*};
 }
 
 sequences! {
-    [T: ToValue<H>] [T];
-    [T: ToValue<H>] Vec<T>;
-    [T: ToValue<H>, const N: usize] [T; N];
+    [T: ToValue<I>] [T];
+    [T: ToValue<I>] Vec<T>;
+    [T: ToValue<I>, const N: usize] [T; N];
     [] Dims;
 }
 
-impl<H: Host, T: FromValue<H>> FromValue<H> for Vec<T> {
-    fn from_value(value: Raw<'_>) -> Result<Self, H::Error> {
+impl<I: Interface, T: FromValue<I>> FromValue<I> for Vec<T> {
+    fn from_value(value: Raw<'_>) -> Result<Self, I::Error> {
         value.items(tag::LIST)?.iter().map(|&item| T::from_value(item)).collect()
     }
 }
 
-impl<H: Host, M: Mode, T: Item, const N: usize> FromValue<H> for Guard<H::Loan, M, T, N> {
+impl<I: Interface, M: Mode, T: Item, const N: usize> FromValue<I> for Guard<I::Loan, M, T, N> {
     #[inline]
-    fn from_value(value: Raw<'_>) -> Result<Self, H::Error> {
+    fn from_value(value: Raw<'_>) -> Result<Self, I::Error> {
         let handle = value.handle()?;
-        // SAFETY: by `Raw`'s invariant it is a handle, and by `Host`'s promise the loan is as wanted.
-        unsafe { Self::lent_by(|wanted| H::lend(handle, wanted)) }
+        // SAFETY: by `Raw`'s invariant it is a handle, and by `Interface`'s promise the loan is as wanted.
+        unsafe { Self::lent_by(|wanted| I::lend(handle, wanted)) }
     }
 }
 
 /// Calls a macro with the types and the indices of each tuple from 2 to 16 long.
 macro_rules! for_tuples {
     ($each:ident) => {
-        for_tuples!($each [A 0] B 1 C 2 D 3 E 4 F 5 G 6 I 7 J 8 K 9 L 10 M 11 N 12 O 13 P 14 Q 15);
+        for_tuples!($each [A 0] B 1 C 2 D 3 E 4 F 5 G 6 H 7 J 8 K 9 L 10 M 11 N 12 O 13 P 14 Q 15);
     };
     ($each:ident [$($done:tt)*]) => {};
     ($each:ident [$($done:tt)*] $type:ident $index:tt $($rest:tt)*) => {
@@ -186,14 +188,14 @@ pub(super) use for_tuples;
 
 macro_rules! tuple {
     ($($type:ident $index:tt)*) => {
-        impl<H: Host, $($type: ToValue<H>),*> ToValue<H> for ($($type),*) {
+        impl<I: Interface, $($type: ToValue<I>),*> ToValue<I> for ($($type),*) {
             fn to_value<'a>(&'a self, lists: &'a Lists) -> Raw<'a> {
                 lists.keep(tag::LIST, [$(self.$index.to_value(lists)),*])
             }
         }
 
-        impl<H: Host, $($type: FromValue<H>),*> FromValue<H> for ($($type),*) {
-            fn from_value(value: Raw<'_>) -> Result<Self, H::Error> {
+        impl<I: Interface, $($type: FromValue<I>),*> FromValue<I> for ($($type),*) {
+            fn from_value(value: Raw<'_>) -> Result<Self, I::Error> {
                 let (items, expected) = (value.items(tag::LIST)?, [$($index),*].len());
                 if items.len() != expected {
                     return Err(Error::ResultCount { expected, found: items.len() }.into());

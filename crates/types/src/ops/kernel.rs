@@ -1,16 +1,18 @@
 //! A Rust function as torch calls it, and its registration.
 
+#![expect(unsafe_code)]
+
 use std::borrow::Borrow;
 use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::convert::{FromValue, ToValue};
-use super::host::{Failure, Host};
+use super::interface::{Failure, Interface};
 use super::outputs::Reply;
 use super::raw::{Lists, Raw};
 use super::signature::Signature;
+use crate::abi::{Definition, Function, Sink, Value, cause};
 use crate::contain_panic;
-use crate::table::{Definition, Function, Sink, Value, cause};
 
 /// What `#[op]` makes of a function, under the same name.
 #[diagnostic::on_unimplemented(
@@ -18,7 +20,7 @@ use crate::table::{Definition, Function, Sink, Value, cause};
 )]
 pub trait Operator: 'static {
     /// The crate whose `#[op]` it is.
-    type Host: Host;
+    type Interface: Interface;
     /// The types that its shape function would take, as a tuple.
     type Arguments;
     /// And give.
@@ -29,10 +31,10 @@ pub trait Operator: 'static {
     const HAS_SHAPE: bool;
 
     /// On success it has sent its reply.
-    fn kernel(stack: Stack<'_>, reply: Reply<'_, Self::Host>) -> Result<(), Failure>;
+    fn kernel(stack: Stack<'_>, reply: Reply<'_, Self::Interface>) -> Result<(), Failure>;
 
     /// As [`kernel`](Self::kernel).
-    fn shape(stack: Stack<'_>, reply: Reply<'_, Self::Host>) -> Result<(), Failure>;
+    fn shape(stack: Stack<'_>, reply: Reply<'_, Self::Interface>) -> Result<(), Failure>;
 }
 
 /// The arguments of one call, which fit the schema.
@@ -42,13 +44,13 @@ pub struct Stack<'a>(&'a [Raw<'a>]);
 impl Stack<'_> {
     /// The one at `place`.
     #[inline]
-    pub fn get<O: Operator, T: FromValue<O::Host>>(&self, place: usize) -> Result<T, Failure> {
+    pub fn get<O: Operator, T: FromValue<O::Interface>>(&self, place: usize) -> Result<T, Failure> {
         T::from_value(self.0[place]).map_err(|error| misfit::<O>(place, error))
     }
 
     /// The same, only to be referred to.
     #[inline]
-    pub fn lend<O: Operator, T: FromValue<O::Host>>(
+    pub fn lend<O: Operator, T: FromValue<O::Interface>>(
         &self,
         place: usize,
     ) -> Result<impl Borrow<T>, Failure> {
@@ -57,8 +59,8 @@ impl Stack<'_> {
 }
 
 #[cold]
-fn misfit<O: Operator>(place: usize, error: <O::Host as Host>::Error) -> Failure {
-    let Failure { cause, message } = O::Host::failure(error);
+fn misfit<O: Operator>(place: usize, error: <O::Interface as Interface>::Error) -> Failure {
+    let Failure { cause, message } = O::Interface::failure(error);
     Failure { cause, message: format!("argument `{}`: {message}", O::SIGNATURE.arguments[place].0) }
 }
 
@@ -88,27 +90,32 @@ unsafe extern "C" fn function<O: Operator, const IS_SHAPE: bool>(
         message +=
             ". A TensorPtr argument is borrowed for reading: to write to one, take a TensorMut";
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: the dispatcher keeps the sink valid until this function returns.
     unsafe { Failure { cause, message }.pour(&sink) }
 }
 
 /// An [`Operator`], as a value.
 #[derive(Debug)]
-pub struct Registration<H> {
+pub struct Registration<I> {
     signature: Signature,
     kernel: Function,
     shape: Option<Function>,
-    host: PhantomData<H>,
+    interface: PhantomData<I>,
 }
 
-impl<H: Host> Registration<H> {
+impl<I: Interface> Registration<I> {
     /// That of `O`.
-    pub fn of<O: Operator<Host = H>>() -> Self {
+    pub fn of<O: Operator<Interface = I>>() -> Self {
         let shape = O::HAS_SHAPE.then_some(function::<O, true> as Function);
-        Self { signature: O::SIGNATURE, kernel: function::<O, false>, shape, host: PhantomData }
+        Self {
+            signature: O::SIGNATURE,
+            kernel: function::<O, false>,
+            shape,
+            interface: PhantomData,
+        }
     }
 
-    fn define(&self) -> Result<(), H::Error> {
+    fn define(&self) -> Result<(), I::Error> {
         let Self { ref signature, kernel, shape, .. } = *self;
         let backward = signature.backward.as_ref().map(|backward| {
             let sources = Vec::from_iter(backward.sources.iter().map(|&it| signature.place(it)));
@@ -117,23 +124,23 @@ impl<H: Host> Registration<H> {
         let (schema, device, lists) = (signature.schema(), signature.device(), Lists::default());
         let definition = Definition {
             schema: Raw::text(&schema).record(),
-            device: ToValue::<H>::to_value(&device, &lists).record(),
-            backward: ToValue::<H>::to_value(&backward, &lists).record(),
+            device: ToValue::<I>::to_value(&device, &lists).record(),
+            backward: ToValue::<I>::to_value(&backward, &lists).record(),
             borrowed: signature.handles(),
             kernel,
             shape,
         };
         // SAFETY: the values borrow from this frame, and the functions keep the table's rules.
-        unsafe { H::define_op(&definition) }
+        unsafe { I::define_op(&definition) }
     }
 }
 
 /// See `register!`.
-pub fn register<H: Host>(all: &[Registration<H>]) -> Result<(), H::Error> {
+pub fn register<I: Interface>(all: &[Registration<I>]) -> Result<(), I::Error> {
     all.iter().try_for_each(Registration::define)?;
     for Registration { signature, .. } in all {
         if let Some(backward) =
-            signature.backward.as_ref().filter(|it| H::find_op(it.name).is_err())
+            signature.backward.as_ref().filter(|it| I::find_op(it.name).is_err())
         {
             return Err(
                 crate::Error::NoBackward { op: signature.name, backward: backward.name }.into()

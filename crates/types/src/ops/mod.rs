@@ -3,7 +3,7 @@
 mod arguments;
 mod call;
 mod convert;
-mod host;
+mod interface;
 mod kernel;
 mod outputs;
 mod own;
@@ -17,12 +17,12 @@ mod value;
 pub use arguments::{Argument, TensorMut};
 pub use call::{Arguments, Named, Op, named};
 pub use convert::{FromValue, ToValue};
-pub use host::{Failure, Host};
+pub use interface::{Failure, Interface};
 pub use kernel::{Operator, Registration, Stack, register};
 pub use outputs::{Output, Reply};
 #[cfg(feature = "rayon")]
 pub use parallel::parallel;
 pub use raw::{Lists, Raw};
 pub use shape::{Spec, SymInt};
-pub use signature::{Backward, Signature, Source, Type};
+pub use signature::{Backward, BackwardInput, Signature, Type};
 pub use value::Value;

@@ -1,15 +1,15 @@
 //! Each crate's own names for all this.
 
-/// Defines them over a [`Host`](super::Host), and the `TensorPtr`, `Device` and `Result` that are in scope.
+/// Defines them over a [`Interface`](super::Interface), and the `TensorPtr`, `Device` and `Result` that are in scope.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! own_operators {
-    ($host:ty) => {
+    ($interface:ty) => {
         pub use $crate::MemoryFormat;
         pub use $crate::ops::{Named, Spec, SymInt, named};
 
         /// An operator that torch's dispatcher has, found by its name. See the [module](self).
-        pub type Op = $crate::ops::Op<$host>;
+        pub type Op = $crate::ops::Op<$interface>;
 
         /// A tensor that a kernel mutates, on any device. It dereferences to a [`TensorPtr`].
         pub type TensorMut = $crate::ops::TensorMut<TensorPtr>;
@@ -29,38 +29,38 @@ macro_rules! own_operators {
         /// If the threads cannot be started.
         #[cfg(feature = "rayon")]
         pub fn parallel<R: Send>(f: impl FnOnce() -> R + Send) -> Result<R> {
-            $crate::ops::parallel::<$host, R>(f)
+            $crate::ops::parallel::<$interface, R>(f)
         }
 
-        $crate::own_operators!($host, TensorPtr: HANDLE, Spec, to_tensor, lend_tensor, |it| tensor(it));
-        $crate::own_operators!($host, Device: plain("Device"), Self, to_device, to_device, |it| device(*it));
+        $crate::own_operators!($interface, TensorPtr: HANDLE, Spec, to_tensor, lend_tensor, |it| tensor(it));
+        $crate::own_operators!($interface, Device: plain("Device"), Self, to_device, to_device, |it| device(*it));
     };
-    ($host:ty, $type:ty: $kind:ident $(($name:literal))?, $shape:ty, $from:ident, $lend:ident, |$it:ident| $to:ident($given:expr)) => {
-        impl $crate::ops::ToValue<$host> for $type {
+    ($interface:ty, $type:ty: $kind:ident $(($name:literal))?, $shape:ty, $from:ident, $lend:ident, |$it:ident| $to:ident($given:expr)) => {
+        impl $crate::ops::ToValue<$interface> for $type {
             #[inline]
             fn to_value<'a>(&'a self, _: &'a $crate::ops::Lists) -> $crate::ops::Raw<'a> {
                 let $it = self;
-                $crate::ops::Raw::$to::<$host>($given)
+                $crate::ops::Raw::$to::<$interface>($given)
             }
         }
 
-        impl $crate::ops::FromValue<$host> for $type {
+        impl $crate::ops::FromValue<$interface> for $type {
             #[inline]
             fn from_value(value: $crate::ops::Raw<'_>) -> Result<Self> {
-                Ok(value.$from::<$host>()?)
+                Ok(value.$from::<$interface>()?)
             }
 
             #[inline]
             fn lend(value: $crate::ops::Raw<'_>) -> Result<impl std::borrow::Borrow<Self>> {
-                Ok(value.$lend::<$host>()?)
+                Ok(value.$lend::<$interface>()?)
             }
         }
 
-        impl $crate::ops::Argument<$host> for $type {
+        impl $crate::ops::Argument<$interface> for $type {
             const TYPE: $crate::ops::Type = $crate::ops::Type::$kind $(($name))?;
             type Shape = $shape;
         }
 
-        $crate::one_result!($host: [] $type);
+        $crate::one_result!($interface: [] $type);
     };
 }

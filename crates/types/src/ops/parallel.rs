@@ -1,5 +1,7 @@
 //! Threads for rayon, as many as torch has.
 
+#![expect(unsafe_code)]
+
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::sync::{Arc, Mutex};
@@ -7,7 +9,7 @@ use std::{process, ptr};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use super::host::Host;
+use super::interface::Interface;
 use crate::{Error, unpoisoned};
 
 /// Each of torch's threads has a number of its own, so a few pools are kept.
@@ -51,10 +53,10 @@ fn pool(threads: usize) -> Result<Arc<ThreadPool>, Error> {
 }
 
 /// See each crate's `parallel`.
-pub fn parallel<H: Host, R: Send>(f: impl FnOnce() -> R + Send) -> Result<R, H::Error> {
+pub fn parallel<I: Interface, R: Send>(f: impl FnOnce() -> R + Send) -> Result<R, I::Error> {
     if rayon::current_thread_index().is_some() {
         return Ok(f());
     }
-    let pool = pool(H::num_threads()?.clamp(1, rayon::max_num_threads()))?;
-    Ok(H::detached(|| pool.install(f)))
+    let pool = pool(I::num_threads()?.clamp(1, rayon::max_num_threads()))?;
+    Ok(I::detached(|| pool.install(f)))
 }

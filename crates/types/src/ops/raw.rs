@@ -1,14 +1,16 @@
 //! The table's values, with the lifetime of what they borrow.
 
+#![expect(unsafe_code)]
+
 use std::borrow::Borrow;
 use std::cell::RefCell;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::{ptr, slice};
 
-use super::host::Host;
+use super::interface::Interface;
 use crate::Error;
-use crate::table::{self, Sink, Value, tag};
+use crate::abi::{self, Sink, Value, tag};
 
 /// # Invariants
 /// The value is as its tag says, and what it points to lives for `'a`.
@@ -77,13 +79,13 @@ impl<'a> Raw<'a> {
 
     /// It borrows `tensor`.
     #[inline]
-    pub fn tensor<H: Host>(tensor: &'a H::Tensor) -> Self {
-        Self::new(tag::TENSOR, [H::handle(tensor).expose_provenance(), 0])
+    pub fn tensor<I: Interface>(tensor: &'a I::Tensor) -> Self {
+        Self::new(tag::TENSOR, [I::handle(tensor).expose_provenance(), 0])
     }
 
     /// It borrows nothing.
-    pub fn device<H: Host>(device: H::Device) -> Self {
-        let table::Device { kind, index } = H::device_record(device);
+    pub fn device<I: Interface>(device: I::Device) -> Self {
+        let abi::Device { kind, index } = I::device_record(device);
         Self::new(tag::DEVICE, [kind as usize, index as usize])
     }
 
@@ -109,25 +111,25 @@ impl<'a> Raw<'a> {
     pub fn items(self, tag: u32) -> Result<&'a [Self], Error> {
         assert!(matches!(tag, tag::LIST | tag::SPEC | tag::FORMULA));
         let [address, len] = self.words(tag)?;
-        // SAFETY: the invariant.
+        // SAFETY: with this tag, the value points to `len` others that live as long as it does.
         Ok(unsafe { Self::slice(ptr::with_exposed_provenance(address), len) })
     }
 
     pub(super) fn bytes(self) -> Result<&'a [u8], Error> {
         let [address, len] = self.words(tag::STR)?;
-        // SAFETY: the invariant.
+        // SAFETY: with this tag, the value points to `len` bytes that live as long as it does.
         Ok(unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(address), len) })
     }
 
     /// Borrowed for `'a`.
     #[inline]
-    pub fn handle(self) -> Result<*mut table::Tensor, Error> {
+    pub fn handle(self) -> Result<*mut abi::Tensor, Error> {
         Ok(ptr::with_exposed_provenance_mut(self.words(tag::TENSOR)?[0]))
     }
 
     /// It counts no reference.
     #[inline]
-    pub fn lend_tensor<H: Host>(self) -> Result<impl Borrow<H::Tensor> + 'a, Error> {
+    pub fn lend_tensor<I: Interface>(self) -> Result<impl Borrow<I::Tensor> + 'a, Error> {
         struct Lent<T>(ManuallyDrop<T>);
         impl<T> Borrow<T> for Lent<T> {
             fn borrow(&self) -> &T {
@@ -135,20 +137,20 @@ impl<'a> Raw<'a> {
             }
         }
         // SAFETY: by the invariant there is a strong reference for `'a`, and this one is not dropped.
-        self.handle().map(|handle| Lent(ManuallyDrop::new(unsafe { H::take_over(handle) })))
+        self.handle().map(|handle| Lent(ManuallyDrop::new(unsafe { I::take_over(handle) })))
     }
 
     /// A new reference.
     #[inline]
-    pub fn to_tensor<H: Host>(self) -> Result<H::Tensor, Error> {
-        Ok(self.lend_tensor::<H>()?.borrow().clone())
+    pub fn to_tensor<I: Interface>(self) -> Result<I::Tensor, Error> {
+        Ok(self.lend_tensor::<I>()?.borrow().clone())
     }
 
-    /// As the host has it.
-    pub fn to_device<H: Host>(self) -> Result<H::Device, Error> {
+    /// As the interface has it.
+    pub fn to_device<I: Interface>(self) -> Result<I::Device, Error> {
         let [kind, index] = self.words(tag::DEVICE)?.map(|word| word as i32);
-        // SAFETY: the invariant.
-        Ok(unsafe { H::device_of(table::Device { kind, index }) })
+        // SAFETY: with this tag, the value has the record of a device of the package's.
+        Ok(unsafe { I::device_of(abi::Device { kind, index }) })
     }
 
     /// # Safety

@@ -5,10 +5,10 @@ use std::ops::{Add, Div, Mul, Rem, Sub};
 use smallvec::{SmallVec, smallvec};
 
 use super::convert::{FromValue, ToValue};
-use super::host::Host;
+use super::interface::Interface;
 use super::raw::{Lists, Raw};
 use crate::DType;
-use crate::table::tag;
+use crate::abi::tag;
 
 /// A tensor in a shape function: a dtype and a shape.
 ///
@@ -145,16 +145,16 @@ impl From<&Self> for SymInt {
     }
 }
 
-impl<H: Host> ToValue<H> for SymInt {
+impl<I: Interface> ToValue<I> for SymInt {
     fn to_value<'a>(&'a self, _: &'a Lists) -> Raw<'a> {
         self.as_int().map_or_else(|| Raw::list(tag::FORMULA, &self.0), Raw::int)
     }
 }
 
-impl<H: Host> FromValue<H> for SymInt {
-    fn from_value(value: Raw<'_>) -> Result<Self, H::Error> {
+impl<I: Interface> FromValue<I> for SymInt {
+    fn from_value(value: Raw<'_>) -> Result<Self, I::Error> {
         if value.tag() != tag::FORMULA {
-            return <i64 as FromValue<H>>::from_value(value).map(Self::from);
+            return <i64 as FromValue<I>>::from_value(value).map(Self::from);
         }
         // The items of a formula point to nothing.
         let copy = |item: &Raw<'_>| Raw::new(item.tag(), item.record().words);
@@ -162,19 +162,19 @@ impl<H: Host> FromValue<H> for SymInt {
     }
 }
 
-impl<H: Host> ToValue<H> for Spec {
+impl<I: Interface> ToValue<I> for Spec {
     fn to_value<'a>(&'a self, lists: &'a Lists) -> Raw<'a> {
-        let sizes = self.shape.iter().map(|size| ToValue::<H>::to_value(size, lists));
-        lists.keep(tag::SPEC, [ToValue::<H>::to_value(&self.dtype, lists)].into_iter().chain(sizes))
+        let sizes = self.shape.iter().map(|size| ToValue::<I>::to_value(size, lists));
+        lists.keep(tag::SPEC, [ToValue::<I>::to_value(&self.dtype, lists)].into_iter().chain(sizes))
     }
 }
 
-impl<H: Host> FromValue<H> for Spec {
-    fn from_value(value: Raw<'_>) -> Result<Self, H::Error> {
+impl<I: Interface> FromValue<I> for Spec {
+    fn from_value(value: Raw<'_>) -> Result<Self, I::Error> {
         let (&dtype, sizes) = value.items(tag::SPEC)?.split_first().expect("a spec has a dtype");
-        let shape = sizes.iter().map(|&size| FromValue::<H>::from_value(size));
+        let shape = sizes.iter().map(|&size| FromValue::<I>::from_value(size));
         Ok(Self {
-            dtype: FromValue::<H>::from_value(dtype)?,
+            dtype: FromValue::<I>::from_value(dtype)?,
             shape: shape.collect::<Result<_, _>>()?,
         })
     }

@@ -69,7 +69,7 @@ impl Type {
 /// One of the things that a backward takes, by its place.
 #[derive(Clone, Copy, Debug)]
 #[expect(missing_docs, reason = "their names say it")]
-pub enum Source {
+pub enum BackwardInput {
     Argument(usize),
     Result(usize),
     Gradient(usize),
@@ -81,7 +81,7 @@ pub struct Backward {
     /// Its name.
     pub name: &'static str,
     /// What it takes.
-    pub sources: &'static [Source],
+    pub sources: &'static [BackwardInput],
     /// The arguments whose gradients it gives.
     pub targets: &'static [usize],
 }
@@ -159,11 +159,11 @@ impl Signature {
     }
 
     /// As the table counts.
-    pub(super) fn place(&self, source: Source) -> usize {
+    pub(super) fn place(&self, source: BackwardInput) -> usize {
         match source {
-            Source::Argument(place) => place,
-            Source::Result(place) => self.arguments.len() + place,
-            Source::Gradient(place) => self.arguments.len() + self.results.len() + place,
+            BackwardInput::Argument(place) => place,
+            BackwardInput::Result(place) => self.arguments.len() + place,
+            BackwardInput::Gradient(place) => self.arguments.len() + self.results.len() + place,
         }
     }
 }

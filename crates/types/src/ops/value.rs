@@ -3,9 +3,9 @@
 use num_complex::Complex64;
 
 use super::convert::{FromValue, ToValue};
-use super::host::Host;
+use super::interface::Interface;
 use super::raw::{Lists, Raw};
-use crate::table::tag;
+use crate::abi::tag;
 use crate::{DType, Layout, MemoryFormat};
 
 /// Any argument or result of an operator, over a crate's tensors and devices.
@@ -32,28 +32,28 @@ pub enum Value<T, D> {
 
 macro_rules! conversions {
     ($($variant:ident $tag:ident),*) => {
-        impl<H: Host> ToValue<H> for Value<H::Tensor, H::Device> {
+        impl<I: Interface> ToValue<I> for Value<I::Tensor, I::Device> {
             fn to_value<'a>(&'a self, lists: &'a Lists) -> Raw<'a> {
                 match self {
                     Self::None => Raw::NONE,
-                    Self::Device(device) => Raw::device::<H>(*device),
-                    Self::Tensor(tensor) => Raw::tensor::<H>(tensor),
+                    Self::Device(device) => Raw::device::<I>(*device),
+                    Self::Tensor(tensor) => Raw::tensor::<I>(tensor),
                     Self::Named(name, value) => {
-                        let value = ToValue::<H>::to_value(&**value, lists);
+                        let value = ToValue::<I>::to_value(&**value, lists);
                         lists.keep(tag::NAMED, [Raw::text(name), value])
                     }
-                    $(Self::$variant(value) => ToValue::<H>::to_value(value, lists),)*
+                    $(Self::$variant(value) => ToValue::<I>::to_value(value, lists),)*
                 }
             }
         }
 
-        impl<H: Host> FromValue<H> for Value<H::Tensor, H::Device> {
-            fn from_value(value: Raw<'_>) -> Result<Self, H::Error> {
+        impl<I: Interface> FromValue<I> for Value<I::Tensor, I::Device> {
+            fn from_value(value: Raw<'_>) -> Result<Self, I::Error> {
                 Ok(match value.tag() {
                     tag::NONE => Self::None,
-                    tag::DEVICE => Self::Device(value.to_device::<H>()?),
-                    tag::TENSOR => Self::Tensor(value.to_tensor::<H>()?),
-                    $(tag::$tag => Self::$variant(FromValue::<H>::from_value(value)?),)*
+                    tag::DEVICE => Self::Device(value.to_device::<I>()?),
+                    tag::TENSOR => Self::Tensor(value.to_tensor::<I>()?),
+                    $(tag::$tag => Self::$variant(FromValue::<I>::from_value(value)?),)*
                     _ => return Err(value.is_not("a Value").into()),
                 })
             }

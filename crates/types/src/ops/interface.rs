@@ -1,0 +1,79 @@
+//! What a crate must provide, to have operators.
+
+#![expect(unsafe_code)]
+
+use std::any::Any;
+
+use crate::Error;
+use crate::abi::{self, Definition, Sink, tag};
+use crate::guard::{Loan, Wanted};
+
+/// Why a kernel failed, as it reaches torch.
+#[derive(Debug)]
+pub struct Failure {
+    /// A [`abi::cause`].
+    pub cause: u32,
+    /// What went wrong.
+    pub message: String,
+}
+
+impl Failure {
+    /// Gives it in place of a function's results.
+    ///
+    /// # Safety
+    /// The table's rules for that function's sink.
+    pub unsafe fn pour(self, sink: &Sink<abi::Value>) {
+        let value = |tag, words| abi::Value { tag, words };
+        let text = [self.message.as_ptr().expose_provenance(), self.message.len()];
+        let items = [value(tag::INT, [self.cause as usize, 0]), value(tag::STR, text)];
+        // SAFETY: the caller's promise, and the value borrows from this frame.
+        unsafe {
+            (sink.accept)(
+                sink.context,
+                &value(tag::FAILURE, [items.as_ptr().expose_provenance(), 2]),
+                1,
+            )
+        }
+    }
+}
+
+/// The engine, or the C table that leads to it.
+///
+/// # Safety
+/// Each function does as the table's entry of that name.
+#[expect(missing_docs, clippy::missing_safety_doc, reason = "see those entries")]
+pub unsafe trait Interface: 'static {
+    type Tensor: Clone + std::fmt::Debug + 'static;
+    type Device: Copy + std::fmt::Debug;
+    type Loan: Loan;
+    type Error: From<Error>;
+    type Overloads: Send + Sync;
+
+    fn handle(tensor: &Self::Tensor) -> *mut abi::Tensor;
+    /// Takes a strong reference.
+    unsafe fn take_over(handle: *mut abi::Tensor) -> Self::Tensor;
+    unsafe fn lend(handle: *mut abi::Tensor, wanted: Wanted) -> Result<Self::Loan, Self::Error>;
+    fn device_record(device: Self::Device) -> abi::Device;
+    unsafe fn device_of(record: abi::Device) -> Self::Device;
+
+    unsafe fn define_op(definition: &Definition) -> Result<(), Self::Error>;
+    fn find_op(name: &str) -> Result<Self::Overloads, Self::Error>;
+    unsafe fn call_op(
+        op: &Self::Overloads,
+        arguments: &[abi::Value],
+        is_checked: bool,
+        sink: Sink<abi::Value>,
+    ) -> Result<(), Self::Error>;
+    fn num_threads() -> Result<usize, Self::Error>;
+
+    /// Runs `f` on this thread without the GIL, and tells the crate's PyO3.
+    fn detached<R: Send>(f: impl FnOnce() -> R + Send) -> R;
+
+    /// Runs `f` with the GIL on a thread of Python's, where PyO3 may think that it has that already.
+    /// Elsewhere it just runs it. While Python exits it may not.
+    fn resumed(f: &mut dyn FnMut());
+
+    fn failure(error: Self::Error) -> Failure;
+    /// Takes the error out of an `Option`, if it is of a type that the crate knows.
+    fn recognise(error: &mut dyn Any) -> Option<Self::Error>;
+}

@@ -1,0 +1,155 @@
+"""Every change that the package makes to Python's or torch's own functions.
+
+Importing makes none. Each comes with the first call that needs it, passes on what is not ours to
+whatever was there before, and is undone when nothing refers to its `Patch` any more.
+`docs/architecture.md` lists them.
+"""
+
+import functools
+import os
+import weakref
+from collections.abc import Callable
+from typing import Any, ParamSpec
+
+import torch
+
+from ._native import Swap
+
+P = ParamSpec("P")
+# A replacement is given the function that it replaces, and then that function's arguments.
+Replacement = Callable[..., Any]
+
+
+class Patch:
+    """Some functions, replaced for as long as this lives.
+
+    Where another library has since put its own in front, ours stays and only passes calls on.
+    """
+
+    def __init__(self) -> None:
+        self._swaps: list[Swap] = []
+
+    def _around(self, previous: Callable[..., Any], replacement: Replacement) -> Any:
+        patch = weakref.ref(self)
+
+        @functools.wraps(previous)
+        def patched(*arguments: Any, **keywords: Any) -> Any:
+            if patch() is None:
+                return previous(*arguments, **keywords)
+            return replacement(previous, *arguments, **keywords)
+
+        return patched
+
+    def attribute(
+        self, owner: object, name: str, replacement: Replacement, *, static: bool = False
+    ) -> None:
+        """Replaces a function of a class or a module."""
+        ours = self._around(getattr(owner, name), replacement)
+        self._swaps.append(Swap(owner, name, staticmethod(ours) if static else ours))
+
+    def item(self, table: dict[Any, Any], key: object, replacement: Replacement) -> None:
+        """Replaces a function in a dictionary."""
+        self._swaps.append(Swap(table, key, self._around(table[key], replacement)))
+
+
+def _shared(make: Callable[P, Patch]) -> Callable[P, Patch]:
+    """Has every user get the same patch, so that the last of them to let go undoes it."""
+    latest: weakref.ref[Patch] | None = None
+
+    @functools.wraps(make)
+    def get(*arguments: P.args, **keywords: P.kwargs) -> Patch:
+        nonlocal latest
+        patch = (latest and latest()) or make(*arguments, **keywords)
+        latest = weakref.ref(patch)
+        return patch
+
+    return get
+
+
+@functools.cache
+def in_forked_children(callback: Callable[[], object]) -> None:
+    """Python has no way to take this back."""
+    os.register_at_fork(after_in_child=callback)
+
+
+@_shared
+def mapped_storages(on_mapped: Callable[[torch.UntypedStorage, bool], None]) -> Patch:
+    """Calls `on_mapped(storage, is_shared)` when torch maps one, which no allocator hears of."""
+
+    def report(is_shared: bool, /, make: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
+        result = make(*arguments, **named)
+        # Each gives a new storage, or moves the one that it is a method of.
+        on_mapped(result if isinstance(result, torch.UntypedStorage) else arguments[0], is_shared)
+        return result
+
+    patch, shared = Patch(), functools.partial(report, True)
+    patch.attribute(torch.UntypedStorage, "from_file", functools.partial(report, False), static=True)
+    for name in "_new_shared_fd_cpu", "_new_shared_filename_cpu", "_new_using_fd_cpu":
+        patch.attribute(torch.UntypedStorage, name, shared, static=True)
+    for name in "_share_fd_cpu_", "_share_filename_cpu_":
+        patch.attribute(torch.UntypedStorage, name, shared)
+    return patch
+
+
+@_shared
+def arena_storages(
+    is_in_arena: Callable[[torch.UntypedStorage], bool],
+    reduce: Callable[[torch.UntypedStorage], Any],
+) -> Patch:
+    """Tells torch and `multiprocessing` that a storage in an arena is shared already.
+
+    torch knows shared memory by its deleter, and has no hook for another kind. It would move such a
+    storage to its own shared memory, away from the processes that have it.
+    """
+    from multiprocessing.reduction import ForkingPickler
+
+    def in_arena(ours: Callable[[torch.UntypedStorage], Any]) -> Replacement:
+        return lambda previous, storage, *arguments, **keywords: (
+            ours(storage) if is_in_arena(storage) else previous(storage, *arguments, **keywords)
+        )
+
+    patch, reducers = Patch(), ForkingPickler._extra_reducers  # type: ignore[attr-defined]
+    patch.attribute(torch.UntypedStorage, "is_shared", in_arena(lambda _: True))
+    patch.attribute(torch.UntypedStorage, "share_memory_", in_arena(lambda storage: storage))
+    patch.item(reducers, torch.UntypedStorage, in_arena(reduce))
+    return patch
+
+
+@_shared
+def loader_iterators(iterate: Replacement) -> Patch:
+    """Has `iterate(previous, loader)` make the iterator of every `DataLoader`."""
+    patch = Patch()
+    patch.attribute(torch.utils.data.DataLoader, "_get_iterator", iterate)
+    return patch
+
+
+def tensor_collation(collate: Replacement) -> Patch:
+    """In a loader's worker, has `collate` stack tensors, also for a user's own `collate_fn`."""
+    from torch.utils.data._utils.collate import collate_tensor_fn, default_collate_fn_map
+
+    patch = Patch()
+    if default_collate_fn_map.get(torch.Tensor) is collate_tensor_fn:
+        patch.item(default_collate_fn_map, torch.Tensor, collate)
+    return patch
+
+
+def child_processes(before_exit: Callable[[], object], for_spawned: object) -> Patch:
+    """Follows `multiprocessing`'s children, for `rtorchptr run`.
+
+    A forked one ends by `os._exit`, which skips `atexit`. A spawned one unpickles `for_spawned` first.
+    """
+    from multiprocessing import spawn
+
+    def leave(previous: Callable[[int], None], status: int) -> None:
+        try:
+            before_exit()
+        finally:
+            previous(status)
+
+    def prepare(previous: Callable[[str], dict[str, object]], name: str) -> dict[str, object]:
+        return previous(name) | {"rtorchptr": for_spawned}
+
+    patch = Patch()
+    patch.attribute(os, "_exit", leave)
+    patch.attribute(spawn, "get_preparation_data", prepare)
+    return patch

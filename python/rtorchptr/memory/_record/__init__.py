@@ -1,0 +1,1 @@
+"""What a tracker has seen, and what the process has resident."""

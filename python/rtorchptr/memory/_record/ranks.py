@@ -1,0 +1,48 @@
+"""Which files count as the user's."""
+
+import functools
+import os
+import site
+import sys
+import sysconfig
+from pathlib import Path
+
+import torch
+
+__all__ = ["Ranks", "is_users", "ranks_for"]
+
+# An allocation belongs to the innermost frame of the lowest rank.
+USER, LIBRARY, MACHINERY = range(3)
+# Prefixes of file names, of which the first that matches holds.
+Ranks = list[tuple[str, int]]
+
+
+@functools.cache
+def _ranks() -> Ranks:
+    beside = Path(__file__).parents[3]
+    ours = [str(beside / name) for name in ("rtorchptr", "rtorchptr_command", "pytest_rtorchptr")]
+    folders = dict.fromkeys([os.path.dirname(torch.__file__), *ours], MACHINERY)
+    folders |= dict.fromkeys([*site.getsitepackages(), site.getusersitepackages()], LIBRARY)
+    folders |= dict.fromkeys([sysconfig.get_path("stdlib")], MACHINERY)
+    generated = ["<frozen ", "<shim>", "<eval_with_key>", sysconfig.get_path("scripts") + os.sep]
+    others = [path for path in sys.path if path.endswith(("site-packages", "dist-packages"))]
+    folders |= dict.fromkeys(others, LIBRARY)
+    longest_first = sorted(folders.items(), key=lambda item: -len(item[0]))
+    return [(folder + os.sep, rank) for folder, rank in longest_first] + [
+        (prefix, MACHINERY) for prefix in generated
+    ]
+
+
+def _package_of(file: str) -> Ranks:
+    """The rule that makes the installed package with `file` in it the user's."""
+    prefix, rank = next((rule for rule in _ranks() if file.startswith(rule[0])), ("", USER))
+    name, separator, _ = file.removeprefix(prefix).partition(os.sep)
+    return [(prefix + name + separator, USER)] if rank == LIBRARY else []
+
+
+def ranks_for(users_file: str) -> Ranks:
+    return _package_of(users_file) + _ranks()
+
+
+def is_users(file: str, ranks: Ranks) -> bool:
+    return next((rank for prefix, rank in ranks if file.startswith(prefix)), USER) == USER

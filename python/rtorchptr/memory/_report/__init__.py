@@ -1,0 +1,1 @@
+"""The report: its document, its text, its page and its files."""

@@ -1,0 +1,1 @@
+"""`rtorchptr run`, and the processes that it follows."""

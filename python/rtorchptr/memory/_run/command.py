@@ -1,0 +1,131 @@
+"""`rtorchptr run`: a script, unchanged, under the allocator."""
+
+import argparse
+import builtins
+import functools
+import os
+import runpy
+import sys
+import tempfile
+import threading
+import types
+from collections.abc import Callable
+from importlib.machinery import SourceFileLoader
+from importlib.util import find_spec
+
+from .._native import parse_size
+from . import follow
+from .watch import Settings
+
+__all__ = ["main"]
+
+
+def _size(text: str) -> int:
+    try:
+        return parse_size(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def _output(path: str) -> str:
+    """Checked now, and not after a long run. It is absolute because the script may move."""
+    path = os.path.abspath(path)
+    if os.path.isdir(path) or not os.access(os.path.dirname(path) + os.sep, os.W_OK):
+        raise argparse.ArgumentTypeError(f"cannot write a file at {path}")
+    return path
+
+
+def _plot(path: str) -> str:
+    try:
+        from .._report.plot import check_format
+
+        check_format(path)
+    except (ImportError, ValueError) as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    return _output(path)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="rtorchptr run",
+        description="Runs a script, and reports its CPU tensor memory on standard error.",
+    )
+    add = parser.add_argument
+    add("--plot", type=_plot, metavar="FILE", help="draw memory over time by source line")
+    add("--json", type=_output, metavar="FILE", help="write the whole report")
+    add("--html", type=_output, metavar="FILE", help="write it as a page, with a flame graph")
+    add("--limit", type=_size, metavar="SIZE", help="cap live tensor bytes, such as 2GiB")
+    add("--limit-resident", type=_size, metavar="SIZE", help="cap all of a process's memory")
+    add("-m", action="store_true", help="run a module, as python -m does")
+    add("command", nargs=argparse.PARSER, metavar="script.py", help="and its own arguments")
+    return parser
+
+
+def _run_script(source: bytes, path: str) -> None:
+    """As `__main__`, which `runpy` would not leave in place for the report."""
+    module, loader = sys.modules["__main__"], SourceFileLoader("__main__", path)
+    vars(module).update(__file__=path, __cached__=None, __loader__=loader)
+    exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+
+
+def _find(
+    parser: argparse.ArgumentParser, name: str, is_module: bool
+) -> tuple[str, Callable[[], object]]:
+    """The user's file, and what runs it. It puts the folder that Python would on the path."""
+    path = os.path.abspath(name)
+    if not sys.flags.safe_path:
+        sys.path[0] = os.getcwd() if is_module else os.path.dirname(os.path.realpath(path))
+    if is_module:
+        # Looking for any but the outermost would import it.
+        if not (outermost := name.partition(".")[0]) or (spec := find_spec(outermost)) is None:
+            parser.error(f"no module named {name}")
+        return spec.origin or path, functools.partial(runpy._run_module_as_main, name)  # type: ignore[attr-defined]
+    try:
+        with open(path, "rb") as file:
+            return path, functools.partial(_run_script, file.read(), path)
+    except OSError as error:
+        parser.error(f"cannot read {name}: {error.strerror}")
+
+
+def _execute(run: Callable[[], object]) -> int:
+    module = sys.modules["__main__"] = types.ModuleType("__main__")
+    vars(module).update(__builtins__=builtins)
+    try:
+        run()
+    except SystemExit as leaving:
+        if leaving.code is None or isinstance(leaving.code, int):
+            return leaving.code or 0
+        print(leaving.code, file=sys.stderr)
+        return 1
+    except BaseException as error:
+        # As Python keeps it. So the report has what the failed calls held, and says so.
+        calls = error.__traceback__
+        while calls and calls.tb_frame.f_code.co_filename == __file__:
+            calls = calls.tb_next
+        sys.last_value = error.with_traceback(calls)
+        sys.excepthook(type(error), error, error.__traceback__)
+        return 130 if isinstance(error, KeyboardInterrupt) else 1
+    return 0
+
+
+def main(argv: list[str]) -> int:
+    """Takes the arguments after `run`, and returns the script's exit status."""
+    parser = _parser()
+    options = parser.parse_args(argv)
+    command = options.command[options.command[0] == "--" :]
+    path, run = _find(parser, command[0], options.m)
+    sys.argv = command
+
+    first, folder = os.getpid(), tempfile.mkdtemp(prefix="rtorchptr-")
+    limits, files = (
+        (options.limit, options.limit_resident),
+        (options.json, options.html, options.plot),
+    )
+    follow.begin(Settings(path, *limits, folder, *files), os.dup(2))
+    status = _execute(run)
+    # What Python does next: it stops thread pools, and waits for the other threads.
+    threading._shutdown()  # type: ignore[attr-defined]
+    if (excess := follow.end().excess) and status == 0 and os.getpid() == first:
+        print(f"rtorchptr run: {excess}", file=sys.stderr)
+        return 1
+    return status
