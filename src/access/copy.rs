@@ -148,7 +148,8 @@ impl<'a> Elements<'a> {
 /// `flat` is valid for that, for all the elements, and `region` was kept alive for `access`.
 pub(super) unsafe fn transfer(region: &Region, access: Access, flat: *mut u8) -> Result<()> {
     let _lock = CopyLock::new([region.part(access)])?;
-    // SAFETY: the caller's promise, and `Region`'s invariant.
+    // SAFETY: the region lies within bytes that it keeps in place (facts 4 and 5), no guard or copy
+    // conflicts while `_lock` lives (6), and the caller vouches for `flat`.
     unsafe {
         match access {
             Access::Read => strided::gather(&region.geometry.by_ref(), region.first(), flat),

@@ -83,7 +83,7 @@ impl TensorImpl {
 
     #[inline]
     fn guard<M: Mode, T: Item>(&self, tracking: Tracking) -> Result<Guard<Loan, M, T, ANY_RANK>> {
-        // SAFETY: the loan is made as wanted.
+        // SAFETY: both of the ways in `Loan::of` check `wanted` and borrow for its access (fact 7).
         unsafe { Guard::lent_by(|wanted| Loan::of(self, wanted, tracking)) }
     }
 }

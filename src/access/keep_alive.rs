@@ -67,7 +67,8 @@ impl KeepAlive {
             data = remapped.data;
             Backing::Remapped(remapped, IntrusivePtr::retain(storage))
         } else {
-            // SAFETY: `bytes` is what the storage has, and is none of the kinds above.
+            // SAFETY: `bytes` is what the storage has while `locked` is held (fact 3), and the branches
+            // above have taken the kinds that cannot be intercepted.
             Backing::Shared(unsafe { shares::intercept(&mut locked, storage, bytes, nbytes) })
         };
         Ok(Self { data, nbytes, read_only, address: bytes.data.addr(), backing })
@@ -77,7 +78,7 @@ impl KeepAlive {
     pub(super) fn is_sole(&self) -> bool {
         let Backing::Shared(share) = &self.backing else { return false };
         let (is_sole, bytes) = (share.is_sole(&mut table::lock()), share.bytes().as_ffi());
-        // SAFETY: the share has not released it.
+        // SAFETY: our share keeps the allocation, and so its context, alive (fact 4).
         is_sole && (unsafe { owner::is_exclusive(bytes) } || is_from_cpu_allocator(*bytes))
     }
 
@@ -145,7 +146,7 @@ pub(crate) fn exclusivity(storage: &StorageImpl) -> Result<Exclusivity> {
     let Some(bytes) = shares::sole_original(&mut locked, bytes) else {
         return Ok(Exclusivity::Shared);
     };
-    // SAFETY: the storage has not released it.
+    // SAFETY: the storage still owns these bytes, since we hold the lock (fact 3).
     if unsafe { owner::is_exclusive(&bytes) } {
         return Ok(Exclusivity::Exclusive);
     }

@@ -52,7 +52,8 @@ impl Loan {
         if is_write {
             record.version = Version::begin(tensor);
         }
-        // SAFETY: `lend` has checked it against the share, and borrowed it.
+        // SAFETY: `lend` has checked the geometry against the share (fact 5) and borrowed it (6), and the
+        // record now has that share (4).
         Some(unsafe { Self::new(record) })
     }
 
@@ -75,7 +76,8 @@ impl Loan {
         if access == Access::Write {
             record.version = Version::begin(tensor);
         }
-        // SAFETY: `borrowed` has checked it against the backing.
+        // SAFETY: `borrowed` has checked the geometry against the bytes (fact 5) and borrowed it (6), and
+        // the record now has their backing (4).
         Ok(unsafe { Self::new(record) })
     }
 
@@ -84,7 +86,8 @@ impl Loan {
     pub(crate) fn over(bytes: KeepAlive, geometry: &Geometry, access: Access) -> Result<Self> {
         let mut record = borrowed(&bytes, geometry, access)?;
         record.extras = Some(Box::new(Extras(None, bytes.backing)));
-        // SAFETY: `borrowed` has checked it against the backing.
+        // SAFETY: `borrowed` has checked the geometry against the bytes (fact 5) and borrowed it (6), and
+        // the record now has their backing (4).
         Ok(unsafe { Self::new(record) })
     }
 }
@@ -97,7 +100,8 @@ fn look<'a>(
     is_tracked: bool,
     snapshot: &'a mut MaybeUninit<Snapshot>,
 ) -> Option<&'a Snapshot> {
-    // SAFETY: nothing is changing the tensor, and the snapshot is read only if it was filled.
+    // SAFETY: we hold the lock with no change under way, so the fields stay still (fact 3). The
+    // snapshot is read only if it was filled.
     unsafe {
         let is_usual = changes::are_seen()
             && locked.has_no_changes()
@@ -135,7 +139,7 @@ fn lend(
         }
         only => only.filter(|&dtype| dtype as i64 == seen.dtype),
     }?;
-    // SAFETY: the snapshot is good while `locked` is held.
+    // SAFETY: these are the tensor's own arrays of `dim` values, which stay while `locked` is held (fact 3).
     let [shape, strides] =
         [seen.sizes, seen.strides].map(|it| unsafe { slice::from_raw_parts(it, seen.dim) });
     let geometry = record.describe(dtype, shape, strides)?;

@@ -40,7 +40,8 @@ pub(super) struct Record {
 #[expect(dead_code, reason = "these are only ever dropped")]
 pub(super) struct Extras(pub(super) Option<Restriction>, pub(super) Backing);
 
-// SAFETY: each part may be dropped on any thread.
+// SAFETY: its pointers lead to its own `dims`, to bytes that it has a share of (fact 4), and to a version
+// counter whose counts are atomic. None of those belongs to a thread.
 unsafe impl Send for Record {}
 
 impl Record {
@@ -122,11 +123,11 @@ impl Record {
 /// extras.
 pub struct Loan(ManuallyDrop<Box<Record>>);
 
-// SAFETY: `&Loan` gives only the address and the geometry.
+// SAFETY: `&Loan` gives only the address and the geometry, which never change (fact 5).
 unsafe impl Sync for Loan {}
 
-// SAFETY: the invariant, and whoever makes one checks what is wanted. That other code leaves the
-// elements alone and has initialised them is taken on trust, as `docs/safety.md` says.
+// SAFETY: the record keeps the elements in place (fact 4), has checked them (5) and has borrowed them
+// (6). A loan for writing has passed `Wanted::check` (7). That they are initialised is trusted (9).
 unsafe impl guard::Loan for Loan {
     type Error = Error;
 
@@ -143,7 +144,7 @@ unsafe impl guard::Loan for Loan {
 
 impl Loan {
     /// # Safety
-    /// `record` upholds the invariant.
+    /// The record's elements are aligned, are borrowed, and lie within its share or its extras.
     #[inline]
     pub(super) unsafe fn new(record: Box<Record>) -> Self {
         Self(ManuallyDrop::new(record))

@@ -31,13 +31,13 @@ pub(super) struct Allocation {
     users: Protected<usize>,
 }
 
-// SAFETY: `Allocation` is `Send` and `Sync`.
+// SAFETY: a `DataPtr` is `Send` and `Sync`, and `users` is reached only under the lock (fact 1).
 unsafe impl Send for Share {}
 
 impl Share {
     #[inline]
     fn allocation(&self) -> &Allocation {
-        // SAFETY: by the invariant it is alive.
+        // SAFETY: `self` is one of its users, and only the last to leave frees it (fact 4).
         unsafe { self.0.as_ref() }
     }
 
@@ -62,7 +62,7 @@ impl Share {
     /// As dropping it, which would take the lock. The last gives the bytes, to be dropped without.
     #[inline]
     pub(super) fn release(self, locked: &mut Locked) -> Option<Box<Allocation>> {
-        // SAFETY: it is not used again.
+        // SAFETY: `self` is consumed, and `ManuallyDrop` keeps its drop from leaving a second time.
         unsafe { ManuallyDrop::new(self).leave(locked) }
     }
 
@@ -72,7 +72,7 @@ impl Share {
     unsafe fn leave(&self, locked: &mut Locked) -> Option<Box<Allocation>> {
         let users = locked.get(&self.allocation().users);
         *users -= 1;
-        // SAFETY: by the invariant nobody else has the box now.
+        // SAFETY: the box was leaked by `intercept`, and its last user has just left (fact 4).
         (*users == 0).then(|| unsafe { Box::from_raw(self.0.as_ptr()) })
     }
 }
@@ -96,7 +96,7 @@ static SHARES: Protected<HashMap<usize, Share, FxBuildHasher>> =
 pub(super) fn find(locked: &mut Locked, key: *mut c_void, data: *mut u8) -> Option<Share> {
     let known = locked.get(&SHARES).get(&key.addr());
     let allocation = known.filter(|share| share.bytes().address() == data.addr())?.0;
-    // SAFETY: it is that of the share in the table.
+    // SAFETY: it is that of the share in the table, which stays there while we hold the lock (fact 1).
     Some(unsafe { Share::another(locked, allocation) })
 }
 
@@ -111,8 +111,8 @@ pub(super) fn can_intercept(storage: &StorageImpl, bytes: RawDataPtr) -> bool {
 /// deleter changes. A mapping is known by its deleter, so there it is the other way round.
 ///
 /// # Safety
-/// No other thread is changing `storage`. It has
-/// `nbytes` `bytes`, which pass [`can_intercept`].
+/// No other thread is changing `storage`. `bytes` is its `DataPtr`, of `nbytes` bytes, and passes
+/// [`can_intercept`].
 pub(super) unsafe fn intercept(
     locked: &mut Locked,
     storage: &StorageImpl,
@@ -124,7 +124,7 @@ pub(super) unsafe fn intercept(
     if let Some(share) = find(locked, key, bytes.data) {
         return share;
     }
-    // SAFETY: the storage gives it up below.
+    // SAFETY: the storage owns these bytes, and gives them up below without calling their deleter.
     let original = unsafe { DataPtr::from_ffi(bytes, nbytes) };
     let allocation = Box::new(Allocation { bytes: original, users: Protected::new(2) });
     let (allocation, shares) = (NonNull::from(Box::leak(allocation)), locked.get(&SHARES));
@@ -162,7 +162,7 @@ unsafe extern "C" fn release_share(key: *mut c_void) {
     let last = locked.get(&SHARES).remove(&key.addr()).and_then(|share| share.release(&mut locked));
     drop(locked);
     if let Some(last) = last {
-        // SAFETY: this is the call that our caller would have made here.
+        // SAFETY: the last share has gone (fact 4), so this is the one call of the real deleter.
         unsafe { deleter::pass_on(last.bytes.into_ffi(), is_deliberate) }
     }
 }

@@ -55,7 +55,7 @@ impl Version {
 impl Drop for Version {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: we own that reference.
+        // SAFETY: `version_begin` gave us this reference to the counter, and only this drop returns it.
         unsafe { ffi::version_end(self.0.as_ptr()) }
     }
 }

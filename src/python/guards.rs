@@ -13,7 +13,7 @@ use crate::Error;
 use crate::access::loan::Loan;
 use crate::access::tracking::Tracking;
 
-// SAFETY: each way of making a loan checks what is wanted.
+// SAFETY: a tensor's loan and a source's each check `wanted` and borrow for its access (fact 7).
 unsafe impl LendObject for Loan {
     #[inline(always)]
     fn lend(object: Borrowed<'_, '_, PyAny>, wanted: Wanted) -> PyResult<Self> {

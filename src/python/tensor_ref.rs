@@ -91,7 +91,8 @@ impl<'a> TensorRef<'a> {
     /// Makes a query that runs no Python code on a plain tensor.
     #[inline]
     fn query<R>(&self, query: impl FnOnce(&TensorImpl) -> R) -> R {
-        // SAFETY: the object holds the tensor, and only Python code can change that.
+        // SAFETY: the object holds the tensor, and only Python code can change that (fact 2). A query
+        // that could run some has a handle first.
         let tensor = unsafe { &*self.raw() };
         let _held = tensor_calls_python(tensor).then(|| self.to_owned());
         query(tensor)
@@ -100,7 +101,7 @@ impl<'a> TensorRef<'a> {
     /// A handle to the tensor, which can go to any thread.
     #[inline]
     pub fn to_owned(&self) -> TensorPtr {
-        // SAFETY: the object holds the tensor, and we hold the GIL.
+        // SAFETY: the object holds the tensor, and we hold the GIL (fact 2).
         unsafe { TensorPtr::from_borrowed(self.raw()) }.expect("only a dead object is undefined")
     }
 
@@ -131,7 +132,7 @@ impl<'a> TensorRef<'a> {
         fn slowly<R>(tensor: &TensorRef<'_>, query: fn(&TensorImpl) -> Result<R>) -> Result<R> {
             tensor.query(query)
         }
-        // SAFETY: the object holds the tensor, and this runs no Python code that could change that.
+        // SAFETY: the object holds the tensor, and this runs no Python code that could replace it (fact 2).
         plain(unsafe { &*self.raw() }).map_or_else(|| slowly(self, other), Ok)
     }
 
@@ -161,21 +162,21 @@ impl<'a> TensorRef<'a> {
     /// See [`TensorImpl::read`].
     #[inline]
     pub fn read<T: Item>(&self) -> Result<ReadGuard<T>> {
-        // SAFETY: the loan is made as wanted.
+        // SAFETY: `loan` checks `wanted` and borrows for its access (fact 7).
         unsafe { Guard::lent_by(|wanted| self.loan(wanted, Tracking::Checked)) }
     }
 
     /// See [`TensorImpl::write`].
     #[inline]
     pub fn write<T: Item>(&self) -> Result<WriteGuard<T>> {
-        // SAFETY: the loan is made as wanted.
+        // SAFETY: `loan` checks `wanted` and borrows for its access (fact 7).
         unsafe { Guard::lent_by(|wanted| self.loan(wanted, Tracking::Checked)) }
     }
 
     /// See [`TensorImpl::write_untracked`].
     #[inline]
     pub fn write_untracked<T: Item>(&self) -> Result<WriteGuard<T>> {
-        // SAFETY: the loan is made as wanted.
+        // SAFETY: `loan` checks `wanted` and borrows for its access (fact 7).
         unsafe { Guard::lent_by(|wanted| self.loan(wanted, Tracking::Skipped)) }
     }
 
@@ -187,7 +188,7 @@ impl<'a> TensorRef<'a> {
 
     #[inline(always)]
     pub(super) fn fast_loan(&self, wanted: Wanted, tracking: Tracking) -> Option<Loan> {
-        // SAFETY: the object holds the tensor, and this runs no Python code that could change that.
+        // SAFETY: the object holds the tensor, and this runs no Python code that could replace it (fact 2).
         Loan::fast_path(unsafe { &*self.raw() }, wanted, tracking)
     }
 

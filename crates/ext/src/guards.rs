@@ -57,9 +57,9 @@ pub type WriteGuard<T = Untyped, const N: usize = ANY_RANK> = Guard<Loan, Write,
 #[derive(Debug)]
 pub struct Loan(NonNull<Elements>);
 
-// SAFETY: a loan may end on any thread.
+// SAFETY: the engine's loan is `Send`, so `end_loan` may be called on any thread (fact 8).
 unsafe impl Send for Loan {}
-// SAFETY: what was lent does not change.
+// SAFETY: `&Loan` only reads the address and the geometry, which never change (fact 5).
 unsafe impl Sync for Loan {}
 
 impl Loan {
@@ -67,7 +67,7 @@ impl Loan {
     /// `lend` gives the status of an entry that lends.
     #[inline]
     pub(crate) unsafe fn new(lend: impl FnOnce(*mut *mut Elements) -> Status) -> Result<Self> {
-        // SAFETY: the caller's promise, and a result is not null.
+        // SAFETY: an entry that lends writes a pointer to its loan whenever it succeeds (fact 8).
         let new = Self(unsafe { NonNull::new_unchecked(table::give(lend)?) });
         if new.elements().geometry.dtype().is_some() {
             Ok(new)
@@ -78,12 +78,13 @@ impl Loan {
 
     #[inline]
     fn elements(&self) -> &Elements {
-        // SAFETY: by the invariant the loan has not ended.
+        // SAFETY: the pointer is valid until `end_loan` (fact 8), which only our drop calls.
         unsafe { self.0.as_ref() }
     }
 }
 
-// SAFETY: the package promises the rest, and `new` checks the dtype.
+// SAFETY: these are the answers of one of the engine's loans (fact 8), and `new` has checked that this
+// crate knows their dtype.
 unsafe impl guard::Loan for Loan {
     type Error = Error;
 
@@ -98,12 +99,12 @@ unsafe impl guard::Loan for Loan {
     }
 }
 
-// SAFETY: the package checks what is wanted.
+// SAFETY: `wanted` goes into the request, and the package makes the loan for that (fact 8).
 unsafe impl LendObject for Loan {
     #[inline]
     fn lend(object: Borrowed<'_, '_, PyAny>, wanted: Wanted) -> PyResult<Self> {
         let (lend, request) = (table::load(object.py())?.lend_object, Request::new(wanted, true));
-        // SAFETY: it is a live object, and we are attached.
+        // SAFETY: `lend_object` is an entry that lends, and `object` is alive with the GIL held (fact 2).
         Ok(unsafe { Self::new(|out| lend(object.as_ptr().cast(), request, out)) }?)
     }
 }

@@ -22,7 +22,7 @@ pub(crate) struct Tensor<'a>(pub(crate) Subject, PhantomData<&'a ()>);
 
 impl Tensor<'_> {
     /// # Safety
-    /// The invariant.
+    /// `subject` is a live handle, or a tensor's Python object with the GIL held, for the result's lifetime.
     #[inline]
     pub(crate) unsafe fn new(subject: Subject) -> Self {
         Self(subject, PhantomData)
@@ -62,7 +62,8 @@ impl Tensor<'_> {
         is_tracked: bool,
     ) -> Result<Guard<Loan, M, T, ANY_RANK>> {
         let lend = table::found().lend;
-        // SAFETY: the invariant, and the package checks what is wanted.
+        // SAFETY: the subject is alive (fact 2), `lend` is an entry that lends, and the package makes the
+        // loan as `wanted` (8).
         unsafe {
             Guard::lent_by(|wanted| {
                 Loan::new(|out| lend(self.0, Request::new(wanted, is_tracked), out))
@@ -97,7 +98,7 @@ impl Tensor<'_> {
             found if found == expected => Ok(values.cast()),
             found => Err(DataError::LengthMismatch { expected, found }),
         };
-        // SAFETY: the caller's promise, and it has as many elements.
+        // SAFETY: `if_as_long` gives `values` only for that many elements, and the caller vouches for it.
         unsafe { self.copy(T::DTYPE, access, &mut if_as_long) }
     }
 
@@ -115,7 +116,7 @@ impl Tensor<'_> {
         let mut state: State<'_, '_> = (place, None);
         let flat = Flat { place: call, context: ptr::from_mut(&mut state).cast() };
         let request = Request::new(Wanted { access, dtype: Some(dtype), rank: ANY_RANK }, true);
-        // SAFETY: the invariant, and the caller's promise.
+        // SAFETY: the subject is alive (fact 2), `state` outlives the call, and the caller vouches for `place`.
         let result = unsafe { table::outcome((table::found().copy)(self.0, request, flat)) };
         state.1.map_or(result, |refusal| Err(refusal.into()))
     }

@@ -50,7 +50,8 @@ impl<L: Loan, M: Mode, T: Element, const N: usize> Guard<L, M, T, N> {
         Rank<N>: ArrayRank,
     {
         let (shape, first) = (array_shape(self.loan.geometry()), self.loan.first());
-        // SAFETY: by `Loan`'s promise, and by the invariant they are `T`.
+        // SAFETY: the shape is that of the loan's elements (fact 5), which are `T` (7). They stay in
+        // place (4), are initialised (9), and nobody writes to them while the guard is borrowed (6).
         unsafe { ArrayView::from_shape_ptr(shape, first.cast::<T>()) }
     }
 }
@@ -62,7 +63,8 @@ impl<L: Loan, T: Element, const N: usize> Guard<L, Write, T, N> {
         Rank<N>: ArrayRank,
     {
         let (shape, first) = (array_shape(self.loan.geometry()), self.loan.first());
-        // SAFETY: as in `as_array`, and by the invariant they were lent for writing.
+        // SAFETY: as in `as_array`. They were lent for writing and none overlaps another (fact 7), so
+        // nobody else reads them (6), and the guard is borrowed exclusively.
         unsafe { ArrayViewMut::from_shape_ptr(shape, first.cast::<T>()) }
     }
 }

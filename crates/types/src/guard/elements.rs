@@ -48,13 +48,14 @@ impl<L: Loan, M: Mode, T: Element, const N: usize> Guard<L, M, T, N> {
     /// Unless they are contiguous.
     #[inline]
     pub fn as_slice(&self) -> Result<&[T], L::Error> {
-        // SAFETY: by `Loan`'s promise, and by the invariant they are `T`.
+        // SAFETY: as in `as_bytes`, and the elements are aligned (fact 5) values of `T` (7).
         self.all().map(|all| unsafe { &*all })
     }
 
     /// The elements in row-major order, whatever the strides.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = &T> + Clone + Send {
-        // SAFETY: as in `as_slice`.
+        // SAFETY: `Rows` gives the address of each of the loan's elements (fact 5), and the rest is as
+        // in `as_slice`.
         Rows::of(&self.loan).elements().map(|element| unsafe { &*element.get() })
     }
 
@@ -66,7 +67,8 @@ impl<L: Loan, M: Mode, T: Element, const N: usize> Guard<L, M, T, N> {
         let (len, mut values) = (self.numel(), Vec::<T>::new());
         let nbytes = len * size_of::<T>();
         values.try_reserve_exact(len).map_err(|_| Error::OutOfMemory { nbytes })?;
-        // SAFETY: there is room for `len` elements, and the copy writes them all.
+        // SAFETY: the loan's elements may be read (facts 4 to 6). There is room for `len` of them, and
+        // the copy writes them all.
         unsafe {
             strided::gather(self.loan.geometry(), self.loan.first(), values.as_mut_ptr().cast());
             values.set_len(len);
@@ -91,13 +93,13 @@ impl<L: Loan, T: Element, const N: usize> Guard<L, Write, T, N> {
     /// As [`as_slice`](Self::as_slice), for writing.
     #[inline]
     pub fn as_mut_slice(&mut self) -> Result<&mut [T], L::Error> {
-        // SAFETY: as in `as_slice`, and by the invariant they were lent for writing.
+        // SAFETY: as in `as_bytes_mut`, and the elements are aligned (fact 5) values of `T` (7).
         self.all().map(|all| unsafe { &mut *all })
     }
 
     /// As [`iter`](Self::iter), for writing.
     pub fn iter_mut(&mut self) -> impl DoubleEndedIterator<Item = &mut T> + Send {
-        // SAFETY: as in `as_mut_slice`. Each comes once, and no two lie at the same address.
+        // SAFETY: as in `as_mut_slice`. Each comes once, and no two lie at one address (fact 7).
         Rows::of(&self.loan).elements().map(|element| unsafe { &mut *element.get() })
     }
 
@@ -127,7 +129,7 @@ impl<L: Loan, M: Mode, T: Element, const N: usize, const RANK: usize> Index<[usi
 
     #[inline]
     fn index(&self, index: [usize; RANK]) -> &T {
-        // SAFETY: as in `as_slice`, and `at` checks the bounds.
+        // SAFETY: as in `as_slice`, and `at` gives only one of the loan's elements (fact 5).
         unsafe { &*self.at(&index) }
     }
 }
@@ -137,7 +139,7 @@ impl<L: Loan, T: Element, const N: usize, const RANK: usize> IndexMut<[usize; RA
 {
     #[inline]
     fn index_mut(&mut self, index: [usize; RANK]) -> &mut T {
-        // SAFETY: as in `as_mut_slice`, and `at` checks the bounds.
+        // SAFETY: as in `as_mut_slice`, and `at` gives only one of the loan's elements (fact 5).
         unsafe { &mut *self.at(&index) }
     }
 }

@@ -111,7 +111,8 @@ impl<L: Loan, T: Item, const N: usize> Guard<L, Write, T, N> {
         &mut self,
     ) -> Result<impl ExactSizeIterator<Item = &mut [u8]> + DoubleEndedIterator, L::Error> {
         let rows = Rows::dense(&self.loan)?;
-        // SAFETY: by `Loan`'s promise no two rows overlap, and each comes once.
+        // SAFETY: as in `byte_rows`. The loan was made for writing, so no two rows overlap (fact 7) and
+        // nobody else reads them (6). Each comes once, and the guard is borrowed exclusively.
         Ok((0..rows.count).map(move |row| unsafe { &mut *rows.slice(row) }))
     }
 }
@@ -131,7 +132,7 @@ impl<L: Loan, M: Mode, T: Element, const N: usize> Guard<L, M, T, N> {
     #[cfg(feature = "rayon")]
     pub fn par_rows(&self) -> Result<impl IndexedParallelIterator<Item = &[T]>, L::Error> {
         let rows = Rows::dense(&self.loan)?;
-        // SAFETY: as in `byte_rows`, and by the invariant they are `T`.
+        // SAFETY: as in `byte_rows`, and the elements are `T` (fact 7).
         Ok((0..rows.count).into_par_iter().map(move |row| unsafe { &*rows.slice(row) }))
     }
 }
@@ -150,7 +151,7 @@ impl<L: Loan, T: Element, const N: usize> Guard<L, Write, T, N> {
         &mut self,
     ) -> Result<impl IndexedParallelIterator<Item = &mut [T]>, L::Error> {
         let rows = Rows::dense(&self.loan)?;
-        // SAFETY: as in `byte_rows_mut`, and by the invariant they are `T`.
+        // SAFETY: as in `byte_rows_mut`, and the elements are `T` (fact 7).
         Ok((0..rows.count).into_par_iter().map(move |row| unsafe { &mut *rows.slice(row) }))
     }
 }
