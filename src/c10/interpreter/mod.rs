@@ -30,6 +30,7 @@ use crate::ffi::interpreter as ffi;
 use crate::{Result, TensorImpl};
 
 /// What the interpreter calls itself.
+#[expect(unsafe_code)]
 pub fn name() -> Result<String> {
     // SAFETY: `enter` provides what the bridge needs.
     enter(|| Ok(unsafe { ffi::interpreter_name() }?))
@@ -41,11 +42,12 @@ pub fn name() -> Result<String> {
 /// `object` is a `PyObject*`, and the caller owns that reference. After an error it still does.
 #[expect(unsafe_code)]
 pub unsafe fn decref(object: *mut c_void) -> Result<()> {
-    // SAFETY: the caller's promise, and `enter`'s.
+    // SAFETY: the caller gives up a reference to `object`, and `enter` provides what the bridge needs.
     enter(|| Ok(unsafe { ffi::interpreter_decref(object.cast()) }?))
 }
 
 /// Removes the hooks that `Tensor.register_hook` has put on `tensor`.
+#[expect(unsafe_code)]
 pub fn reset_backward_hooks(tensor: &TensorImpl) -> Result<()> {
     // SAFETY: `enter` provides what the bridge needs.
     enter(|| Ok(unsafe { ffi::interpreter_reset_backward_hooks(tensor) }?))
@@ -54,6 +56,7 @@ pub fn reset_backward_hooks(tensor: &TensorImpl) -> Result<()> {
 /// Calls `callback` with the name of a dispatch key, as the dispatcher does for a missing kernel.
 #[cfg(feature = "python")]
 #[doc(alias = "reportErrorCallback")]
+#[expect(unsafe_code)]
 pub fn report_error_callback(callback: &pyo3::Bound<'_, pyo3::PyAny>, key: &str) -> Result<()> {
     let key = entry::dispatch_key(key)?;
     // SAFETY: `callback` is a live object, and `enter` provides the rest.
