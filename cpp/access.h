@@ -29,7 +29,7 @@ struct Snapshot {
   const int64_t* strides;
   size_t dim;
   int64_t offset;
-  // Wide, since reading more than was just written would stall.
+  // 64 bits, to avoid a store-forwarding stall when Rust loads it.
   int64_t dtype;
 };
 
@@ -57,12 +57,12 @@ inline bool tensor_is_out_of_its_mode(const TensorImpl& tensor) noexcept {
 }
 
 // False for anything unusual. Either way it calls no Python, and changes no count.
-inline bool tensor_snapshot(const TensorImpl& tensor, bool is_tracked_write,
+inline bool tensor_snapshot(const TensorImpl& tensor, bool minds_autograd, bool is_write,
                             Snapshot* out) noexcept {
   StorageImpl* storage = tensor.unsafe_storage().unsafeGetStorageImpl();
   if (!is_plain(tensor) || !storage || (storage->*member(SizeInBytes{})).is_heap_allocated() ||
-      (is_tracked_write && (tensor_is_recording(tensor) || tensor_is_out_of_its_mode(tensor) ||
-                            may_have_tangent(tensor)))) {
+      (minds_autograd && (tensor_is_recording(tensor) || may_have_tangent(tensor) ||
+                          (is_write && tensor_is_out_of_its_mode(tensor))))) {
     return false;
   }
   const c10::DataPtr& bytes = storage->_mutable_data_ptr_no_checks();
@@ -110,6 +110,13 @@ inline void version_end(Void* raw) noexcept {
   HeldVersion held(raw);
   held.version.bump();
   held.version.~VariableVersion();
+}
+
+// As `detach` does, so that backward notices a write through either. An inference tensor has none.
+inline void tensor_share_version(const TensorImpl& fresh, const TensorImpl& source) noexcept {
+  if (fresh.version_counter().enabled() && source.version_counter().enabled()) {
+    cell(fresh).set_version_counter(source.version_counter());
+  }
 }
 
 inline at::Tensor base_of(const at::Tensor& tensor) {

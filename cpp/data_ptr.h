@@ -54,6 +54,24 @@ inline bool is_from_cpu_allocator(RawDataPtr bytes) noexcept {
           bytes.deleter == c10::GetDefaultCPUAllocator()->allocate(0).get_deleter());
 }
 
+// The array that `torch.from_numpy` made `bytes` over, borrowed from them, or else null. Its
+// deleter is a lambda that has captured only the array, which libstdc++ keeps at the start of the
+// function.
+inline Void* numpy_array_behind(RawDataPtr bytes) noexcept {
+  using Context = c10::InefficientStdFunctionContext;
+  static const auto deleter = Context::makeDataPtr(nullptr, {}, c10::kCPU).get_deleter();
+  if (bytes.deleter != deleter || !bytes.context) {
+    return nullptr;
+  }
+  const auto& function = static_cast<const Context*>(bytes.context)->deleter_;
+  const std::string_view lambda = function.target_type().name();
+  void* array = nullptr;
+  if (lambda.starts_with("ZN5torch5utils17tensor_from_numpyE")) {
+    std::memcpy(&array, static_cast<const void*>(&function), sizeof array);
+  }
+  return array;
+}
+
 // These are here, out of rustc's sight, because the bytes may be uninitialised.
 inline void fill_bytes(uint8_t* to, uint8_t value, size_t count) noexcept {
   std::memset(to, value, count);

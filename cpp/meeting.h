@@ -28,7 +28,8 @@ inline size_t meet(int64_t version, size_t ours) noexcept {
     dlopen(library_at(ours).c_str(), RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
     static auto* const library =
         new torch::Library(torch::Library::FRAGMENT, "_rtorchptr", {}, "rtorchptr", 0);
-    library->def(c10::str("runtime(int version=", version, ", int table=", ours, ") -> ()").c_str());
+    library->def(
+        c10::str("runtime(int version=", version, ", int table=", ours, ") -> ()").c_str());
     return ours;
   }
   const auto& arguments = first->schema().arguments();

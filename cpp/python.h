@@ -2,7 +2,6 @@
 
 #include <torch/csrc/utils/device_lazy_init.h>
 
-#include "rtorchptr/cpp/data_ptr.h"
 #include "rtorchptr/cpp/tensor.h"
 
 // From libtorch_python, whose headers would bring in Python's and pybind11's.
@@ -22,24 +21,6 @@ inline Void* tensor_into_python(TensorImpl* tensor) {
     torch::utils::device_lazy_init(c10::kCUDA);
   }
   return THPVariable_Wrap(std::move(owned));
-}
-
-// The array that `torch.from_numpy` made `bytes` over, borrowed from them, or else null. Its
-// deleter is a lambda that has captured only the array, which libstdc++ keeps at the start of the
-// function.
-inline Void* numpy_array_behind(RawDataPtr bytes) noexcept {
-  using Context = c10::InefficientStdFunctionContext;
-  static const auto deleter = Context::makeDataPtr(nullptr, {}, c10::kCPU).get_deleter();
-  if (bytes.deleter != deleter || !bytes.context) {
-    return nullptr;
-  }
-  const auto& function = static_cast<const Context*>(bytes.context)->deleter_;
-  const std::string_view lambda = function.target_type().name();
-  void* array = nullptr;
-  if (lambda.starts_with("ZN5torch5utils17tensor_from_numpyE")) {
-    std::memcpy(&array, static_cast<const void*>(&function), sizeof array);
-  }
-  return array;
 }
 
 inline Void* storage_into_python(StorageImpl* storage) {

@@ -88,6 +88,10 @@ inline bool storage_is_resizable(const StorageImpl& storage) noexcept {
   return storage.resizable();
 }
 
+inline void storage_forbid_resizing(const StorageImpl& storage) noexcept {
+  cell(storage).set_resizable(false);
+}
+
 inline bool storage_has_allocator(const StorageImpl& storage) noexcept {
   return storage.allocator() != nullptr;
 }

@@ -79,6 +79,18 @@ pub enum Error {
     )]
     Tracked { reason: &'static str, way_out: &'static str },
 
+    #[error(
+        "the tensor {reason}, and what this function makes of it would have no gradient. Pass its \
+         detach(), or make the function an operator with #[op]"
+    )]
+    LosesGradient { reason: &'static str },
+
+    #[error(
+        "torch.from_numpy made this tensor over a read-only array, so it cannot be written to. \
+         rtorchptr.wrap makes one that is copied on write"
+    )]
+    ReadOnlyArray,
+
     #[error("the memory may have another user: {reason}. Use to_vec or copy_to instead")]
     NotUnique { reason: &'static str },
 

@@ -6,6 +6,7 @@ use std::ops::RangeBounds;
 use std::ptr::NonNull;
 
 use pyo3::prelude::*;
+pub use rtorchptr_runtime::park_if_ended;
 use rtorchptr_types::Access;
 use rtorchptr_types::abi::Memory;
 use rtorchptr_types::guard::Wanted;
@@ -70,6 +71,28 @@ pub fn tensor_region(tensor: &TensorImpl) -> Result<Region> {
 /// Some of the bytes that `storage` has now, kept alive.
 pub fn storage_region(storage: &StorageImpl, range: impl RangeBounds<usize>) -> Result<Region> {
     storage.part(range)?.keep_alive(Access::Read)
+}
+
+/// Has torch refuse to move `tensor` to other bytes when it grows, and leave it as it was.
+///
+/// # Safety
+/// If it is on the host, nobody else has its storage.
+pub unsafe fn keep_over_source(tensor: &TensorImpl) -> Result<()> {
+    crate::runtime::writes::ensure_hooked();
+    if tensor.device()?.is_cpu() {
+        // SAFETY: no other thread can be reading the flag, since nobody else has the storage.
+        unsafe { crate::ffi::storage::storage_forbid_resizing(&*tensor.storage()?) };
+    }
+    Ok(())
+}
+
+/// Has backward notice a write through `fresh` as it would one through `source`.
+///
+/// # Safety
+/// Nobody else has `fresh`.
+pub unsafe fn tensor_share_version(fresh: &TensorImpl, source: &TensorImpl) {
+    // SAFETY: no other thread can be reading its counter, since nobody else has it.
+    unsafe { crate::ffi::access::tensor_share_version(fresh, source) }
 }
 
 /// Borrows the elements that `tensor` has now, for a guard.

@@ -9,13 +9,14 @@ use rtorchptr_runtime::SpinLock;
 
 use crate::access::device_share;
 use crate::ffi::libtorch;
-use crate::runtime::table::{self, Runtime, Totals};
-use crate::runtime::{backlog, borrows, changes, fork};
+use crate::runtime::table::{self, Hook, Hooks, Runtime, Totals};
+use crate::runtime::{backlog, borrows, changes, fork, writes};
 use crate::{cuda, memory};
 
 static OWN: Runtime = Runtime {
     lock: SpinLock::new(),
-    borrows: borrows::own::calls(changes::hook),
+    borrows: borrows::own::calls(),
+    hooks: Hooks { changes: Hook::new(changes::hook), writes: Hook::new(writes::hook) },
     releases: backlog::CALLS,
     totals: Totals::new(),
     heap: memory::calls::calls(),

@@ -3,8 +3,10 @@
 
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/resize_ops.h>
+#include <c10/util/ScopeExit.h>
 
 #include "rtorchptr/cpp/hooks/kernels.h"
+#include "rtorchptr/cpp/placement.h"
 
 namespace rtorchptr::hooks {
 
@@ -18,26 +20,27 @@ inline size_t address_of(const c10::Storage& storage) {
   return reinterpret_cast<size_t>(storage.unsafeGetStorageImpl());
 }
 
-// A change to `tensor`, for as long as this lives.
-class Change {
- public:
-  Change(const at::Tensor& tensor, size_t new_storage)
-      : old_(tensor.unsafeGetTensorImpl()->unsafe_storage()) {
-    change_callbacks->first(reinterpret_cast<size_t>(tensor.unsafeGetTensorImpl()),
-                            address_of(old_), new_storage);
+// Has `next` make a change to `tensor`. If that fails, the tensor is left as it was.
+template <typename Next>
+void change(const at::Tensor& tensor, size_t new_storage, const Next& next) {
+  // This also keeps the old storage until the change is over, since freeing it can run any code.
+  const Placement before(tensor);
+  change_callbacks->first(reinterpret_cast<size_t>(tensor.unsafeGetTensorImpl()),
+                          address_of(before.storage()), new_storage);
+  const auto end = c10::make_scope_exit([] { change_callbacks->second(); });
+  try {
+    next();
+  } catch (...) {
+    before.restore();
+    throw;
   }
-  ~Change() { change_callbacks->second(); }
-
- private:
-  // Kept until the change is over, since freeing it can run any code.
-  const c10::Storage old_;
-};
+}
 
 inline const at::Tensor& resize_kernel(DispatchKeySet keys, const at::Tensor& self,
                                        c10::SymIntArrayRef size,
                                        std::optional<at::MemoryFormat> format) {
-  const Change change(self, 0);
-  return at::_ops::resize_::redispatch(later(keys), self, size, format);
+  change(self, 0, [&] { at::_ops::resize_::redispatch(later(keys), self, size, format); });
+  return self;
 }
 
 // The address of the storage that the second argument of `set_` brings, or 0.
@@ -59,15 +62,16 @@ inline void hook_changes(BeginFn begin, EndFn end) {
       {"aten::set_", "source_Storage_storage_offset"},
       // Compiled sharded training frees and refills each parameter through this.
       {"inductor::resize_storage_bytes_", ""}};
-  if (!add_typed_kernel<at::_ops::resize_, &resize_kernel>()) {
-    boxed.emplace_back("aten::resize_", "");
+  if (const c10::OperatorName resize("aten::resize_", ""); Next(resize).is_the_backend()) {
+    add_typed_kernel(resize, TORCH_FN(resize_kernel));
+  } else {
+    boxed.push_back(resize);
   }
   for (const c10::OperatorName& name : boxed) {
     stand_in_front(name, [](const OperatorHandle& op, Stack& stack, auto next) {
       const auto arguments = torch::jit::last(stack, op.schema().arguments().size());
       const at::Tensor tensor = arguments[0].toTensor();
-      const Change change(tensor, new_storage(arguments));
-      next();
+      change(tensor, new_storage(arguments), next);
     });
   }
 }

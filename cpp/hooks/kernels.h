@@ -25,7 +25,8 @@ inline DispatchKeySet later(DispatchKeySet keys) {
 
 RTORCHPTR_EXPOSE(Token, &c10::SafeKernelFunction::token_);
 
-// What would have had the call without us: another library's kernel on our key, or else the backend.
+// What would have had the call without us: another library's kernel on our key, or else the
+// backend.
 class Next {
  public:
   explicit Next(const c10::OperatorName& name) {
@@ -78,15 +79,22 @@ void stand_in_front(const c10::OperatorName& name, Around around) {
 }
 
 // A typed kernel spares a small call a fifth of its time, but can pass it on only to the backend.
-// Returns whether it was added.
-template <typename Op, auto kKernel>
-bool add_typed_kernel() {
-  const c10::OperatorName name(Op::name, Op::overload_name);
-  const bool is_free = Next(name).is_the_backend();
-  if (is_free) {
-    add_kernel(name, DispatchKey::BackendSelect, torch::CppFunction(TORCH_FN(kKernel)));
+// So add one only where that is what comes `Next`.
+template <typename Kernel>
+void add_typed_kernel(const c10::OperatorName& name, Kernel kernel) {
+  add_kernel(name, DispatchKey::BackendSelect, torch::CppFunction(std::move(kernel)));
+}
+
+inline std::vector<OperatorHandle> operators_in(std::string_view space) {
+  std::vector<OperatorHandle> found;
+  for (const c10::OperatorName& name : c10::Dispatcher::singleton().getAllOpNames()) {
+    if (name.getNamespace() == space) {
+      if (const auto op = c10::Dispatcher::singleton().findSchema(name)) {
+        found.push_back(*op);
+      }
+    }
   }
-  return is_free;
+  return found;
 }
 
 }  // namespace rtorchptr::hooks

@@ -83,7 +83,9 @@ def mapped_storages(on_mapped: Callable[[torch.UntypedStorage, bool], None]) -> 
         return result
 
     patch, shared = Patch(), functools.partial(report, True)
-    patch.attribute(torch.UntypedStorage, "from_file", functools.partial(report, False), static=True)
+    patch.attribute(
+        torch.UntypedStorage, "from_file", functools.partial(report, False), static=True
+    )
     for name in "_new_shared_fd_cpu", "_new_shared_filename_cpu", "_new_using_fd_cpu":
         patch.attribute(torch.UntypedStorage, name, shared, static=True)
     for name in "_share_fd_cpu_", "_share_filename_cpu_":

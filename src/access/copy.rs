@@ -107,6 +107,7 @@ pub(super) fn write_from<T: Element>(dense: &Dense, values: &[T]) -> Result<()> 
     unsafe { target.transfer(Access::Write, values.as_ptr().cast_mut().cast()) }
 }
 
+#[expect(clippy::large_enum_variant, reason = "it lives on the stack, for one call")]
 enum Elements<'a> {
     Host(Region),
     Device(&'a Dense),

@@ -38,10 +38,10 @@ impl TensorPtr {
             return read_bytes(&dense).map(Bytes::from);
         }
         // Letting go is the one sure test: a Python object may be held from anywhere.
-        let region = dense.keep_alive(Access::Read)?;
+        let mut region = dense.keep_alive(Access::Read)?;
         drop(dense);
         gil::attach(|| drop(self));
-        Ok(if region.keep_alive.is_sole() {
+        Ok(if region.keep_alive.become_sole() {
             Bytes::from_owner(Sole(region))
         } else {
             region_bytes(region)?.into()

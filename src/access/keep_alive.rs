@@ -16,7 +16,7 @@ use crate::ffi::storage::{self as ffi, CowSpare, StorageImpl};
 use crate::ptr::{cow, owner};
 use crate::runtime::changes::lock_unchanging;
 use crate::runtime::lock::Locked;
-use crate::runtime::table;
+use crate::runtime::{gil, table};
 use crate::{DataPtr, Error, IntrusivePtr, Result, StoragePtr};
 use rtorchptr_types::Access;
 
@@ -30,7 +30,10 @@ pub(crate) struct KeepAlive {
     pub(crate) read_only: bool,
     /// Where the storage has these bytes, which is what borrows go by.
     pub(crate) address: usize,
-    pub(super) backing: Backing,
+    backing: Backing,
+    /// Autograd sums in place into a gradient whose storage has no other user, so we count as one.
+    /// If the storage does not own its bytes, this is also all that can be held.
+    storage: Option<StoragePtr>,
 }
 
 // SAFETY: every kind of share may be dropped on any thread.
@@ -39,54 +42,61 @@ unsafe impl Send for KeepAlive {}
 unsafe impl Sync for KeepAlive {}
 
 #[expect(dead_code, reason = "these are only ever dropped")]
-pub(super) enum Backing {
+enum Backing {
     Shared(Share),
     Owned(DataPtr),
     Source(SharedPtr<CowSpare>),
-    /// The storage keeps its own addresses from being used again, since borrows go by those.
-    Remapped(Remapped, StoragePtr),
-    /// The storage does not own its bytes, so this is all that can be held.
-    Storage(StoragePtr),
+    Remapped(Remapped),
+    None,
 }
 
 impl KeepAlive {
     /// For writing, this first copies read-only memory.
     pub(crate) fn new(storage: &StorageImpl, access: Access) -> Result<Self> {
         let (mut locked, bytes, nbytes) = host_bytes(storage)?;
-        let (mut data, read_only) = (bytes.data, ffi::is_cow(bytes));
+        let (mut data, mut read_only) = (bytes.data, ffi::is_cow(bytes));
         let backing = if read_only && access == Access::Write {
             drop(locked);
             cow::make_writable(storage)?;
             return Self::new(storage, access);
         } else if !bytes.owns() {
-            Backing::Storage(IntrusivePtr::retain(storage))
+            Backing::None
         } else if read_only {
             share_cow(storage, bytes)
         } else if ffi::is_managed_mapping(storage) {
             let remapped = Remapped::new(data, nbytes)?;
             data = remapped.data;
-            Backing::Remapped(remapped, IntrusivePtr::retain(storage))
+            Backing::Remapped(remapped)
         } else {
             // SAFETY: `bytes` is what the storage has while `locked` is held (fact 3), and the branches
             // above have taken the kinds that cannot be intercepted.
-            Backing::Shared(unsafe { shares::intercept(&mut locked, storage, bytes, nbytes) })
+            let share = unsafe { shares::intercept(&mut locked, storage, bytes, nbytes) };
+            read_only = share.is_over_read_only_array();
+            Backing::Shared(share)
         };
-        Ok(Self { data, nbytes, read_only, address: bytes.data.addr(), backing })
+        drop(locked);
+        if read_only && access == Access::Write {
+            return Err(Error::ReadOnlyArray);
+        }
+        let storage = Some(IntrusivePtr::retain(storage));
+        Ok(Self { data, nbytes, read_only, address: bytes.data.addr(), backing, storage })
     }
 
-    /// Whether the storage has gone, and whoever it had the bytes from has no other use of them.
-    pub(super) fn is_sole(&self) -> bool {
+    /// Stops counting as a user of the storage. Returns whether that has then gone, and whoever it had
+    /// the bytes from has no other use of them.
+    pub(super) fn become_sole(&mut self) -> bool {
         let Backing::Shared(share) = &self.backing else { return false };
+        gil::attach(|| self.storage = None);
         let (is_sole, bytes) = (share.is_sole(&mut table::lock()), share.bytes().as_ffi());
         // SAFETY: our share keeps the allocation, and so its context, alive (fact 4).
         is_sole && (unsafe { owner::is_exclusive(bytes) } || is_from_cpu_allocator(*bytes))
     }
 
-    /// The `DataPtr` that the storage was made with, if this is a share of that.
+    /// The array that `torch.from_numpy` made these bytes over, borrowed from them, or else null.
     #[cfg(feature = "python")]
-    pub(crate) fn original(&self) -> Option<&DataPtr> {
-        let Backing::Shared(share) = &self.backing else { return None };
-        Some(share.bytes())
+    pub(crate) fn numpy_array(&self) -> *mut c_void {
+        let Backing::Shared(share) = &self.backing else { return ptr::null_mut() };
+        share.numpy_array()
     }
 
     /// Of memory that is in no storage. Its address is `displacement` from where it is mapped.
@@ -100,7 +110,7 @@ impl KeepAlive {
         }
         let (data, nbytes, read_only) = (bytes.as_ffi().data, bytes.nbytes(), bytes.is_read_only());
         let address = data.addr().wrapping_add(displacement);
-        Ok(Self { data, nbytes, read_only, address, backing: Backing::Owned(bytes) })
+        Ok(Self { data, nbytes, read_only, address, backing: Backing::Owned(bytes), storage: None })
     }
 }
 

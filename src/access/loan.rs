@@ -12,9 +12,10 @@ use rtorchptr_runtime::borrows::{BorrowId, Borrower, Kind};
 use rtorchptr_types::guard::{self, Elements};
 use rtorchptr_types::{Access, DType, GeometryRef};
 
-use super::keep_alive::Backing;
+use super::keep_alive::KeepAlive;
 use super::shares::Share;
 use super::tracking::Version;
+use crate::ptr::pyobject::PyReference;
 use crate::runtime::lock::{Locked, Protected};
 use crate::runtime::table;
 use crate::{Error, MAX_DIMS, StoragePtr};
@@ -33,15 +34,19 @@ pub(super) struct Record {
     borrow: BorrowId,
     pub(super) version: Option<Version>,
     pub(super) share: Option<Share>,
+    /// That of the share, of which the loan counts as a user, as a [`KeepAlive`] does.
+    pub(super) storage: Option<StoragePtr>,
+    /// In place of those two, an array that owns the bytes.
+    pub(super) object: Option<PyReference>,
     pub(super) extras: Option<Box<Extras>>,
 }
 
 /// What only some loans have.
 #[expect(dead_code, reason = "these are only ever dropped")]
-pub(super) struct Extras(pub(super) Option<Restriction>, pub(super) Backing);
+pub(super) struct Extras(pub(super) Option<Restriction>, pub(super) KeepAlive);
 
 // SAFETY: its pointers lead to its own `dims`, to bytes that it has a share of (fact 4), and to a version
-// counter whose counts are atomic. None of those belongs to a thread.
+// counter whose counts are atomic. None of those belongs to a thread, and each other field is `Send`.
 unsafe impl Send for Record {}
 
 impl Record {
@@ -56,13 +61,15 @@ impl Record {
                 borrow: BorrowId::NONE,
                 version: None,
                 share: None,
+                storage: None,
+                object: None,
                 extras: None,
             })
         }
         locked.get(&SPARE).pop().unwrap_or_else(new)
     }
 
-    /// Takes a copy of a geometry, and then checks that: another thread could be changing its source.
+    /// Takes a copy of a geometry, and checks the copy, which no unannounced change can then alter.
     /// A record is mostly used again for the geometry that it had.
     #[inline(always)]
     pub(super) fn describe(
@@ -119,8 +126,8 @@ impl Record {
 /// What a guard holds.
 ///
 /// # Invariants
-/// The record's elements are aligned, are what its borrow covers, and lie within its share or its
-/// extras.
+/// The record's elements are aligned, are what its borrow covers, and are kept in place by its share,
+/// its object or its extras.
 pub struct Loan(ManuallyDrop<Box<Record>>);
 
 // SAFETY: `&Loan` gives only the address and the geometry, which never change (fact 5).
@@ -144,7 +151,7 @@ unsafe impl guard::Loan for Loan {
 
 impl Loan {
     /// # Safety
-    /// The record's elements are aligned, are borrowed, and lie within its share or its extras.
+    /// The record's elements are aligned, are borrowed, and are kept in place by what it holds.
     #[inline]
     pub(super) unsafe fn new(record: Box<Record>) -> Self {
         Self(ManuallyDrop::new(record))
@@ -174,8 +181,9 @@ impl Drop for Loan {
         // SAFETY: this is its last use.
         let mut record = unsafe { ManuallyDrop::take(&mut self.0) };
         record.version = None;
-        // The borrow ends before its addresses can be used again, and nothing is freed under the lock.
-        let (share, extras) = (record.share.take(), record.extras.take());
+        // The borrow ends before its addresses can be used again, and no deleter runs under the lock.
+        let share = record.share.take();
+        let owners = (record.storage.take(), record.object.take(), record.extras.take());
         let mut locked = table::lock();
         locked.remove(record.borrow);
         let last = share.and_then(|share| share.release(&mut locked));
@@ -184,7 +192,7 @@ impl Drop for Loan {
             spare.push(record);
         }
         drop(locked);
-        drop((last, extras));
+        drop((last, owners));
     }
 }
 

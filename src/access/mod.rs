@@ -8,7 +8,7 @@ mod guards;
 mod in_place;
 mod into_bytes;
 pub(crate) mod keep_alive;
-mod lend;
+pub(crate) mod lend;
 pub(crate) mod loan;
 mod on_device;
 pub(crate) mod operands;

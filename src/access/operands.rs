@@ -12,8 +12,8 @@ use smallvec::SmallVec;
 use super::region::{Dense, Region};
 use crate::ffi::access::tensor_snapshot;
 use crate::runtime::lock::Locked;
-use crate::runtime::table;
 use crate::runtime::thread_state::this_thread;
+use crate::runtime::{changes, table};
 use crate::{Error, Geometry, Result, TensorImpl};
 
 /// They conflict with guards, copies and other threads' operators, until this is dropped.
@@ -78,8 +78,10 @@ impl Operands {
         let (mut locked, mut seen) = (table::lock(), MaybeUninit::uninit());
         // SAFETY: nothing is changing the tensor, so the snapshot is good while `locked` is held.
         let (seen, [shape, strides]) = unsafe {
-            (locked.has_no_changes() && tensor_snapshot(tensor, false, seen.as_mut_ptr()))
-                .then_some(())?;
+            (changes::is_hooked()
+                && locked.has_no_changes()
+                && tensor_snapshot(tensor, false, false, seen.as_mut_ptr()))
+            .then_some(())?;
             let seen = seen.assume_init_ref();
             (seen, [seen.sizes, seen.strides].map(|it| slice::from_raw_parts(it, seen.dim)))
         };

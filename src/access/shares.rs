@@ -7,18 +7,21 @@
 #![expect(unsafe_code)]
 
 use std::collections::HashMap;
-use std::ffi::c_void;
+use std::ffi::{c_int, c_void};
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 
 use rustc_hash::FxBuildHasher;
 
 use crate::DataPtr;
-use crate::ffi::data_ptr::RawDataPtr;
+use crate::ffi::data_ptr::{RawDataPtr, numpy_array_behind};
 use crate::ffi::storage::{self as ffi, StorageImpl};
 use crate::runtime::deleter;
 use crate::runtime::lock::{Locked, Protected};
 use crate::runtime::table;
+
+const NUMPY_OWNS_DATA: c_int = 0x4;
+const NUMPY_WRITEABLE: c_int = 0x400;
 
 /// As an `Arc<DataPtr>`, but counted under the runtime's lock, which a guard takes anyway.
 ///
@@ -29,9 +32,12 @@ pub(super) struct Share(NonNull<Allocation>);
 pub(super) struct Allocation {
     bytes: DataPtr,
     users: Protected<usize>,
+    /// The array that `torch.from_numpy` made the bytes over, which they hold, or else null.
+    numpy_array: *mut c_void,
 }
 
-// SAFETY: a `DataPtr` is `Send` and `Sync`, and `users` is reached only under the lock (fact 1).
+// SAFETY: a `DataPtr` is `Send` and `Sync`, `users` is reached only under the lock (fact 1), and
+// the array is only looked at.
 unsafe impl Send for Share {}
 
 impl Share {
@@ -44,6 +50,30 @@ impl Share {
     #[inline]
     pub(super) fn bytes(&self) -> &DataPtr {
         &self.allocation().bytes
+    }
+
+    #[cfg(feature = "python")]
+    pub(super) fn numpy_array(&self) -> *mut c_void {
+        self.allocation().numpy_array
+    }
+
+    /// Whether the bytes are those of an array that has them from some other object, such as a map.
+    #[inline]
+    pub(super) fn is_over_borrowed_array(&self) -> bool {
+        self.numpy_flags().is_some_and(|flags| flags & NUMPY_OWNS_DATA == 0)
+    }
+
+    /// Whether that object is read-only too, of which torch takes no notice.
+    pub(super) fn is_over_read_only_array(&self) -> bool {
+        self.numpy_flags().is_some_and(|flags| flags & (NUMPY_OWNS_DATA | NUMPY_WRITEABLE) == 0)
+    }
+
+    #[inline]
+    fn numpy_flags(&self) -> Option<c_int> {
+        let array = NonNull::new(self.allocation().numpy_array)?;
+        // SAFETY: the bytes keep the array alive (fact 4). In numpy 1 and 2 alike its flags are an `int`
+        // that follows the object's header and six words.
+        Some(unsafe { array.cast::<usize>().add(8).cast::<c_int>().read_volatile() })
     }
 
     pub(super) fn is_sole(&self, locked: &mut Locked) -> bool {
@@ -59,7 +89,8 @@ impl Share {
         new
     }
 
-    /// As dropping it, which would take the lock. The last gives the bytes, to be dropped without.
+    /// As dropping it, which would take the lock. The last share returns the allocation: drop that
+    /// after unlocking.
     #[inline]
     pub(super) fn release(self, locked: &mut Locked) -> Option<Box<Allocation>> {
         // SAFETY: `self` is consumed, and `ManuallyDrop` keeps its drop from leaving a second time.
@@ -85,7 +116,8 @@ impl Drop for Share {
     }
 }
 
-/// By the context that their storage now has. Each entry is the storage's own share.
+/// Each storage's own share, by the storage's context, or for a mapping by the address of its bytes.
+/// Each copy of the crate has its own.
 static SHARES: Protected<HashMap<usize, Share, FxBuildHasher>> =
     Protected::new(HashMap::with_hasher(FxBuildHasher));
 
@@ -108,7 +140,8 @@ pub(super) fn can_intercept(storage: &StorageImpl, bytes: RawDataPtr) -> bool {
 /// Moves the allocation into the table, and leaves the storage with a share of it.
 ///
 /// The context stays as it was, since pinned memory and `_lazy_clone` depend on it, and only the
-/// deleter changes. A mapping is known by its deleter, so there it is the other way round.
+/// deleter changes. torch knows a mapping by its deleter, so there the deleter stays and the context
+/// becomes a proxy.
 ///
 /// # Safety
 /// No other thread is changing `storage`. `bytes` is its `DataPtr`, of `nbytes` bytes, and passes
@@ -125,8 +158,10 @@ pub(super) unsafe fn intercept(
         return share;
     }
     // SAFETY: the storage owns these bytes, and gives them up below without calling their deleter.
-    let original = unsafe { DataPtr::from_ffi(bytes, nbytes) };
-    let allocation = Box::new(Allocation { bytes: original, users: Protected::new(2) });
+    let (original, numpy_array) =
+        unsafe { (DataPtr::from_ffi(bytes, nbytes), numpy_array_behind(bytes).cast()) };
+    let allocation =
+        Box::new(Allocation { bytes: original, users: Protected::new(2), numpy_array });
     let (allocation, shares) = (NonNull::from(Box::leak(allocation)), locked.get(&SHARES));
     if shares.contains_key(&key.addr()) {
         // Slices of a storage all have their parent as context.

@@ -4,17 +4,24 @@
 
 use std::ptr::NonNull;
 
+use rtorchptr_types::Access;
+
 use crate::ffi::tensor::tensor_bump_version;
 use crate::ffi::{Void, access as ffi};
 use crate::runtime::changes::Change;
 use crate::runtime::shutdown;
 use crate::{Error, Result, TensorImpl};
 
-/// Whether a guard may write to a tensor that autograd is following.
+/// What a guard refuses of a tensor that autograd is following.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Tracking {
-    Checked,
+    /// Nothing.
     Skipped,
+    /// A write.
+    Checked,
+    /// A read too. The guard is a plain function's argument, whose result autograd cannot follow.
+    #[cfg(feature = "python")]
+    Argument,
 }
 
 impl Tracking {
@@ -24,13 +31,21 @@ impl Tracking {
         if is_checked { Self::Checked } else { Self::Skipped }
     }
 
-    pub(crate) fn check(self, tensor: &TensorImpl) -> Result<()> {
-        let refuse = |reason, way_out| Err(Error::Tracked { reason, way_out });
-        if self == Self::Skipped {
+    #[inline]
+    pub(super) fn minds_autograd(self, access: Access) -> bool {
+        self != Self::Skipped && (access == Access::Write || self != Self::Checked)
+    }
+
+    pub(crate) fn check(self, tensor: &TensorImpl, access: Access) -> Result<()> {
+        let refuse = |reason, way_out| match access {
+            Access::Read => Err(Error::LosesGradient { reason }),
+            Access::Write => Err(Error::Tracked { reason, way_out }),
+        };
+        if !self.minds_autograd(access) {
             Ok(())
         } else if ffi::tensor_is_recording(tensor) {
             refuse("requires grad", "under no_grad, or to its detach()")
-        } else if ffi::tensor_is_out_of_its_mode(tensor) {
+        } else if access == Access::Write && ffi::tensor_is_out_of_its_mode(tensor) {
             refuse("is an inference tensor", "in inference mode, or to a clone()")
         } else if tensor.ask(|| Ok(ffi::tensor_has_tangent(tensor)?))? {
             refuse("has a forward-mode tangent", "to its detach()")
@@ -69,7 +84,8 @@ pub(super) fn record_write(tensor: &TensorImpl) -> Result<()> {
         let storage = tensor.storage()?;
         let record = || {
             let _alone = Change::of(&*storage)?;
-            // SAFETY: a base and its views have one storage, which our other calls now wait for.
+            // SAFETY: a base and its views have one storage, so no other call of ours is rewriting
+            // their graph. Those that ask whether they have one only test pointers for null.
             Ok(unsafe { ffi::tensor_record_write(tensor) }?)
         };
         shutdown::postpone(record).unwrap_or(Err(Error::NoInterpreter))?;

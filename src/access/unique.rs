@@ -94,7 +94,7 @@ impl TensorPtr {
         let storage = self.storage()?;
         let reasons = [
             "its storage has a Python object",
-            "a view, a base or a handle shares its storage",
+            "a view, a base, a guard, a numpy array or a handle shares its storage",
             "its storage has a weak reference",
         ];
         alone(storage.target().counts(), 2, reasons)?;
@@ -102,7 +102,9 @@ impl TensorPtr {
             Exclusivity::Exclusive => Ok(()),
             Exclusivity::Allocated if initialised => Ok(()),
             Exclusivity::Allocated => Err(Error::MaybeUninitialised),
-            Exclusivity::Shared => shared("a guard, a numpy array or another view holds its bytes"),
+            Exclusivity::Shared => {
+                shared("another storage, or a guard that had one, holds its bytes")
+            }
             Exclusivity::Unknown => shared("it is read-only, shared, or has a foreign deleter"),
         }
     }

@@ -23,7 +23,7 @@ pub fn device_ptr(tensor: &TensorImpl) -> Result<(u64, Geometry)> {
 pub fn device_ptr_mut(tensor: &TensorImpl) -> Result<(u64, Geometry)> {
     let dense = on_device(tensor)?;
     dense.geometry.by_ref().check_no_overlap()?;
-    Tracking::Checked.check(tensor)?;
+    Tracking::Checked.check(tensor, rtorchptr_types::Access::Write)?;
     dense.make_writable_on_device()?;
     let found = locate(dense)?;
     tensor_bump_version(tensor)?;

@@ -46,7 +46,8 @@ mod bridge {
         /// Fills `out`, if the tensor is a plain one on the CPU and autograd can have no objection.
         unsafe fn tensor_snapshot(
             tensor: &TensorImpl,
-            is_tracked_write: bool,
+            minds_autograd: bool,
+            is_write: bool,
             out: *mut Snapshot,
         ) -> bool;
         /// Whether it requires grad while grad is on.
@@ -60,6 +61,8 @@ mod bridge {
         fn version_begin(tensor: &TensorImpl) -> *mut Void;
         /// Bumps it again, and takes that reference.
         unsafe fn version_end(counter: *mut Void);
+        /// Nobody else has `fresh`.
+        unsafe fn tensor_share_version(fresh: &TensorImpl, source: &TensorImpl);
 
         fn tensor_may_have_derivatives(tensor: &TensorImpl) -> bool;
         /// No other thread may be changing the graph of the tensor's base.

@@ -41,8 +41,6 @@ macro_rules! api {
     };
 }
 
-// `C-unwind` marks the call that takes the GIL: up to 3.13 it ends the thread, by unwinding it, if
-// Python is being finalised.
 api! {
     is_initialized = c"Py_IsInitialized": extern "C" fn() -> c_int,
     current_thread = c"PyThreadState_GetUnchecked" or c"_PyThreadState_UncheckedGet":
@@ -53,7 +51,7 @@ api! {
     delete_thread = c"PyThreadState_DeleteCurrent": unsafe extern "C" fn(),
     this_thread = c"PyGILState_GetThisThreadState": extern "C" fn() -> *mut c_void,
     save_thread = c"PyEval_SaveThread": unsafe extern "C" fn() -> *mut c_void,
-    restore_thread = c"PyEval_RestoreThread": unsafe extern "C-unwind" fn(*mut c_void),
+    restore_thread = c"PyEval_RestoreThread": unsafe extern "C" fn(*mut c_void),
     fetch_error = c"PyErr_Fetch": unsafe extern "C" fn(&mut Object, &mut Object, &mut Object),
     restore_error = c"PyErr_Restore": unsafe extern "C" fn(Object, Object, Object),
     write_unraisable = c"PyErr_WriteUnraisable": unsafe extern "C" fn(Object),

@@ -58,11 +58,14 @@ mod bridge {
         include!("rtorchptr/cpp/data_ptr.h");
 
         type RawDataPtr = super::RawDataPtr;
+        type Void = crate::ffi::Void;
 
         /// `raw` must own something. An exception leaves its message. This needs no libtorch.
         unsafe fn run_deleter(raw: RawDataPtr, thrown: &mut String);
         fn allocate_on_cpu(nbytes: usize) -> Result<RawDataPtr>;
         fn is_from_cpu_allocator(bytes: RawDataPtr) -> bool;
+        /// Borrowed from `bytes`, which have not been released, or null.
+        unsafe fn numpy_array_behind(bytes: RawDataPtr) -> *mut Void;
 
         unsafe fn fill_bytes(to: *mut u8, value: u8, count: usize);
         unsafe fn compare_bytes(a: *const u8, b: *const u8, count: usize) -> i32;

@@ -4,13 +4,11 @@
 //! a counted object carries one reference in or out, unless its comment says that it is borrowed.
 
 #![expect(unsafe_code)]
-
 // cxx drops the `# Safety` sections of what it generates, and spells out lifetimes for C++.
 #![allow(clippy::missing_safety_doc, clippy::needless_lifetimes)]
 
 pub(crate) mod access;
 pub(crate) mod allocator;
-pub(crate) mod changes;
 pub(crate) mod counted;
 pub(crate) mod cpython;
 pub(crate) mod data_ptr;
@@ -19,6 +17,7 @@ pub(crate) mod device_copy;
 pub(crate) mod dlpack;
 pub(crate) mod driver;
 pub(crate) mod generator;
+pub(crate) mod hooks;
 pub(crate) mod interpreter;
 pub(crate) mod ivalue;
 pub(crate) mod libtorch;

@@ -13,11 +13,8 @@ mod bridge {
         type TensorImpl = crate::ffi::tensor::TensorImpl;
         #[namespace = "c10"]
         type StorageImpl = crate::ffi::storage::StorageImpl;
-        type RawDataPtr = crate::ffi::data_ptr::RawDataPtr;
         type Void = crate::ffi::Void;
 
-        /// Borrowed from `bytes`, which have not been released, or null.
-        unsafe fn numpy_array_behind(bytes: RawDataPtr) -> *mut Void;
         // Each gives a new reference to a Python object, or null with an exception set.
         unsafe fn tensor_into_python(tensor: *mut TensorImpl) -> Result<*mut Void>;
         unsafe fn storage_into_python(storage: *mut StorageImpl) -> Result<*mut Void>;

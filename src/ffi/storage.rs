@@ -54,6 +54,8 @@ mod bridge {
         unsafe fn storage_delete(storage: *mut StorageImpl);
         fn storage_nbytes(storage: &StorageImpl) -> Result<usize>;
         fn storage_is_resizable(storage: &StorageImpl) -> bool;
+        /// Nobody else has the storage.
+        unsafe fn storage_forbid_resizing(storage: &StorageImpl);
         fn storage_has_allocator(storage: &StorageImpl) -> bool;
         fn storage_is_marked(storage: &StorageImpl) -> bool;
         /// To be marked it needs an allocator. The caller holds the runtime's lock.

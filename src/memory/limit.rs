@@ -4,6 +4,7 @@ use super::calls;
 use super::machine;
 use crate::Result;
 use crate::runtime::table::heap::{Id, LASTING, Limits};
+use crate::runtime::writes;
 
 /// A limit, which holds on every thread until this is dropped. Of several the smallest holds.
 #[derive(Debug)]
@@ -27,7 +28,13 @@ fn set(id: Id, live: Option<usize>, resident: Option<usize>) -> Result<()> {
     if resident.is_some() {
         machine::resident_bytes()?;
     }
-    let table = if live.or(resident).is_some() { calls::hooked()? } else { calls::get() };
+    let table = if live.or(resident).is_some() {
+        // An `out=` that is refused memory must get its old shape back.
+        writes::ensure_hooked();
+        calls::hooked()?
+    } else {
+        calls::get()
+    };
     let [live, resident] = [live, resident].map(|limit| limit.unwrap_or(usize::MAX));
     (table.set_limits)(id, Limits { live, resident });
     Ok(())

@@ -114,7 +114,7 @@ impl<T: Counted> IntrusivePtr<T> {
     #[doc(alias = "reclaim", alias = "DontIncreaseRefcount")]
     #[inline]
     pub unsafe fn from_raw(raw: *mut T) -> Option<Self> {
-        changes::watch();
+        changes::ensure_hooked();
         NonNull::new(raw).filter(|_| raw != T::sentinel()).map(|raw| Self { raw })
     }
 
@@ -140,7 +140,7 @@ impl<T: Counted> IntrusivePtr<T> {
     /// `raw` is fresh from C++'s `new`, as `new_uncounted` gives it, and has never been counted.
     #[doc(alias = "unsafe_steal_from_new")]
     pub unsafe fn from_new(raw: *mut T) -> Self {
-        changes::watch();
+        changes::ensure_hooked();
         // SAFETY: `new` never gives null, and the object has no count yet.
         unsafe {
             ffi::steal_from_new(raw.cast());
@@ -156,7 +156,7 @@ impl<T: Counted> IntrusivePtr<T> {
     /// That includes a Python object's, which is never released.
     #[doc(alias = "unsafe_adapt_non_heap_allocated")]
     pub unsafe fn from_arena(raw: *mut T, expected_decrefs: u32) -> Self {
-        changes::watch();
+        changes::ensure_hooked();
         // SAFETY: `raw` points to an object, so it is not null, and that has no count yet.
         unsafe {
             ffi::adapt_non_heap_allocated(raw.cast(), expected_decrefs);

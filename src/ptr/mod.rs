@@ -7,7 +7,7 @@ mod intrusive;
 mod large_copy;
 mod maybe_owned;
 pub(crate) mod owner;
-mod pyobject;
+pub(crate) mod pyobject;
 pub(crate) mod refcount;
 mod weak;
 

@@ -1,17 +1,20 @@
-//! The edge between 1 and 2 references to an object that has a Python object.
+//! References to Python objects, and the edge between 1 and 2 references to an object that has one.
 //!
 //! The Python object holds one of c10's references. For as long as there is a second, c10 holds one
 //! of Python's in return. These functions keep that rule as c10 does, but with the GIL in hand.
 
 #![expect(unsafe_code)]
 
+use std::ffi::c_void;
+use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 
 use super::Counted;
 use super::refcount::RefCounts;
 use crate::ffi::counted::Target;
 use crate::ffi::cpython::{self, Object};
-use crate::runtime::gil;
+use crate::ffi::data_ptr::RawDataPtr;
+use crate::runtime::{gil, release};
 
 /// Goes from 2 to 1, if this thread holds the GIL and that will not destroy the Python object.
 ///
@@ -63,4 +66,40 @@ pub(super) unsafe fn lock<T: Counted>(raw: *const T) -> bool {
         .map(lock)
         .or_else(|| gil::attach(|| cpython::running().map(lock))?)
         .unwrap_or(false)
+}
+
+/// A reference to a Python object, which may be dropped on any thread.
+#[cfg_attr(not(feature = "python"), expect(dead_code))]
+pub(crate) struct PyReference(NonNull<c_void>);
+
+// SAFETY: its drop touches the object only with the GIL held.
+unsafe impl Send for PyReference {}
+
+#[cfg(feature = "python")]
+impl PyReference {
+    #[inline]
+    pub(crate) fn to<T>(object: &pyo3::Bound<'_, T>) -> Self {
+        Self(NonNull::new(object.clone().into_ptr().cast()).expect("an object has an address"))
+    }
+}
+
+impl Drop for PyReference {
+    #[inline]
+    fn drop(&mut self) {
+        /// # Safety
+        /// The caller holds the GIL, and gives up a reference to `object`.
+        unsafe extern "C" fn decref(object: Object) {
+            // SAFETY: that is what the caller gives.
+            cpython::running().inspect(|api| unsafe { (api.decref)(object) });
+        }
+        let object = self.0.as_ptr();
+        // SAFETY: we own a reference, and one of these calls takes it. The first has the GIL and runs
+        // no Python code, and the second has `decref` called with the GIL.
+        unsafe {
+            match cpython::held() {
+                Some(api) if cpython::references(object) > 1 => (api.decref)(object),
+                _ => release::without_waiting(RawDataPtr::releasing(object, decref)),
+            }
+        }
+    }
 }

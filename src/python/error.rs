@@ -28,7 +28,9 @@ impl From<Error> for PyErr {
             _ if matches!(error.cause(), cause::WRONG_KIND | cause::WRONG_DTYPE) => {
                 PyTypeError::new_err
             }
-            Borrowed | NotUnique { .. } | MaybeUninitialised => PyBufferError::new_err,
+            Borrowed | ReadOnlyArray | NotUnique { .. } | MaybeUninitialised => {
+                PyBufferError::new_err
+            }
             TimedOut(_) => PyTimeoutError::new_err,
             Disconnected => PyBrokenPipeError::new_err,
             BadPeer(_) => PyConnectionError::new_err,

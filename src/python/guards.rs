@@ -7,7 +7,7 @@ use rtorchptr_types::guard::Wanted;
 use rtorchptr_types::python::{LendObject, class_name, name};
 
 use super::TensorRef;
-use super::source::Source;
+use super::source::{Source, lend_usual_array};
 use super::torch::is_tensor;
 use crate::Error;
 use crate::access::loan::Loan;
@@ -28,9 +28,9 @@ pub fn lend_object(
     wanted: Wanted,
     is_tracked: bool,
 ) -> PyResult<Loan> {
-    let tracking = Tracking::new(is_tracked);
+    let tracking = if is_tracked { Tracking::Argument } else { Tracking::Skipped };
     if let Some(tensor) = TensorRef::if_usual(object)
-        && let Some(loan) = tensor.fast_loan(wanted, tracking)
+        && let Some(loan) = tensor.fast_loan(None, wanted, tracking)
     {
         return Ok(loan);
     }
@@ -43,7 +43,9 @@ fn lend_other(
     wanted: Wanted,
     tracking: Tracking,
 ) -> PyResult<Loan> {
-    if is_tensor(object)? {
+    if let Some(loan) = lend_usual_array(&object, wanted) {
+        Ok(loan)
+    } else if is_tensor(object)? {
         Ok(object.extract::<TensorRef<'_>>()?.loan(wanted, tracking)?)
     } else if is_handle(object)? {
         let tensor = object.call_method0(name!(object.py(), "tensor"))?;

@@ -2,6 +2,7 @@
 
 use pyo3::exceptions::{PyOverflowError, PyValueError};
 use pyo3::prelude::*;
+use rtorchptr_runtime::park_if_ended;
 use smallvec::SmallVec;
 
 use crate::{Dims, Error, MAX_DIMS};
@@ -14,7 +15,8 @@ impl<'py> FromPyObject<'_, 'py> for Int {
     type Error = PyErr;
 
     fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
-        object.extract().map(Self).map_err(|error: PyErr| {
+        // `__index__` may be Python code.
+        park_if_ended(|| object.extract()).map(Self).map_err(|error: PyErr| {
             match error.is_instance_of::<PyOverflowError>(object.py()) {
                 true => PyValueError::new_err("a size, stride or offset overflows 64 bits"),
                 false => error,
@@ -40,6 +42,12 @@ impl<'py> FromPyObject<'_, 'py> for Ints {
     type Error = PyErr;
 
     fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        park_if_ended(|| Self::read(object))
+    }
+}
+
+impl Ints {
+    fn read(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
         let Ok(items) = object.try_iter() else {
             return Ok(Self(SmallVec::from_elem(object.extract::<Int>()?.0, 1)));
         };
@@ -50,9 +58,7 @@ impl<'py> FromPyObject<'_, 'py> for Ints {
         }
         Ok(Self(values))
     }
-}
 
-impl Ints {
     /// The error for a negative value calls it `what`.
     pub fn unsigned(&self, what: &str) -> PyResult<Dims> {
         self.0.iter().map(|&value| Int(value).unsigned(what)).collect()

@@ -9,6 +9,7 @@ use rtorchptr_types::guard::{Guard, Wanted};
 use rtorchptr_types::python::expected;
 
 use super::torch::{self, Torch};
+use crate::access::lend::Claimed;
 use crate::access::loan::Loan;
 use crate::access::tracking::Tracking;
 use crate::ffi::tensor::tensor_calls_python;
@@ -183,13 +184,18 @@ impl<'a> TensorRef<'a> {
     #[inline]
     pub(crate) fn loan(&self, wanted: Wanted, tracking: Tracking) -> Result<Loan> {
         let slow_path = || Loan::slow_path(&self.to_owned(), wanted, tracking);
-        self.fast_loan(wanted, tracking).map_or_else(slow_path, Ok)
+        self.fast_loan(None, wanted, tracking).map_or_else(slow_path, Ok)
     }
 
     #[inline(always)]
-    pub(super) fn fast_loan(&self, wanted: Wanted, tracking: Tracking) -> Option<Loan> {
+    pub(super) fn fast_loan(
+        &self,
+        array: Option<Claimed<'_>>,
+        wanted: Wanted,
+        tracking: Tracking,
+    ) -> Option<Loan> {
         // SAFETY: the object holds the tensor, and this runs no Python code that could replace it (fact 2).
-        Loan::fast_path(unsafe { &*self.raw() }, wanted, tracking)
+        Loan::fast_path(unsafe { &*self.raw() }, array, wanted, tracking)
     }
 
     /// See [`TensorImpl::to_vec`].

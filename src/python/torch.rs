@@ -9,6 +9,7 @@ use pyo3::exceptions::{PyImportError, PyRuntimeWarning};
 use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::PyType;
+use rtorchptr_runtime::park_if_ended;
 
 use super::{error, first_use};
 use crate::TORCH_VERSION;
@@ -22,6 +23,7 @@ pub(super) struct Torch {
     pub(super) storage: Class,
     pub(super) generator: Class,
     pub(super) stream: Class,
+    mmap: Py<PyAny>,
     /// The address of c10's undefined tensor.
     pub(super) undefined: usize,
     /// rust-numpy panics without it.
@@ -69,7 +71,7 @@ pub(super) fn loaded(_: Python<'_>) -> Option<&'static Torch> {
 
 #[inline]
 pub(super) fn get(py: Python<'_>) -> PyResult<&'static Torch> {
-    TORCH.get_or_try_init(|| load(py).map(Box::new))
+    TORCH.get_or_try_init(|| park_if_ended(|| load(py)).map(Box::new))
 }
 
 /// Imports torch and checks that it has the minor version that this crate was built for.
@@ -97,6 +99,7 @@ fn load(py: Python<'_>) -> PyResult<Torch> {
         storage: Class::new(torch.getattr("UntypedStorage")?, c.getattr("StorageBase")?)?,
         generator: Class::new(c.getattr("Generator")?, c.getattr("Generator")?)?,
         stream: Class::new(c.getattr("Stream")?, c.getattr("Stream")?)?,
+        mmap: py.import("mmap")?.getattr("mmap")?.unbind(),
         undefined: crate::ffi::tensor::tensor_undefined().addr(),
         has_numpy: first_use::prepare(py)?,
         module: torch.unbind(),
@@ -128,6 +131,12 @@ pub(super) fn has_numpy(py: Python<'_>) -> bool {
     loaded(py).is_some_and(|torch| torch.has_numpy)
 }
 
+/// Whether `object` is of the class `mmap.mmap` itself. It says no until torch has been loaded.
+#[inline]
+pub(super) fn is_mmap(object: &Bound<'_, PyAny>) -> bool {
+    loaded(object.py()).is_some_and(|torch| torch.mmap.as_ptr() == object.get_type_ptr().cast())
+}
+
 /// Whether `object` is a `torch.Tensor`, and not a mock of one.
 #[inline]
 pub fn is_tensor(object: Borrowed<'_, '_, PyAny>) -> PyResult<bool> {
@@ -148,6 +157,7 @@ pub fn is_storage(object: Borrowed<'_, '_, PyAny>) -> PyResult<bool> {
 /// Gives, once and as a Python warning, the limit of an old torch on read-only memory.
 pub fn warn_of_copy_on_write(py: Python<'_>) -> PyResult<()> {
     cow::take_warning().map_or(Ok(()), |warning| {
-        PyErr::warn(py, &py.get_type::<PyRuntimeWarning>(), &CString::new(warning)?, 1)
+        let warning = CString::new(warning)?;
+        park_if_ended(|| PyErr::warn(py, &py.get_type::<PyRuntimeWarning>(), &warning, 1))
     })
 }

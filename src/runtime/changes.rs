@@ -11,43 +11,37 @@
 
 use std::ffi::{c_int, c_void};
 use std::ptr;
-use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::{Duration, Instant};
 
 use rtorchptr_runtime::back_off;
 
 use super::lock::Locked;
-use super::{deleter, dispatcher, gil, release, table};
+use super::{deleter, dispatcher, gil, release, table, writes};
 use crate::ffi::data_ptr::RawDataPtr;
-use crate::ffi::{changes as ffi, cpython};
+use crate::ffi::{cpython, hooks as ffi};
 use crate::{Error, Result};
 
 /// A change can wait for users' allocator, which could be waiting for us.
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// Whether torch's changes are being entered in the table.
+/// Whether torch's changes are being entered in the borrow table.
 #[inline]
-pub(crate) fn are_seen() -> bool {
-    table::get().borrows.sees_changes.load(Acquire)
+pub(crate) fn is_hooked() -> bool {
+    table::get().hooks.changes.is_in()
 }
 
-/// Has torch's changes entered in the table from now on. The caller holds no lock.
+/// Has torch's changes entered in the borrow table from now on. The caller holds no lock.
 #[inline]
-pub(crate) fn watch() {
-    if !are_seen() {
-        (table::get().borrows.hook_changes)();
-    }
+pub(crate) fn ensure_hooked() {
+    table::get().hooks.changes.ensure();
 }
 
-/// What [`watch`] calls in the first copy of the crate.
+/// What [`ensure_hooked`] calls in the first copy of the crate.
 pub(crate) extern "C" fn hook() {
-    dispatcher::locked(|| {
-        if !are_seen() {
-            let begin = |tensor, old, new| table::lock().begin_change([tensor, old, new]);
-            // It fails only under another libtorch, where every other call does too.
-            ffi::hook_changes(begin, || drop(Change(()))).ok();
-            table::get().borrows.sees_changes.store(true, Release);
-        }
+    dispatcher::install(&table::get().hooks.changes, || {
+        let begin = |tensor, old, new| table::lock().begin_change([tensor, old, new]);
+        ffi::hook_changes(begin, || drop(Change(())))?;
+        writes::hook_collectives()
     });
 }
 
@@ -56,6 +50,7 @@ pub(crate) extern "C" fn hook() {
 /// It waits for that without the GIL. The caller holds no lock.
 #[inline]
 pub(crate) fn lock_unchanging<T>(object: &T) -> Result<Locked> {
+    ensure_hooked();
     let address = ptr::from_ref(object).addr();
     loop {
         let mut locked = table::lock();

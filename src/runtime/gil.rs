@@ -2,6 +2,8 @@
 
 #![expect(unsafe_code)]
 
+use rtorchptr_runtime::park_if_ended;
+
 use super::shutdown::{self, SHUTDOWN};
 use super::thread_state::{self, Acquired};
 pub(crate) use super::thread_state::{detach, with_error_set_aside};
@@ -35,7 +37,7 @@ pub(crate) fn attach<R>(f: impl FnOnce() -> R) -> Option<R> {
     let _postponed = SHUTDOWN.postpone()?;
     let _gil = Acquired::new(api);
     shutdown::watch_for_exit(api);
-    Some(f())
+    Some(park_if_ended(f))
 }
 
 /// As [`attach`], with any pending exception set aside, but only on a thread that Python has run on,
@@ -51,7 +53,7 @@ pub(super) fn resume(f: impl FnOnce()) -> bool {
                 let _gil = Acquired::with_state(api, state);
                 shutdown::watch_for_exit(api);
                 // SAFETY: we hold the GIL.
-                unsafe { thread_state::setting_error_aside(api, f) };
+                park_if_ended(|| unsafe { thread_state::setting_error_aside(api, f) });
             }
         }
     }

@@ -18,3 +18,4 @@ pub(crate) mod release;
 pub(crate) mod shutdown;
 pub(crate) mod table;
 pub(crate) mod thread_state;
+pub(crate) mod writes;

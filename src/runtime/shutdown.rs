@@ -1,7 +1,7 @@
 //! Keeping other threads out of Python while it exits.
 //!
-//! A thread that waits for the GIL while Python is finalised is unwound, and that aborts the
-//! process if a libtorch frame is on its stack. So every thread that takes the GIL here postpones
+//! A thread that waits for the GIL while Python is finalised is unwound, and we can only
+//! park it, with whatever locks it holds. So every thread that takes the GIL here postpones
 //! the exit. An `atexit` function begins the shutdown, and waits for those threads. After that only
 //! the exiting thread may take the GIL.
 
@@ -13,6 +13,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use rtorchptr_runtime::park_if_ended;
 use rtorchptr_runtime::shutdown::Shutdown;
 
 use super::thread_state::{detach, wait_until, with_error_set_aside};
@@ -31,7 +32,7 @@ pub fn has_begun() -> bool {
 /// Runs a call in which torch or Python code may take the GIL. Gives `None`, and does not run it, if
 /// Python is exiting.
 pub(crate) fn postpone<R>(f: impl FnOnce() -> R) -> Option<R> {
-    SHUTDOWN.postpone().map(|_postponed| f())
+    SHUTDOWN.postpone().map(|_postponed| park_if_ended(f))
 }
 
 /// As [`postpone`], for users' own work. Exit waits for it without limit, and it can go on calling

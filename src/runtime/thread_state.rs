@@ -9,6 +9,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use rtorchptr_runtime::park_if_ended;
+
 use crate::ffi::cpython::{self, Api};
 
 /// How many threads are forking, and how many are making a thread state.
@@ -114,23 +116,6 @@ impl Drop for Released {
         // SAFETY: this is the thread state that this thread saved.
         park_if_ended(|| unsafe { (self.0.restore_thread)(self.1) });
     }
-}
-
-/// Parks this thread for good if Python tries to end it, as Python 3.14 does by itself.
-#[inline(never)]
-fn park_if_ended<R>(take_gil: impl FnOnce() -> R) -> R {
-    struct Park;
-    impl Drop for Park {
-        fn drop(&mut self) {
-            loop {
-                thread::park();
-            }
-        }
-    }
-    let park = Park;
-    let result = take_gil();
-    std::mem::forget(park);
-    result
 }
 
 /// Runs `f` without the GIL.

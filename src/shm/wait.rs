@@ -32,7 +32,8 @@ pub(super) fn warn(warning: &str) -> crate::Result<()> {
         let raised = pyo3::Python::try_attach(|py| {
             let class = py.get_type::<pyo3::exceptions::PyRuntimeWarning>();
             // The first level is the package's own method.
-            pyo3::PyErr::warn(py, &class, &std::ffi::CString::new(warning)?, 2)
+            let warning = std::ffi::CString::new(warning)?;
+            rtorchptr_runtime::park_if_ended(|| pyo3::PyErr::warn(py, &class, &warning, 2))
         });
         return raised.unwrap_or(Ok(())).map_err(crate::Error::Python);
     }

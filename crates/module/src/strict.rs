@@ -18,8 +18,10 @@ impl PyStrictBorrows {
     }
 }
 
-/// Makes torch's operators raise on memory that an extension's guard has borrowed: any access under
-/// a `WriteGuard`, and a write under a `ReadGuard`.
+/// Makes torch raise on any access that an extension's guard rules out.
+///
+/// Its operators never write under a guard. This adds reads under a `WriteGuard`, numpy views and
+/// compiled code.
 ///
 /// It is a check for tests. It holds for the whole process and for guards taken from now on, or until
 /// the end of a `with` block. It covers a guard's whole storage, and some readers, such as `numpy()`,

@@ -18,7 +18,8 @@ pub(super) struct PySwap {
 }
 
 fn get<'py>(place: &Bound<'py, PyAny>, key: &Py<PyAny>) -> PyResult<Option<Bound<'py, PyAny>>> {
-    let items = if place.is_instance_of::<PyDict>() { place } else { &place.getattr("__dict__")? };
+    let items =
+        if place.is_instance_of::<PyDict>() { place } else { &place.getattr("__dict__")? };
     items.contains(key)?.then(|| items.get_item(key)).transpose()
 }
 

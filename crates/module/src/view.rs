@@ -54,10 +54,13 @@ fn spelling(dtype: DType) -> PyResult<(NPY_TYPES, &'static CStr)> {
 }
 
 impl View {
-    fn of<'py>(py: Python<'py>, region: Region) -> PyResult<Bound<'py, Self>> {
+    fn of<'py>(py: Python<'py>, region: Region, requires_grad: bool) -> PyResult<Bound<'py, Self>> {
         let (numpy_type, format) = spelling(region.geometry().dtype())?;
         let strides = region.geometry().byte_strides().collect();
-        let read_only = region.is_read_only() || !region.geometry().by_ref().is_free_of_overlap();
+        // Autograd would not see a write.
+        let read_only = requires_grad
+            || region.is_read_only()
+            || !region.geometry().by_ref().is_free_of_overlap();
         Bound::new(py, Self { region, strides, read_only, numpy_type, format })
     }
 
@@ -90,7 +93,7 @@ impl View {
         view.strides = me.strides.as_ptr().cast_mut();
 
         if asks(ffi::PyBUF_WRITABLE) && me.read_only {
-            return Err(PyBufferError::new_err("this tensor's memory is read-only"));
+            return Err(PyBufferError::new_err("this view of a tensor is read-only"));
         }
         let order = match () {
             () if asks(ffi::PyBUF_C_CONTIGUOUS) || !asks(ffi::PyBUF_STRIDES) => Some(b'C'),
@@ -117,7 +120,8 @@ impl View {
 
 /// An array over the memory that `tensor` has now. It stays valid whatever happens to `tensor`.
 ///
-/// It is read-only if that memory is, or if the tensor overlaps itself. It is never a copy.
+/// It is read-only if that memory is, or if the tensor requires grad or overlaps itself. It is never
+/// a copy.
 ///
 /// >>> t = torch.arange(3)
 /// >>> array = rp.to_numpy(t)
@@ -127,7 +131,7 @@ impl View {
 #[pyfunction]
 #[pyo3(signature = (tensor, /))]
 pub(super) fn to_numpy<'py>(py: Python<'py>, tensor: AnyTensor) -> PyResult<Bound<'py, PyAny>> {
-    let view = View::of(py, tensor_region(&tensor.0)?)?;
+    let view = View::of(py, tensor_region(&tensor.0)?, tensor.0.requires_grad())?;
     let me = view.get();
     // SAFETY: the array is described as the region is, and its base keeps the region. numpy copies
     // the shape and the strides, and takes over the descriptor and the base even if it fails.
@@ -161,9 +165,9 @@ pub(super) fn to_memoryview<'py>(
     py: Python<'py>,
     tensor: AnyTensor,
 ) -> PyResult<Bound<'py, PyMemoryView>> {
-    memoryview(py, tensor_region(&tensor.0)?)
+    PyMemoryView::from(View::of(py, tensor_region(&tensor.0)?, tensor.0.requires_grad())?.as_any())
 }
 
 pub(super) fn memoryview(py: Python<'_>, region: Region) -> PyResult<Bound<'_, PyMemoryView>> {
-    PyMemoryView::from(View::of(py, region)?.as_any())
+    PyMemoryView::from(View::of(py, region, false)?.as_any())
 }

@@ -1,11 +1,15 @@
 //! `wrap`: a tensor over a source's memory, as the source describes it or as the caller says.
 
+#![expect(unsafe_code)]
+
 use pyo3::exceptions::{PyBufferError, PyValueError};
 use pyo3::prelude::*;
-use rtorchptr::__private::{Int, Ints, Source, wrap_usual_array};
+use rtorchptr::__private::{
+    Int, Ints, Source, keep_over_source, tensor_share_version, wrap_usual_array,
+};
 use rtorchptr::{DType, TensorPtr};
 
-use crate::arguments::{is_handle, source_of};
+use crate::arguments::{AnyTensor, is_handle, is_tensor, source_of};
 
 /// A plain tensor over the memory of `obj`, which is kept alive until the tensor's storage dies.
 ///
@@ -14,7 +18,7 @@ use crate::arguments::{is_handle, source_of};
 /// Masked elements and nulls are refused.
 ///
 /// If `obj` is read-only, the tensor copies it before its first write; `writable=True` refuses such
-/// a source instead. Device memory is kept longer: until the work on the current stream, and on each
+/// a source instead, and gives a tensor that cannot outgrow its source. Device memory is kept longer: until the work on the current stream, and on each
 /// recorded one, has finished.
 ///
 /// The shape, strides and dtype are the source's unless given. `dtype` reinterprets the bytes,
@@ -47,11 +51,28 @@ pub(super) fn wrap(
     if writable && copy == Some(true) {
         return Err(PyValueError::new_err("writable=True and copy=True contradict each other"));
     }
-    if let (None, None, 0, None | Some(false)) = (dtype, &shape, offset, copy)
+    let tensor = if let (None, None, 0, None | Some(false)) = (dtype, &shape, offset, copy)
         && let Some(tensor) = wrap_usual_array(obj)
     {
-        return Ok(tensor?);
+        tensor?
+    } else {
+        wrap_other(obj, dtype, shape, offset, writable, copy)?
+    };
+    if writable {
+        // SAFETY: the tensor is new. On the host, so is its storage.
+        unsafe { keep_over_source(&tensor) }?;
     }
+    Ok(tensor)
+}
+
+fn wrap_other(
+    obj: &Bound<'_, PyAny>,
+    dtype: Option<DType>,
+    shape: Option<Ints>,
+    offset: usize,
+    writable: bool,
+    copy: Option<bool>,
+) -> PyResult<TensorPtr> {
     let mut copy = if writable { Some(false) } else { copy };
     let source = if copy == Some(false) || is_handle(obj.as_borrowed()) {
         source_of(obj)?
@@ -66,5 +87,10 @@ pub(super) fn wrap(
             obj.get_type().name()?.to_str()?
         )));
     }
-    source.wrap(obj.py(), dtype, shape, offset, copy)
+    let tensor = source.wrap(obj.py(), dtype, shape, offset, copy)?;
+    if copy != Some(true) && is_tensor(obj.as_borrowed())? {
+        // SAFETY: the tensor is new.
+        unsafe { tensor_share_version(&tensor, &obj.extract::<AnyTensor>()?.0) };
+    }
+    Ok(tensor)
 }

@@ -7,8 +7,10 @@
 pub mod backlog;
 pub mod borrows;
 pub mod fork;
+mod park;
 pub mod shutdown;
 mod spin;
 mod sync;
 
+pub use park::park_if_ended;
 pub use spin::{SpinGuard, SpinLock, back_off};

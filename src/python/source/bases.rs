@@ -21,7 +21,6 @@ use super::description::{Owner, Reference, Source};
 use super::export::{Export, is_exporter};
 use crate::TensorPtr;
 use crate::access::keep_alive::KeepAlive;
-use crate::ffi::python::numpy_array_behind;
 use crate::python::torch::{has_numpy, is_tensor};
 use rtorchptr_types::Access;
 
@@ -49,7 +48,8 @@ pub(super) fn keep(source: &mut Source, mut link: Bound<'_, PyAny>) -> PyResult<
             source.data =
                 keep_alive.data.wrapping_add(source.data.addr().wrapping_sub(keep_alive.address));
             let array = array_behind(py, &keep_alive);
-            source.read_only |= array.as_ref().is_some_and(is_flagged_read_only);
+            source.read_only |=
+                keep_alive.read_only || array.as_ref().is_some_and(is_flagged_read_only);
             source.owners.push(Owner::KeepAlive(Box::new(keep_alive)));
             array.map(Bound::into_any)
         } else {
@@ -71,10 +71,8 @@ pub(super) fn array_behind<'py>(
     py: Python<'py>,
     bytes: &KeepAlive,
 ) -> Option<Bound<'py, PyUntypedArray>> {
-    // SAFETY: the keep-alive has not released the `DataPtr`, which holds a reference to the array.
-    let array = unsafe {
-        Bound::from_borrowed_ptr_or_opt(py, numpy_array_behind(*bytes.original()?.as_ffi()).cast())
-    };
+    // SAFETY: it is null, or an array that the keep-alive holds.
+    let array = unsafe { Bound::from_borrowed_ptr_or_opt(py, bytes.numpy_array().cast()) };
     as_array(&array?).cloned()
 }
 

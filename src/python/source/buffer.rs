@@ -10,12 +10,15 @@ use super::description::{Owner, Source};
 use super::export::Export;
 use super::items::{foreign_byte_order, not_numbers, number};
 use super::refusal::{Attempt, Refusal};
+use crate::DType;
+use crate::python::torch::is_mmap;
 
 /// Whether it is a buffer that certainly speaks no other protocol.
 pub(super) fn is_builtin(object: &Bound<'_, PyAny>) -> bool {
     object.is_exact_instance_of::<PyByteArray>()
         || object.is_exact_instance_of::<PyBytes>()
         || object.is_exact_instance_of::<PyMemoryView>()
+        || is_mmap(object)
 }
 
 pub(super) fn source(object: &Bound<'_, PyAny>) -> PyResult<Source> {
@@ -28,10 +31,16 @@ pub(super) fn attempt(object: &Bound<'_, PyAny>) -> Attempt<Source> {
     Ok(Some(describe(object, export)?))
 }
 
+/// Whether a buffer is no more than a run of bytes. Many objects give their padding and their headers
+/// in that way, and their real shape and type by another protocol.
+pub(super) fn is_untyped(source: &Source) -> bool {
+    source.shape.len() == 1 && source.dtype == Ok(DType::U8)
+}
+
 #[inline(always)]
 fn describe(object: &Bound<'_, PyAny>, export: Export) -> PyResult<Source> {
     let (format, itemsize) = (export.format(), export.0.itemsize as usize);
-    let name = || format!("format {format:?}");
+    let name = || format!("format {format:?} with items of {itemsize} bytes");
     let dtype = number(kind(format.to_bytes(), itemsize, name)?, itemsize).ok_or_else(name);
     let ((shape, strides), base) = (export.dims(), export.base(object)?);
     let (data, read_only) = (export.0.buf.cast(), export.0.readonly != 0);
@@ -54,6 +63,8 @@ fn kind(format: &[u8], itemsize: usize, name: impl Fn() -> String) -> PyResult<u
     }
     Ok(match format.strip_prefix(b"@").or(format.strip_prefix(b"=")).unwrap_or(format) {
         [b'<' | b'>' | b'!', code @ ..] | code => match code {
+            // ctypes calls a union or a packed struct `B`, whatever its size.
+            _ if size_of_code(code).is_some_and(|widest| itemsize > widest) => b'V',
             b"?" => b'b',
             b"b" | b"h" | b"i" | b"l" | b"q" | b"n" => b'i',
             b"B" | b"H" | b"I" | b"L" | b"Q" | b"N" | b"c" => b'u',
@@ -65,5 +76,16 @@ fn kind(format: &[u8], itemsize: usize, name: impl Fn() -> String) -> PyResult<u
             }
             _ => b'V',
         },
+    })
+}
+
+/// The bytes that a number with this code takes, natively.
+fn size_of_code(code: &[u8]) -> Option<usize> {
+    Some(match code {
+        b"?" | b"b" | b"B" | b"c" => 1,
+        b"h" | b"H" | b"e" => 2,
+        b"i" | b"I" | b"f" => 4,
+        b"l" | b"L" | b"q" | b"Q" | b"n" | b"N" | b"d" | b"Zf" | b"F" => 8,
+        _ => return None,
     })
 }

@@ -11,7 +11,7 @@ use super::classes::{Class, Pandas, has_attribute};
 use super::description::Source;
 use super::export::is_exporter;
 use super::refusal::{Attempt, Cause, Refusal, ignoring_failure};
-use super::{arrow, bases, ndarray, tables};
+use super::{arrow, bases, ndarray, protocols, tables};
 use crate::DType;
 
 /// Numbers for a tensor that may be a copy.
@@ -90,6 +90,7 @@ fn to_array<'py>(object: &Bound<'py, PyAny>) -> Attempt<Array<'py>> {
     let by_buffer = || Ok(Some(array_like::as_array(PyMemoryView::from(object)?.as_any())?));
     if is_exporter(object)
         && let Some(array) = ignoring_failure(py, by_buffer())?
+        && !(array.ndim() == 1 && array.dtype().char() == b'B' && protocols::has_typed_one(object)?)
     {
         return Ok(Some(array));
     }

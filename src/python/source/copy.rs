@@ -3,9 +3,9 @@
 #![expect(unsafe_code)]
 
 use std::ops::Range;
-use std::ptr;
 
 use rtorchptr_types::Access;
+use rtorchptr_types::strided::gather_bytes;
 use smallvec::SmallVec;
 
 use super::description::{Owner, Source};
@@ -63,22 +63,19 @@ impl Source {
         if wanted.is_empty() {
             return Ok(());
         }
-        // The innermost dimensions that are in order already make one run.
-        let mut dims = Vec::from_iter(self.dims().filter(|&(size, _)| size > 1));
-        let mut run = self.itemsize;
-        while let Some((size, _)) = dims.pop_if(|(_, stride)| *stride == run as isize) {
-            run *= size;
-        }
+        let dims = Vec::from_iter(self.dims().chain([(self.itemsize, 1)]));
         let all = self.addresses();
         let span = Geometry::contiguous(DType::U8, &[all.len()])?;
         let _lock = CopyLock::new([(&span, all.start, Access::Read)])?;
-        // SAFETY: by the source's invariant, the assertion and the caller's promise.
+        // SAFETY: the source's items are valid while it lives, `wanted` is among them as asserted, and
+        // the caller has room for it.
         unsafe { gather(self.data, &dims, self.flat_len()?, wanted, to) };
         Ok(())
     }
 }
 
-/// Copies the `wanted` part of the `nbytes` that lie from `first` along `dims`.
+/// Copies the `wanted` part of the `nbytes` that lie from `first` along `dims`. The last of those is
+/// that of an item's bytes.
 ///
 /// # Safety
 /// They are valid, `wanted` is among them, and `to` has room for it.
@@ -89,18 +86,23 @@ unsafe fn gather(
     wanted: Range<usize>,
     to: *mut u8,
 ) {
-    let Some((&(size, stride), inner)) = dims.split_first() else {
-        // SAFETY: no dimension is left, so the bytes are one run, and `wanted` is within it.
-        return unsafe { ptr::copy_nonoverlapping(first.add(wanted.start), to, wanted.len()) };
-    };
-    let each = nbytes / size;
-    for index in wanted.start / each..wanted.end.div_ceil(each) {
-        let start = index * each;
-        let part = wanted.start.saturating_sub(start)..each.min(wanted.end - start);
-        // SAFETY: the caller's promise, for the part that lies at this index.
-        unsafe {
-            let to = to.add(start + part.start - wanted.start);
-            gather(first.offset(index as isize * stride), inner, each, part, to);
-        }
+    let ((size, stride), inner) = (dims[0], &dims[1..]);
+    let (each, mut done) = (nbytes / size, wanted.start);
+    // At most three steps: the end of one index, some whole ones, and the start of another.
+    while done < wanted.end {
+        let (index, within, left) = (done / each, done % each, wanted.end - done);
+        let (first, to) =
+            (first.wrapping_offset(index as isize * stride), to.wrapping_add(done - wanted.start));
+        // SAFETY: each step takes bytes that are wanted, from this index on, to their place in `to`.
+        done += unsafe {
+            if within == 0 && left >= each {
+                gather_bytes(&[&[(left / each, stride)], inner].concat(), first, to);
+                left / each * each
+            } else {
+                let len = left.min(each - within);
+                gather(first, inner, each, within..within + len, to);
+                len
+            }
+        };
     }
 }

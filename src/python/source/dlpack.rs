@@ -9,7 +9,6 @@ use pyo3::types::{PyCapsule, PyDict};
 use rtorchptr_types::python::name;
 use smallvec::SmallVec;
 
-use super::classes::has_attribute;
 use super::cuda_array::{self, check_can_wait};
 use super::description::{Owner, Source};
 use super::items::row_major;
@@ -29,11 +28,6 @@ pub(super) fn device(object: &Bound<'_, PyAny>) -> PyResult<Option<Device>> {
         Err(error) if error.is_instance_of::<PyException>(py) => Ok(None),
         Err(error) => Err(error),
     }
-}
-
-/// Whether [`device`] would have to ask it.
-pub(super) fn names_a_device(object: &Bound<'_, PyAny>) -> PyResult<bool> {
-    has_attribute(object, name!(object.py(), "__dlpack_device__"))
 }
 
 /// From a producer, or from a capsule that one has made. A producer on `device` is asked to make the

@@ -20,9 +20,12 @@ mod reinterpret;
 mod tables;
 
 pub use description::Source;
+pub(super) use ndarray::lend_usual_array;
 pub use ndarray::wrap_usual_array;
 use pyo3::exceptions::PySystemExit;
 use pyo3::prelude::*;
+use rtorchptr_runtime::park_if_ended;
+use rtorchptr_types::python::name;
 use smallvec::SmallVec;
 
 use self::conversion::Converted;
@@ -75,7 +78,7 @@ impl Source {
         torch::get(object.py())?;
         match bases::as_array(object) {
             Some(array) if is_plain(array) => ndarray::source(array),
-            _ => Self::of_other(object, kinds),
+            _ => park_if_ended(|| Self::of_other(object, kinds)),
         }
     }
 
@@ -86,10 +89,11 @@ impl Source {
             return Self::of_tensor(object.py(), &*object.extract::<TensorPtr>()?);
         } else if is_exporter(object)
             && bases::as_array(object).is_none()
-            && !dlpack::names_a_device(object)?
+            && !classes::has_attribute(object, name!(object.py(), "__dlpack_device__"))?
             && !classes::is_numpy_scalar(object)
             && let Some(source) =
                 ignoring_failure(object.py(), buffer::attempt(object)).map_err(|it| it.error)?
+            && !(buffer::is_untyped(&source) && protocols::has_typed_one(object)?)
         {
             return Ok(source);
         }

@@ -1,9 +1,11 @@
 //! The order in which an object is asked for its memory. When one protocol fails, the next is tried.
 
+use numpy::PyUntypedArray;
+use numpy::prelude::*;
 use pyo3::prelude::*;
 use rtorchptr_types::python::{expected, name};
 
-use super::classes::{Class, Pandas};
+use super::classes::{Class, Pandas, has_attribute};
 use super::description::Source;
 use super::export::is_exporter;
 use super::refusal::{Attempt, Cause, Refusal, ignoring_failure};
@@ -20,16 +22,27 @@ enum Protocol {
     ArrayMethod,
 }
 
+/// Whether `object` speaks a protocol other than the buffer's, which may say more than that.
+pub(super) fn has_typed_one(object: &Bound<'_, PyAny>) -> PyResult<bool> {
+    let (py, has) = (object.py(), |name| has_attribute(object, name));
+    Ok(has(name!(py, "__dlpack__"))?
+        || has(name!(py, "__array_interface__"))?
+        || has(name!(py, "__array__"))?
+        || arrow::import::is_spoken_by(object)?)
+}
+
 /// The memory of `object`, with the `kinds` that an error says were expected.
 pub(super) fn find(object: &Bound<'_, PyAny>, kinds: &str) -> Result<Source, Refusal> {
     if let Some(array) = bases::as_array(object) {
         missing::check_mask(array)?;
         return Ok(ndarray::source(array)?);
     }
-    // First, since CuPy's and JAX's arrays have the host's protocols too, and on a GPU refuse or copy.
-    let found = match dlpack::device(object).map_err(Refusal::for_good)? {
+    let class = Class::of(object)?;
+    // Before the host's protocols, which CuPy's and JAX's arrays have too, and on a GPU refuse or copy.
+    let device = if class == Class::Other { dlpack::device(object) } else { Ok(None) };
+    let found = match device.map_err(Refusal::for_good)? {
         Some(device) => on_device(object, device).map_err(|it| Refusal::for_good(it.error))?,
-        None => on_host(object)?,
+        None => on_host(object, class)?,
     };
     found.ok_or_else(|| Refusal::declined(expected(kinds, object.as_borrowed())))
 }
@@ -48,13 +61,18 @@ fn on_device(object: &Bound<'_, PyAny>, device: Device) -> Attempt<Source> {
     }
 }
 
-fn on_host(object: &Bound<'_, PyAny>) -> Attempt<Source> {
+fn on_host(object: &Bound<'_, PyAny>, class: Class) -> Attempt<Source> {
     use Protocol::*;
     let read_only = |source| Source { read_only: true, ..source };
-    Ok(match Class::of(object)? {
+    Ok(match class {
         Class::NumpyScalar => Some(read_only(ndarray::source(&array_like::as_array(object)?)?)),
         Class::Image => first_of(object, &[ArrayInterface], false)?,
         Class::Pandas(class) => {
+            if class == Pandas::Series
+                && let Some(array) = plain_column(object)?
+            {
+                return Ok(Some(read_only(ndarray::source(&array)?)));
+            }
             missing::check_pandas(object, class)?;
             match class {
                 Pandas::Series => series(object)?.map(read_only),
@@ -73,6 +91,12 @@ fn on_host(object: &Bound<'_, PyAny>) -> Attempt<Source> {
     })
 }
 
+/// The array of a `Series` that pandas keeps as contiguous numbers, which can have no missing value.
+fn plain_column<'py>(series: &Bound<'py, PyAny>) -> PyResult<Option<array_like::Array<'py>>> {
+    let values = series.getattr(name!(series.py(), "values"))?.cast_into_exact::<PyUntypedArray>();
+    Ok(values.ok().filter(|it| b"biufc".contains(&it.dtype().kind()) && it.is_c_contiguous()))
+}
+
 fn series(object: &Bound<'_, PyAny>) -> Attempt<Source> {
     let found = first_of(object, &[Protocol::ArrayMethod, Protocol::Arrow], false)?;
     // pandas makes a column contiguous for Arrow.
@@ -85,21 +109,37 @@ fn series(object: &Bound<'_, PyAny>) -> Attempt<Source> {
 
 /// If the object `is_arrow`, it may have nulls and must never change, whatever another protocol says.
 fn first_of(object: &Bound<'_, PyAny>, order: &[Protocol], is_arrow: bool) -> Attempt<Source> {
-    let (py, mut refused) = (object.py(), None);
+    let (py, mut refused, mut untyped) = (object.py(), None, None::<Source>);
     for &protocol in order {
         match protocol.ask(object, refused.is_some()) {
             Ok(None) => {}
+            Ok(Some(source))
+                if matches!(protocol, Protocol::Buffer) && buffer::is_untyped(&source) =>
+            {
+                untyped = Some(source);
+            }
             Ok(Some(source))
                 if is_arrow && !matches!(protocol, Protocol::Buffer | Protocol::Arrow) =>
             {
                 arrow::conversion::survey(object)?;
                 return Ok(Some(Source { read_only: true, ..source }));
             }
-            Ok(found) => return Ok(found),
+            Ok(Some(mut source)) => {
+                // Its buffer says whether the memory may be written, and stops it from being closed.
+                if let Some(bytes) = untyped {
+                    source.read_only |= bytes.read_only;
+                    source.owners.extend(bytes.owners);
+                }
+                return Ok(Some(source));
+            }
             Err(refusal) => refused = Some(refusal.unless_final(py)?.or(py, refused)),
         }
     }
-    refused.map_or(Ok(None), Err)
+    match refused {
+        // The bytes will do only if no protocol has said that they are something else.
+        Some(refusal) if untyped.is_none() || refusal.cause > Cause::Declined => Err(refusal),
+        _ => Ok(untyped),
+    }
 }
 
 impl Protocol {

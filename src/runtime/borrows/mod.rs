@@ -21,10 +21,11 @@ fn calls() -> &'static Borrows {
     &table::get().borrows
 }
 
-/// Sets whether torch's operators raise an error on memory that a guard has borrowed, and returns
-/// whether they did. It holds for the whole process, and for guards taken from then on.
+/// Sets whether torch refuses all access that a guard rules out, and returns whether it did. It holds
+/// for the whole process, and for guards taken from then on.
 ///
-/// It is a check for tests. It covers a guard's whole storage, and some of torch's readers, such as
+/// torch's operators never write under a guard. This adds reads under a `WriteGuard`, numpy views and
+/// compiled code. It is a check for tests: it covers a guard's whole storage, and some of torch's readers, such as
 /// `numpy()`, count as writers.
 pub fn strict_borrows(on: bool) -> bool {
     calls().is_strict.swap(on, Relaxed)

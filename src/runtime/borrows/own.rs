@@ -16,11 +16,9 @@ use crate::runtime::lock::{Locked, Protected};
 use crate::runtime::table;
 use crate::runtime::thread_state::this_thread;
 
-pub(crate) const fn calls(hook_changes: extern "C" fn()) -> table::Borrows {
+pub(crate) const fn calls() -> table::Borrows {
     table::Borrows {
         is_strict: AtomicBool::new(false),
-        sees_changes: AtomicBool::new(false),
-        hook_changes,
         changes: AtomicUsize::new(0),
         insert,
         remove,
@@ -79,6 +77,11 @@ extern "C" fn has_earlier_copy(
     locked.get(&BORROWS).has_earlier_copy(first, geometry, access, own)
 }
 
+/// The access of a guard that has some of these elements. Only the first copy's kernels ask.
+pub(in crate::runtime) fn guard_on(first: usize, geometry: &GeometryRef<'_>) -> Option<Access> {
+    table::lock().get(&BORROWS).guard_on(first, geometry)
+}
+
 fn edit_changes(locked: &mut Locked, edit: impl FnOnce(&mut Vec<Change>)) {
     let changes = locked.get(&CHANGES);
     edit(changes);
@@ -125,7 +128,7 @@ extern "C" fn restrict(locked: &mut Locked, storage: &StorageImpl, access: Acces
     guards[access as usize] = guards[access as usize].wrapping_add_signed(change);
     restricted.extend((guards != [0, 0]).then_some((address, guards)));
     let [readers, writers] = guards;
-    // SAFETY: we hold the lock, under which alone we change a storage's flags (fact 1).
+    // SAFETY: we hold the lock, under which alone we change a storage's flags (fact 3).
     unsafe { storage_restrict(storage, readers > 0, writers > 0) };
 }
 

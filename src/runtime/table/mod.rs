@@ -9,6 +9,7 @@ mod totals;
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
+use std::sync::atomic::Ordering::Acquire;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use once_cell::race::OnceRef;
@@ -32,6 +33,7 @@ pub(crate) const VERSION: i64 = 1;
 pub(crate) struct Runtime {
     pub(crate) lock: SpinLock,
     pub(crate) borrows: Borrows,
+    pub(crate) hooks: Hooks,
     pub(crate) releases: Releases,
     pub(crate) totals: Totals,
     pub(crate) heap: heap::Calls,
@@ -41,13 +43,10 @@ pub(crate) struct Runtime {
     pub(crate) has_warned_of_large_copy: AtomicBool,
 }
 
-/// `runtime/borrows.rs` describes these.
+/// `runtime/borrows/mod.rs` describes these.
 #[repr(C)]
 pub(crate) struct Borrows {
     pub(crate) is_strict: AtomicBool,
-    /// Whether `hook_changes` has returned.
-    pub(crate) sees_changes: AtomicBool,
-    pub(crate) hook_changes: extern "C" fn(),
     /// How many changes are under way. It is written under the lock.
     pub(crate) changes: AtomicUsize,
     pub(crate) insert: extern "C" fn(&mut Locked, usize, &GeometryRef<'_>, Kind) -> BorrowId,
@@ -62,6 +61,39 @@ pub(crate) struct Borrows {
     pub(crate) take_postponed: extern "C" fn(&mut Locked) -> RawDataPtr,
     pub(crate) restrict: extern "C" fn(&mut Locked, &StorageImpl, Access, isize),
     pub(crate) is_restricted: extern "C" fn(&mut Locked, &StorageImpl) -> bool,
+}
+
+/// `runtime/changes.rs` and `runtime/writes.rs` describe these.
+#[repr(C)]
+pub(crate) struct Hooks {
+    pub(crate) changes: Hook,
+    pub(crate) writes: Hook,
+}
+
+/// Some kernels that the first copy puts in front of torch's, when any copy first needs them.
+#[repr(C)]
+pub(crate) struct Hook {
+    pub(super) is_in: AtomicBool,
+    install: extern "C" fn(),
+}
+
+impl Hook {
+    pub(crate) const fn new(install: extern "C" fn()) -> Self {
+        Self { is_in: AtomicBool::new(false), install }
+    }
+
+    #[inline]
+    pub(super) fn is_in(&self) -> bool {
+        self.is_in.load(Acquire)
+    }
+
+    /// The caller holds no lock.
+    #[inline]
+    pub(super) fn ensure(&self) {
+        if !self.is_in() {
+            (self.install)();
+        }
+    }
 }
 
 /// `runtime/backlog.rs` describes these.

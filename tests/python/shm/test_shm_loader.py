@@ -1,6 +1,5 @@
 """Our `DataLoader` beside torch's."""
 
-import inspect
 import functools
 import inspect
 import os

@@ -146,7 +146,7 @@ impl PyTracker {
 
     fn __enter__(this: &Bound<'_, Self>) -> PyResult<Py<PyAny>> {
         let Self { state, stacks, reporter, .. } = this.get();
-        let report = reporter.call1(this.py(), (this,))?;
+        let report = rtorchptr::__private::park_if_ended(|| reporter.call1(this.py(), (this,)))?;
         state.with(|state| match state {
             State::New => Recordings::start(stacks).map(|new| *state = State::Running(new)),
             _ => Err(PyRuntimeError::new_err("this tracker has been used. Call track() again")),

@@ -3,7 +3,7 @@
 use std::os::fd::{AsRawFd, RawFd};
 
 use pyo3::prelude::*;
-use rtorchptr::__private::{Ints, growing_queue};
+use rtorchptr::__private::{Ints, growing_queue, park_if_ended};
 use rtorchptr::shm::{Message, Queue};
 use rtorchptr::{DType, Error, Size, TensorPtr};
 
@@ -86,7 +86,9 @@ impl PyQueue {
         let Message { tensors, data, .. } = message.map_err(timeout_as(Empty::new_err))?;
         let tensors = tensors.into_iter().map(|tensor| tensor.into_pyobject(py));
         let tensors = tensors.collect::<PyResult<Vec<_>>>()?;
-        decode(py, &tensors, &data).unwrap_or_else(|| join.call1((tensors, bytes(py, &data)?)))
+        let unpickle = || join.call1((&tensors, bytes(py, &data)?));
+        // Even a simple item can start a collection, which runs Python code.
+        park_if_ended(|| decode(py, &tensors, &data).unwrap_or_else(unpickle))
     }
 
     fn empty_tensor(

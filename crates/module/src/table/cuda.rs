@@ -7,8 +7,8 @@ use std::ffi::c_void;
 use rtorchptr::__private::Twin;
 use rtorchptr::Device;
 use rtorchptr::cuda::{self, Stream};
+use rtorchptr_types::GeometryRef;
 use rtorchptr_types::abi::{self, Object, Sink, Subject};
-use rtorchptr_types::{Geometry, GeometryRef};
 
 use super::failure::entries;
 use super::values::{held, object};

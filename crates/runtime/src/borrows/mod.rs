@@ -84,6 +84,14 @@ impl Borrows {
         self.find(first, geometry, access, &is_earlier).is_some()
     }
 
+    /// The access of a guard that has some of these elements, if one does.
+    #[inline]
+    pub fn guard_on(&self, first: usize, geometry: &GeometryRef<'_>) -> Option<Access> {
+        let is_guard = |old: &Entry| old.kind.borrower == Borrower::GUARD;
+        self.is_near(span(first, geometry), Access::Write).then_some(())?;
+        self.find(first, geometry, Access::Write, &is_guard).map(|guard| guard.kind.access)
+    }
+
     /// A quick test that may wrongly say yes, and spares most borrows the search.
     #[inline(always)]
     fn is_near(&self, Range { start, end }: Range<usize>, access: Access) -> bool {

@@ -93,7 +93,7 @@ impl<L: Loan, T: Element, const N: usize> Guard<L, Write, T, N> {
     /// As [`as_slice`](Self::as_slice), for writing.
     #[inline]
     pub fn as_mut_slice(&mut self) -> Result<&mut [T], L::Error> {
-        // SAFETY: as in `as_bytes_mut`, and the elements are aligned (fact 5) values of `T` (7).
+        // SAFETY: as in `as_mut_bytes`, and the elements are aligned (fact 5) values of `T` (7).
         self.all().map(|all| unsafe { &mut *all })
     }
 

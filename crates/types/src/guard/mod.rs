@@ -39,7 +39,7 @@ pub unsafe trait Loan: Send + Sync + 'static {
 pub struct Elements {
     /// See [`Loan::first`].
     pub first: *mut u8,
-    /// It borrows from the loan, and not for good.
+    /// Not really `'static`: it is valid until the loan ends.
     pub geometry: GeometryRef<'static>,
 }
 

@@ -1,8 +1,9 @@
-//! Arrow's C data interface: numbers, and fixed-size lists of them. Arrow memory is never written to.
+//! Arrow's C data interface: numbers, and lists of them that have one length. Arrow memory is never written to.
 
 #![expect(unsafe_code)]
 
 use std::ffi::{CStr, c_int};
+use std::ops::Range;
 use std::{mem, ptr, slice};
 
 use bytemuck::Zeroable;
@@ -12,6 +13,7 @@ use pyo3::types::PyBytes;
 use rtorchptr_types::python::name;
 use smallvec::SmallVec;
 
+use super::lists::List;
 use super::structs::{Array, ArrayStream, Schema, malformed};
 use crate::python::integers::Ints;
 use crate::python::source::classes::has_attribute;
@@ -119,14 +121,9 @@ impl Schema {
         unsafe { self.dictionary.as_ref() }
     }
 
-    /// How many items each list has, if it is of fixed-size lists.
-    pub(crate) fn list_size(&self) -> Option<usize> {
-        self.format().strip_prefix("+w:")?.parse().ok()
-    }
-
-    /// The type of the items, under any fixed-size lists.
+    /// The type of the items, under any lists.
     pub(crate) fn leaf(&self) -> &Self {
-        std::iter::successors(Some(self), |list| list.list_size().and(list.children().next()))
+        std::iter::successors(Some(self), |list| List::of(list).and(list.children().next()))
             .last()
             .unwrap_or(self)
     }
@@ -157,7 +154,7 @@ impl Array {
         (0..self.n_children.max(0) as usize).map(|index| unsafe { &**self.children.add(index) })
     }
 
-    fn buffer(&self, index: usize) -> *const u8 {
+    pub(super) fn buffer(&self, index: usize) -> *const u8 {
         if index as i64 >= self.n_buffers {
             return ptr::null();
         }
@@ -165,25 +162,30 @@ impl Array {
         unsafe { *self.buffers.add(index) }
     }
 
-    /// Checks `len` items from `start`, and returns where they are in this array's buffers.
-    pub(crate) fn window(&self, start: usize, len: usize) -> Result<usize, Refusal> {
+    /// Checks that `items` are there and that none is null, and returns where they are in this array's
+    /// buffers.
+    pub(crate) fn window(&self, items: Range<usize>) -> Result<Range<usize>, Refusal> {
         let (Ok(offset), Ok(length)) = (usize::try_from(self.offset), usize::try_from(self.length))
         else {
             return Err(malformed("has a negative length or offset").into());
         };
-        if start.saturating_add(len) > length {
+        if items.end > length {
             return Err(malformed("is shorter than its parent says").into());
         }
-        let (first, validity) = (offset + start, self.buffer(0));
+        let (items, validity) = (offset + items.start..offset + items.end, self.buffer(0));
         // SAFETY: the bitmap has a bit for each item, from the offset on.
         let is_null = |item: usize| unsafe { *validity.add(item / 8) } >> (item % 8) & 1 == 0;
         // The count may be unknown, or be of items outside the window.
-        if self.null_count != 0 && !validity.is_null() && (first..first + len).any(is_null) {
+        if self.null_count != 0 && !validity.is_null() && items.clone().any(is_null) {
             return Err(Refusal::for_good(malformed(
                 "has nulls, which a tensor cannot hold. Call fill_null or drop_null first",
             )));
         }
-        Ok(first)
+        Ok(items)
+    }
+
+    pub(super) fn all(&self) -> Range<usize> {
+        0..self.length.max(0) as usize
     }
 }
 
@@ -193,32 +195,32 @@ pub(crate) fn describe(
     root: Box<Array>,
 ) -> Result<Source, Refusal> {
     let (mut schema, mut array) = (root_schema, &*root);
-    let mut len = root.length.max(0) as usize;
-    let (mut shape, mut first) = (Dims::from(&[len][..]), array.window(0, len)?);
-    while let Some(size) = schema.list_size() {
+    let mut items = array.window(array.all())?;
+    let mut shape = Dims::from(&[items.len()][..]);
+    while let Some(list) = List::of(schema) {
         if shape.len() == MAX_DIMS {
             return Err(Error::TooManyDims { dims: MAX_DIMS + 1 }.into());
         }
         if schema.n_children != 1 || array.n_children != 1 && array.release.is_some() {
             return Err(malformed("is a list with no values").into());
         }
+        shape.extend([list.common_length(array, items.clone()).map_err(Refusal::for_good)?]);
+        let values = list.values(array, items)?;
         // SAFETY: each has one child, as just checked, unless the array is an empty stream's.
         unsafe {
             schema = &**schema.children;
             array = if array.n_children == 1 { &**array.children } else { array };
         }
-        shape.extend([size]);
-        len = len.saturating_mul(size);
-        first = array.window(first.saturating_mul(size), len)?;
+        items = array.window(values)?;
     }
     let (kind, itemsize) = item(schema)?;
     let values = array.buffer(1);
-    if values.is_null() && len > 0 {
+    if values.is_null() && !items.is_empty() {
         return Err(malformed("has no values").into());
     }
     let mut source = Source {
         stream: None,
-        data: values.wrapping_add(first.wrapping_mul(itemsize)).cast_mut(),
+        data: values.wrapping_add(items.start.wrapping_mul(itemsize)).cast_mut(),
         strides: row_major(&shape, itemsize),
         shape,
         itemsize,
@@ -264,12 +266,12 @@ pub(crate) fn item(schema: &Schema) -> Result<(u8, usize), Refusal> {
         }
         b"+s" => {
             return Err(Refusal::needs_copy(PyTypeError::new_err(format!(
-                "{} is neither a number nor a fixed-size list of numbers, but a table, whose columns \
+                "{} is neither a number nor a list of numbers, but a table, whose columns \
                  lie apart. Take one column, or convert it, as wrap(obj, copy=None) does",
                 name()
             ))));
         }
-        _ => return refuse("is neither a number nor a fixed-size list of numbers"),
+        _ => return refuse("is neither a number nor a list of numbers"),
     })
 }
 

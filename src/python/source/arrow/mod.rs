@@ -2,4 +2,5 @@
 
 pub(super) mod conversion;
 pub(super) mod import;
+mod lists;
 pub(super) mod structs;
