@@ -16,7 +16,6 @@ def three():
     "rust_numpy(x, y, z)",
     "addresses(a.data_ptr(), b.data_ptr(), c.data_ptr())",
     "copies(a, b, c)",
-    "guards(x, y, z)",
 )
 def test_three_guards(race, contender):
     tensors = three()
@@ -28,6 +27,14 @@ def test_three_guards(race, contender):
 @pytest.mark.contenders("ext_guards(a, b, c)", "rust_numpy(x, y, z)")
 def test_three_guards_through_the_table(race, contender):
     test_three_guards(race, contender)
+
+
+@pytest.mark.contenders("guards(x, y, z)", "rust_numpy(x, y, z)")
+@pytest.mark.parametrize("owner", ["numpy", "torch"])
+def test_three_guards_on_arrays(race, contender, owner):
+    x, y, z = (it.numpy().copy() if owner == "numpy" else it.numpy() for it in three())
+    race(contender, case=f"that {owner} owns", **vars(probe), x=x, y=y, z=z)
+    assert z.item() == 2
 
 
 @pytest.mark.contenders("guards(a, b, c)", "rust_numpy(a.numpy(), b.numpy(), c.numpy())")

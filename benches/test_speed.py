@@ -7,6 +7,8 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pytest
 import rtorchptr as rp
 import torch
@@ -44,6 +46,27 @@ def test_from_numpy(race, contender):
 @pytest.mark.contenders("rp.wrap(data, dtype=f32)", "torch.frombuffer(data, dtype=f32)")
 def test_from_a_bytearray(race, contender):
     race(contender, rp=rp, torch=torch, data=bytearray(1024), f32=torch.float32)
+
+
+@pytest.mark.contenders("rp.wrap(flipped, copy=None)", "torch.from_numpy(flipped.copy())")
+@pytest.mark.parametrize("side", [32, 1080])
+def test_a_copy_with_its_channels_reversed(race, contender, side):
+    flipped = np.zeros((side, side, 3), np.uint8)[..., ::-1]
+    race(contender, 3_000_000 // side**2, case=side, rp=rp, torch=torch, flipped=flipped)
+
+
+@pytest.mark.filterwarnings("ignore:The given NumPy array")
+@pytest.mark.contenders("rp.wrap(series)", "torch.from_numpy(series.to_numpy())")
+def test_from_pandas(race, contender):
+    race(contender, 5000, rp=rp, torch=torch, series=pd.Series(np.zeros(256)))
+
+
+@pytest.mark.filterwarnings("ignore:The given NumPy array")
+@pytest.mark.contenders(
+    "rp.wrap(array)", "torch.from_dlpack(array)", "torch.from_numpy(array.to_numpy())"
+)
+def test_from_arrow(race, contender):
+    race(contender, 5000, rp=rp, torch=torch, array=pa.array(np.zeros(256)))
 
 
 @pytest.mark.contenders("rp.to_numpy(t)", "t.numpy()")

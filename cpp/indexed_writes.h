@@ -54,13 +54,14 @@ inline at::Tensor by_sparse_operand(const at::Tensor& source, Arguments argument
 // Null if the call writes every element of `self`.
 inline Select selection_of(std::string_view name, Arguments arguments) {
   static const std::unordered_map<std::string_view, Select> kByName = {
-      {"aten::_index_put_impl_", select::by_indices}, {"aten::index_put_", select::by_indices},
-      {"aten::index_add_", select::along_dim},        {"aten::index_copy_", select::along_dim},
-      {"aten::index_fill_", select::along_dim},       {"aten::index_reduce_", select::along_dim},
-      {"aten::scatter_", select::by_gather},          {"aten::scatter_add_", select::by_gather},
-      {"aten::scatter_reduce_", select::by_gather},   {"aten::masked_fill_", select::by_mask},
-      {"aten::masked_scatter_", select::by_mask},     {"aten::put_", select::by_flat_index}};
-  if (name == "aten::add_" || name == "aten::sub_") {
+      {"aten::_index_put_impl", select::by_indices}, {"aten::index_put", select::by_indices},
+      {"aten::index_add", select::along_dim},        {"aten::index_copy", select::along_dim},
+      {"aten::index_fill", select::along_dim},       {"aten::index_reduce", select::along_dim},
+      {"aten::scatter", select::by_gather},          {"aten::scatter_add", select::by_gather},
+      {"aten::scatter_reduce", select::by_gather},   {"aten::masked_fill", select::by_mask},
+      {"aten::masked_scatter", select::by_mask},     {"aten::put", select::by_flat_index}};
+  name.remove_suffix(name.ends_with('_'));
+  if (name == "aten::add" || name == "aten::sub") {
     const bool is_sparse = arguments[1].isTensor() && arguments[1].toTensor().is_sparse() &&
                            arguments[1].toTensor().sparse_dim() > 0;
     return is_sparse ? select::by_sparse_operand : nullptr;

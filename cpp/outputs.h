@@ -1,11 +1,9 @@
 // Running an operator that has `out=` arguments.
 //
 // Which elements it writes is known only afterwards, since it may give an output another shape in
-// the same storage. So where that could do harm, it writes to a temporary tensor, which is checked
+// the same storage. So where that could do harm, it writes to a temporary copy, which is checked
 // and then copied.
 #pragma once
-
-#include <ATen/ops/empty_like.h>
 
 #include "rtorchptr/cpp/placement.h"
 #include "rtorchptr/cpp/written_arguments.h"
@@ -18,18 +16,15 @@ class Outputs {
   Outputs(const c10::FunctionSchema& schema, c10::ArrayRef<size_t> indices,
           torch::jit::Stack& stack)
       : schema_(schema), stack_(stack) {
+    bool is_at_risk = false;
     for (const size_t index : indices) {
-      c10::IValue& argument = torch::jit::peek(stack, index, schema.arguments().size());
-      if (argument.isTensor()) {
-        add(argument, index);
-      } else if (argument.isTensorList()) {
-        c10::List<at::Tensor> list;
-        for (c10::IValue item : argument.toListRef()) {
-          add(item, index);
-          list.push_back(std::move(item).toTensor());
-        }
-        argument = std::move(list);
-      }
+      for_each_tensor(argument(index), [&](const at::Tensor& tensor) {
+        all_.push_back({tensor, index, Placement(tensor), {}});
+        is_at_risk = is_at_risk || is_near_guard(tensor) || must_keep_shape(tensor);
+      });
+    }
+    if (is_at_risk) {
+      substitute(indices);
     }
   }
 
@@ -67,11 +62,22 @@ class Outputs {
     return is_wrapped_with_gaps(tensor) && !tensor.storage().resizable();
   }
 
-  void add(c10::IValue& argument, size_t index) {
-    const at::Tensor& tensor = argument.toTensor();
-    Output& output = all_.emplace_back(Output{tensor, index, Placement(tensor), {}});
-    if (is_near_guard(tensor) || must_keep_shape(tensor)) {
-      argument = output.temporary = at::empty_like(tensor);
+  c10::IValue& argument(size_t index) const {
+    return torch::jit::peek(stack_, index, schema_.arguments().size());
+  }
+
+  // For every output, so that none is written if one is refused.
+  void substitute(c10::ArrayRef<size_t> indices) {
+    Output* next = all_.begin();
+    for (const size_t index : indices) {
+      c10::List<at::Tensor> given;
+      for_each_tensor(argument(index), [&](const at::Tensor& tensor) {
+        given.push_back(host_storage(tensor) ? next->temporary = tensor.clone() : tensor);
+        ++next;
+      });
+      if (!given.empty()) {
+        argument(index) = argument(index).isList() ? c10::IValue(given) : c10::IValue(given.get(0));
+      }
     }
   }
 

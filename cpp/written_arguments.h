@@ -34,6 +34,9 @@ inline constexpr std::string_view kWriteNothingThemselves[] = {
     "aten::_resize_output_", "aten::embedding_renorm_", "aten::fill_diagonal_",
     "aten::record_stream", "aten::shallow_copy_data_"};
 
+// It gives `self` the shape of its result, as if that were an `out=`.
+inline constexpr std::string_view kResizesSelf = "aten::addbmm_";
+
 inline bool is_composite(const c10::OperatorHandle& op) {
   return op.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd) &&
          !op.hasKernelForDispatchKey(c10::DispatchKey::CPU);
@@ -56,7 +59,7 @@ class WrittenArguments {
       });
       if (exception != std::end(kExceptions)) {
         in_place_.push_back({index, schema.argumentIndexWithName(exception->condition)});
-      } else if (argument.is_out()) {
+      } else if (argument.is_out() || (index == 0 && name == kResizesSelf)) {
         outs_.push_back(index);
       } else if (argument.alias_info() && argument.alias_info()->isWrite() && !delegates) {
         in_place_.push_back({index, std::nullopt});
@@ -66,17 +69,22 @@ class WrittenArguments {
 
   bool is_empty() const { return in_place_.empty() && outs_.empty(); }
 
-  // The indices of the `out=` arguments.
-  c10::ArrayRef<size_t> outs() const { return outs_; }
-
-  // Throws if a guard has an element that the call would write, other than through `out=`.
-  void check_in_place(Arguments arguments) const {
+  // Throws if a guard has an element that the call would write in place. Returns the indices of the
+  // `out=` arguments that are left to check.
+  c10::ArrayRef<size_t> check(Arguments arguments) const {
     for (const auto& [index, condition] : in_place_) {
       if (!condition || is_set(arguments[*condition])) {
         for_each_tensor(arguments[index],
                         [&](const at::Tensor& tensor) { check(tensor, index, arguments); });
       }
     }
+    // Some indexed writes call their `out=` form, with `self` as the output.
+    if (outs_.size() == 1 && arguments[0].isTensor() && arguments[0].is(arguments[outs_[0]]) &&
+        is_near_guard(arguments[0].toTensor()) && selection_of(op_.schema().name(), arguments)) {
+      check(arguments[0].toTensor(), outs_[0], arguments);
+      return {};
+    }
+    return outs_;
   }
 
  private:

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicBool;
 
 use rtorchptr_runtime::SpinLock;
 
-use crate::access::device_share;
+use crate::access::{device_share, shares};
 use crate::ffi::libtorch;
 use crate::runtime::table::{self, Hook, Hooks, Runtime, Totals};
 use crate::runtime::{backlog, borrows, changes, fork, writes};
@@ -16,6 +16,7 @@ use crate::{cuda, memory};
 static OWN: Runtime = Runtime {
     lock: SpinLock::new(),
     borrows: borrows::own::calls(),
+    shares: shares::CALLS,
     hooks: Hooks { changes: Hook::new(changes::hook), writes: Hook::new(writes::hook) },
     releases: backlog::CALLS,
     totals: Totals::new(),

@@ -24,8 +24,8 @@ namespace rtorchptr::hooks {
 template <typename Next>
 void write_checked(const WrittenArguments& written, const OperatorHandle& op, Stack& stack,
                    const Next& next) {
-  written.check_in_place(torch::jit::last(stack, op.schema().arguments().size()));
-  written.outs().empty() ? next() : Outputs(op.schema(), written.outs(), stack).fill(next);
+  const auto outs = written.check(torch::jit::last(stack, op.schema().arguments().size()));
+  outs.empty() ? next() : Outputs(op.schema(), outs, stack).fill(next);
 }
 
 // For an operator that writes only `self`. This is a template of the signature and not of the
@@ -36,7 +36,7 @@ void add_in_place_kernel(const c10::OperatorName& name,
   const WrittenArguments written(*c10::Dispatcher::singleton().findSchema(name));
   add_typed_kernel(name, [=](DispatchKeySet keys, at::Tensor& self, Rest... rest) -> at::Tensor& {
     if (is_near_guard(self)) {
-      written.check_in_place(Stack{self, rest...});
+      written.check(Stack{self, rest...});
     }
     return redispatch(later(keys), self, rest...);
   });

@@ -19,7 +19,11 @@ use crate::{Result, TensorImpl};
 ///
 /// Across every extension in the process, an element has many readers or one writer. A guard or a
 /// copy that would break that rule fails at once with [`Error::Borrowed`](crate::Error::Borrowed).
-/// Other code, such as Python's, is trusted to keep the rule by itself.
+/// torch's operators raise an error in place of writing to its elements. Other code, such as numpy's,
+/// is trusted to keep the rule by itself.
+///
+/// As a function's argument it refuses a tensor that requires grad while grad is on, since the result
+/// would have no gradient. [`TensorImpl::read`] does not.
 ///
 /// ```
 /// use rtorchptr::{Error, TensorPtr};

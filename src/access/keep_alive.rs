@@ -87,9 +87,9 @@ impl KeepAlive {
     pub(super) fn become_sole(&mut self) -> bool {
         let Backing::Shared(share) = &self.backing else { return false };
         gil::attach(|| self.storage = None);
-        let (is_sole, bytes) = (share.is_sole(&mut table::lock()), share.bytes().as_ffi());
+        let (is_sole, bytes) = (share.users(&mut table::lock()) == 1, share.bytes());
         // SAFETY: our share keeps the allocation, and so its context, alive (fact 4).
-        is_sole && (unsafe { owner::is_exclusive(bytes) } || is_from_cpu_allocator(*bytes))
+        is_sole && (unsafe { owner::is_exclusive(&bytes) } || is_from_cpu_allocator(bytes))
     }
 
     /// The array that `torch.from_numpy` made these bytes over, borrowed from them, or else null.

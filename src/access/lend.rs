@@ -74,7 +74,7 @@ impl Loan {
         };
         // The slow path follows such memory to what is under it.
         let needs_search = (is_write || array.is_some()) && share.is_over_borrowed_array();
-        let bytes = seen.data.addr()..seen.data.addr() + seen.nbytes.min(share.bytes().nbytes());
+        let bytes = seen.data.addr()..seen.data.addr() + seen.nbytes.min(share.nbytes());
         let mut record = Record::vacant(&mut locked);
         if needs_search || lend(&mut record, &mut locked, elements, bytes, wanted).is_none() {
             // It is not the last share, since the storage has one.

@@ -13,7 +13,7 @@ pub(crate) mod loan;
 mod on_device;
 pub(crate) mod operands;
 pub(crate) mod region;
-mod shares;
+pub(crate) mod shares;
 mod storage_bytes;
 pub(crate) mod tracking;
 mod unique;

@@ -18,7 +18,7 @@ use crate::ffi::data_ptr::{RawDataPtr, numpy_array_behind};
 use crate::ffi::storage::{self as ffi, StorageImpl};
 use crate::runtime::deleter;
 use crate::runtime::lock::{Locked, Protected};
-use crate::runtime::table;
+use crate::runtime::table::{self, Allocation};
 
 const NUMPY_OWNS_DATA: c_int = 0x4;
 const NUMPY_WRITEABLE: c_int = 0x400;
@@ -26,17 +26,10 @@ const NUMPY_WRITEABLE: c_int = 0x400;
 /// As an `Arc<DataPtr>`, but counted under the runtime's lock, which a guard takes anyway.
 ///
 /// # Invariants
-/// It points to a leaked box, and is one of the `users` there.
+/// It points to a box that the first copy of the crate has leaked, and is one of the `users` there.
 pub(super) struct Share(NonNull<Allocation>);
 
-pub(super) struct Allocation {
-    bytes: DataPtr,
-    users: Protected<usize>,
-    /// The array that `torch.from_numpy` made the bytes over, which they hold, or else null.
-    numpy_array: *mut c_void,
-}
-
-// SAFETY: a `DataPtr` is `Send` and `Sync`, `users` is reached only under the lock (fact 1), and
+// SAFETY: the bytes may be released on any thread, `users` is reached only under the lock (fact 1), and
 // the array is only looked at.
 unsafe impl Send for Share {}
 
@@ -48,8 +41,13 @@ impl Share {
     }
 
     #[inline]
-    pub(super) fn bytes(&self) -> &DataPtr {
-        &self.allocation().bytes
+    pub(super) fn bytes(&self) -> RawDataPtr {
+        self.allocation().bytes
+    }
+
+    #[inline]
+    pub(super) fn nbytes(&self) -> usize {
+        self.allocation().nbytes
     }
 
     #[cfg(feature = "python")]
@@ -76,23 +74,14 @@ impl Share {
         Some(unsafe { array.cast::<usize>().add(8).cast::<c_int>().read_volatile() })
     }
 
-    pub(super) fn is_sole(&self, locked: &mut Locked) -> bool {
-        *locked.get(&self.allocation().users) == 1
+    pub(super) fn users(&self, locked: &mut Locked) -> usize {
+        *locked.get(&self.allocation().users)
     }
 
-    /// # Safety
-    /// `allocation` is that of a share.
-    #[inline]
-    unsafe fn another(locked: &mut Locked, allocation: NonNull<Allocation>) -> Self {
-        let new = Self(allocation);
-        *locked.get(&new.allocation().users) += 1;
-        new
-    }
-
-    /// As dropping it, which would take the lock. The last share returns the allocation: drop that
+    /// As dropping it, which would take the lock. The last share returns the bytes: drop those
     /// after unlocking.
     #[inline]
-    pub(super) fn release(self, locked: &mut Locked) -> Option<Box<Allocation>> {
+    pub(super) fn release(self, locked: &mut Locked) -> Option<DataPtr> {
         // SAFETY: `self` is consumed, and `ManuallyDrop` keeps its drop from leaving a second time.
         unsafe { ManuallyDrop::new(self).leave(locked) }
     }
@@ -100,11 +89,15 @@ impl Share {
     /// # Safety
     /// It is not used again.
     #[inline]
-    unsafe fn leave(&self, locked: &mut Locked) -> Option<Box<Allocation>> {
+    unsafe fn leave(&self, locked: &mut Locked) -> Option<DataPtr> {
         let users = locked.get(&self.allocation().users);
         *users -= 1;
-        // SAFETY: the box was leaked by `intercept`, and its last user has just left (fact 4).
-        (*users == 0).then(|| unsafe { Box::from_raw(self.0.as_ptr()) })
+        // SAFETY: its last user has just left, and takes the bytes with it (fact 4).
+        (*users == 0).then(|| unsafe {
+            let bytes = DataPtr::from_ffi(self.bytes(), self.nbytes());
+            (calls().free)(self.0);
+            bytes
+        })
     }
 }
 
@@ -117,19 +110,33 @@ impl Drop for Share {
 }
 
 /// Each storage's own share, by the storage's context, or for a mapping by the address of its bytes.
-/// Each copy of the crate has its own.
+/// Only the first copy of the crate has any. The others reach them through [`CALLS`].
 static SHARES: Protected<HashMap<usize, Share, FxBuildHasher>> =
     Protected::new(HashMap::with_hasher(FxBuildHasher));
 
+pub(crate) const CALLS: table::Shares =
+    table::Shares { find: find_here, intercept: intercept_here, free, deleter: release_share };
+
+#[inline]
+fn calls() -> &'static table::Shares {
+    &table::get().shares
+}
+
 /// Another share of the storage that has this context and these bytes, if it has been intercepted.
-///
-/// It does not go by our deleter: another copy of this crate may have put its own in front.
 #[inline]
 pub(super) fn find(locked: &mut Locked, key: *mut c_void, data: *mut u8) -> Option<Share> {
-    let known = locked.get(&SHARES).get(&key.addr());
-    let allocation = known.filter(|share| share.bytes().address() == data.addr())?.0;
-    // SAFETY: it is that of the share in the table, which stays there while we hold the lock (fact 1).
-    Some(unsafe { Share::another(locked, allocation) })
+    (calls().find)(locked, key, data).map(Share)
+}
+
+extern "C" fn find_here(
+    locked: &mut Locked,
+    key: *mut c_void,
+    data: *mut u8,
+) -> Option<NonNull<Allocation>> {
+    let known = locked.get(&SHARES).get(&key.addr()).filter(|share| share.bytes().data == data)?;
+    let new = ManuallyDrop::new(Share(known.0));
+    *locked.get(&new.allocation().users) += 1;
+    Some(new.0)
 }
 
 /// Whether [`intercept`] can take `bytes`, which `storage` has.
@@ -137,7 +144,7 @@ pub(super) fn can_intercept(storage: &StorageImpl, bytes: RawDataPtr) -> bool {
     bytes.owns() && !ffi::is_cow(bytes) && !ffi::is_managed_mapping(storage)
 }
 
-/// Moves the allocation into the table, and leaves the storage with a share of it.
+/// Moves the allocation out of the storage, unless that has been done, and leaves the storage a share.
 ///
 /// The context stays as it was, since pinned memory and `_lazy_clone` depend on it, and only the
 /// deleter changes. torch knows a mapping by its deleter, so there the deleter stays and the context
@@ -152,16 +159,26 @@ pub(super) unsafe fn intercept(
     bytes: RawDataPtr,
     nbytes: usize,
 ) -> Share {
+    // SAFETY: that is the first copy's `intercept_here`, which asks what this function does.
+    Share(unsafe { (calls().intercept)(locked, storage, bytes, nbytes) })
+}
+
+/// # Safety
+/// As for [`intercept`].
+unsafe extern "C" fn intercept_here(
+    locked: &mut Locked,
+    storage: &StorageImpl,
+    bytes: RawDataPtr,
+    nbytes: usize,
+) -> NonNull<Allocation> {
     let is_mapping = ffi::is_mapping(storage);
     let mut key = if is_mapping { bytes.data.cast() } else { bytes.context };
-    if let Some(share) = find(locked, key, bytes.data) {
-        return share;
+    if let Some(allocation) = find_here(locked, key, bytes.data) {
+        return allocation;
     }
-    // SAFETY: the storage owns these bytes, and gives them up below without calling their deleter.
-    let (original, numpy_array) =
-        unsafe { (DataPtr::from_ffi(bytes, nbytes), numpy_array_behind(bytes).cast()) };
-    let allocation =
-        Box::new(Allocation { bytes: original, users: Protected::new(2), numpy_array });
+    // SAFETY: the storage has not released these bytes.
+    let numpy_array = unsafe { numpy_array_behind(bytes) }.cast();
+    let allocation = Box::new(Allocation { bytes, nbytes, users: Protected::new(2), numpy_array });
     let (allocation, shares) = (NonNull::from(Box::leak(allocation)), locked.get(&SHARES));
     if shares.contains_key(&key.addr()) {
         // Slices of a storage all have their parent as context.
@@ -169,23 +186,33 @@ pub(super) unsafe fn intercept(
     }
     shares.insert(key.addr(), Share(allocation));
     let mut ours = RawDataPtr { context: key, deleter: Some(release_share), ..bytes };
-    // SAFETY: the table keeps the bytes until `release_share` is called, once, by the storage.
+    // SAFETY: the storage gives up its bytes without calling their deleter. Its share keeps them until
+    // it calls `release_share`, once.
     unsafe {
         if is_mapping {
             ours = RawDataPtr { context: ffi::mapping_proxy(bytes, ours).cast(), ..bytes };
         }
         ffi::storage_exchange(storage, ours);
     }
-    Share(allocation)
+    allocation
+}
+
+/// # Safety
+/// `allocation` has no user left.
+unsafe extern "C" fn free(allocation: NonNull<Allocation>) {
+    // SAFETY: `intercept_here` leaked this box, and nothing reaches it any more.
+    drop(unsafe { Box::from_raw(allocation.as_ptr()) });
 }
 
 /// What a storage had before it was given `bytes`, if it was. `None` if another has a share of that.
 pub(super) fn sole_original(locked: &mut Locked, bytes: RawDataPtr) -> Option<RawDataPtr> {
-    if !bytes.has_deleter(release_share) {
+    if !bytes.has_deleter(calls().deleter) {
         return Some(bytes);
     }
-    let own = ManuallyDrop::new(Share(locked.get(&SHARES).get(&bytes.context.addr())?.0));
-    own.is_sole(locked).then(|| *own.bytes().as_ffi())
+    let share = find(locked, bytes.context, bytes.data)?;
+    let original = (share.users(locked) == 2).then(|| share.bytes());
+    share.release(locked);
+    original
 }
 
 /// # Safety
@@ -198,6 +225,6 @@ unsafe extern "C" fn release_share(key: *mut c_void) {
     drop(locked);
     if let Some(last) = last {
         // SAFETY: the last share has gone (fact 4), so this is the one call of the real deleter.
-        unsafe { deleter::pass_on(last.bytes.into_ffi(), is_deliberate) }
+        unsafe { deleter::pass_on(last.into_ffi(), is_deliberate) }
     }
 }

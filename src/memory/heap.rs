@@ -247,10 +247,6 @@ impl fmt::Display for Refusal {
             Cause::System => write!(f, "is more than the system will give"),
         }?;
         let plural = if self.count == 1 { "" } else { "s" };
-        write!(f, ", with {} live in {} allocation{plural}", Size(self.live), self.count)?;
-        f.write_str(
-            ". If this was for resize_ or out=, torch has left that tensor too large for its bytes: \
-             replace it, since to use it again would crash",
-        )
+        write!(f, ", with {} live in {} allocation{plural}", Size(self.live), self.count)
     }
 }

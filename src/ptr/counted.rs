@@ -3,7 +3,6 @@
 #![expect(unsafe_code)]
 
 use crate::ffi::Void;
-use crate::ffi::counted::Target;
 use crate::ffi::generator::{self, GeneratorImpl};
 use crate::ffi::storage::{self, StorageImpl};
 use crate::ffi::tensor::{self, TensorImpl};
@@ -31,6 +30,9 @@ mod sealed {
         /// Whether destroying it, once nobody else can reach it, could need no GIL.
         fn frees_without_gil(&self) -> bool;
 
+        /// Its storage, borrowed, if it is a tensor that holds nothing else. Otherwise null.
+        fn only_part(&self) -> *mut crate::ffi::storage::StorageImpl;
+
         /// # Safety
         /// `raw` came from C++'s `new`, and nothing uses it any more.
         unsafe fn delete(raw: *mut Self);
@@ -38,7 +40,7 @@ mod sealed {
 }
 
 macro_rules! counted {
-    ($class:ty, $pyobject:path, $delete:path, $frees:expr $(, $sentinel:path)?) => {
+    ($class:ty, $pyobject:path, $delete:path, $frees:expr, $part:expr $(, $sentinel:path)?) => {
         // SAFETY: our safe calls change it only through atomics, under the runtime's lock or under its own lock.
         unsafe impl Sync for $class {}
         // SAFETY: it derives from `intrusive_ptr_target` alone, and is lent only from a reference.
@@ -60,6 +62,11 @@ macro_rules! counted {
                 $frees(self)
             }
 
+            #[inline]
+            fn only_part(&self) -> *mut StorageImpl {
+                $part(self)
+            }
+
             unsafe fn delete(raw: *mut Self) {
                 // SAFETY: `raw` came from C++'s `new`, and the caller has finished with it.
                 unsafe { $delete(raw) }
@@ -72,23 +79,21 @@ counted!(
     TensorImpl,
     tensor::tensor_pyobject,
     tensor::tensor_delete,
-    holds_only_a_plain_storage,
+    |_| false,
+    tensor::tensor_only_part,
     tensor::tensor_undefined
 );
 counted!(
     StorageImpl,
     storage::storage_pyobject,
     storage::storage_delete,
-    storage::storage_frees_without_gil
+    storage::storage_frees_without_gil,
+    |_| std::ptr::null_mut()
 );
-counted!(GeneratorImpl, generator::generator_pyobject, generator::generator_delete, |_| false);
-
-fn holds_only_a_plain_storage(tensor: &TensorImpl) -> bool {
-    let storage = tensor::tensor_only_part(tensor);
-    // SAFETY: where it is not null the tensor holds it, and it starts with its counts.
-    !storage.is_null()
-        && unsafe {
-            (*storage.cast::<Target>()).counts().is_sole()
-                && storage::storage_frees_without_gil(&*storage)
-        }
-}
+counted!(
+    GeneratorImpl,
+    generator::generator_pyobject,
+    generator::generator_delete,
+    |_| false,
+    |_| std::ptr::null_mut()
+);

@@ -233,9 +233,14 @@ impl<T: Counted> Drop for IntrusivePtr<T> {
 /// The caller gives up a strong reference to `raw`.
 #[inline(never)]
 unsafe fn release_last<T: Counted>(raw: *mut T) {
-    // SAFETY: the caller's promise. Exactly one of these calls takes the reference.
+    // SAFETY: the caller's reference keeps the object alive until exactly one of these calls takes it.
     unsafe {
-        if (*raw.cast::<Target>()).counts().is_sole() && (*raw).frees_without_gil() {
+        let is_sole = (*raw.cast::<Target>()).counts().is_sole();
+        if is_sole && let Some(storage) = (*raw).only_part().as_ref() {
+            // Only the storage could need the GIL, and its own drop will see to that.
+            let _storage = IntrusivePtr::retain(storage);
+            ffi::release(raw.cast());
+        } else if is_sole && (*raw).frees_without_gil() {
             ffi::release(raw.cast());
         } else if !pyobject::try_release(raw) {
             release::without_waiting(RawDataPtr::releasing(raw.cast(), release_strong));

@@ -34,6 +34,7 @@ impl Locked {
 }
 
 /// A value that only the holder of the lock may reach. No forked child finds it half changed.
+#[repr(transparent)]
 pub(crate) struct Protected<T>(UnsafeCell<T>);
 
 // SAFETY: as with a `Mutex`, one thread at a time reaches the value (fact 1), and `T` is `Send`.

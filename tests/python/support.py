@@ -102,10 +102,9 @@ def inference():
         return torch.ones(2, 3)
 
 
-def failed_resize():
-    tensor = torch.frombuffer(bytearray(8), dtype=torch.float32)
-    with pytest.raises(RuntimeError, match="not resizable"):
-        tensor.resize_(100)
+def shrunk():
+    tensor = torch.ones(100)
+    tensor.untyped_storage().resize_(8)
     return tensor
 
 
@@ -145,7 +144,7 @@ KINDS = {
     "functional": lambda: torch._to_functional_tensor(torch.ones(2, 3)),
     "zero": lambda: torch._efficientzerotensor(2, 3),
     "batched": lambda: torch._C._functorch._add_batch_dim(torch.ones(2, 3), 0, 1),
-    "failed resize": failed_resize,
+    "shrunk": shrunk,
     "emptied": emptied,
 }
 

@@ -230,3 +230,35 @@ def test_a_guard_takes_what_wrap_takes_without_a_copy(ext):
         for guard in [ext.read, ext.write]:
             with pytest.raises(ValueError, match=cause):
                 guard(refused)
+
+
+@pytest.mark.parametrize("protocol", ["__dlpack__", "__array_interface__", "__array__"])
+def test_a_typed_protocol_comes_before_a_flat_buffer_of_bytes(protocol):
+    class Plane(bytearray):
+        """Two rows of three pixels, each padded to four."""
+
+    def pixels(self):
+        return np.frombuffer(self, np.uint8).reshape(2, 4)[:, :3]
+
+    ways = {
+        "__dlpack__": lambda self, **options: pixels(self).__dlpack__(**options),
+        "__array_interface__": property(lambda self: pixels(self).__array_interface__),
+        "__array__": lambda self, **_: pixels(self),
+    }
+    setattr(Plane, protocol, ways[protocol])
+    plane = Plane(range(8))
+    tensor = rp.wrap(plane, writable=True)
+    assert tensor.tolist() == [[0, 1, 2], [4, 5, 6]]
+    assert rp.wrap(memoryview(plane)).shape == (8,)
+    with pytest.raises(BufferError):
+        plane.clear()
+
+
+def test_flat_bytes_do_not_stand_in_for_values_that_need_a_copy():
+    class Packed(bytes):
+        def __array__(self, dtype=None, copy=None):
+            return np.unpackbits(np.frombuffer(self, np.uint8))
+
+    with pytest.raises(ValueError, match="only as a copy"):
+        rp.wrap(Packed(b"\1"))
+    assert rp.wrap(Packed(b"\1"), copy=None).tolist() == [0] * 7 + [1]

@@ -53,6 +53,28 @@ def test_a_fixed_shape_tensor_array_keeps_its_shape(permutation):
     assert torch.equal(rp.wrap(pa.ExtensionArray.from_storage(kind, rows)), expected)
 
 
+@pytest.mark.parametrize("list_of", [pa.list_, pa.large_list, lambda item: pa.list_(item, 2)])
+def test_lists_of_one_length_are_shared_whatever_the_other_rows_hold(list_of):
+    rows = [[[1, 2], [3, 4]], [[5, 6], [7, 8]]]
+    source = pa.array([None, [[0, None], None], *rows, None], list_of(list_of(pa.int16())))[2:4]
+    tensor = rp.wrap(source)
+    assert tensor.tolist() == rows and tensor.dtype == torch.int16
+    values = source.buffers()[-1]
+    assert values.address <= data_address(tensor) < values.address + values.size
+    assert rp.wrap(source[:0]).numel() == 0
+
+
+def test_embeddings_from_parquet_come_through_pyarrow_pandas_and_polars(tmp_path):
+    import polars as pl
+    import pyarrow.parquet as pq
+
+    rows = np.arange(12.0).reshape(4, 3).tolist()
+    pq.write_table(pa.table({"embedding": rows}), tmp_path / "rows", row_group_size=3)
+    table = pq.read_table(tmp_path / "rows")
+    for read in table, table.to_pandas(), pl.read_parquet(tmp_path / "rows"):
+        assert rp.wrap(read["embedding"], copy=None).tolist() == rows
+
+
 def test_times_need_a_dtype():
     source = pa.array([5], pa.timestamp("s"))
     with pytest.raises(TypeError, match="Pass dtype="):
@@ -71,7 +93,9 @@ def test_times_need_a_dtype():
         (lambda: pa.array([True]), TypeError, "booleans"),
         (lambda: pa.array(["a"]), TypeError, "strings"),
         (lambda: pa.array([7]).dictionary_encode(), TypeError, "dictionary"),
-        (lambda: pa.array([[1], [2, 3]]), TypeError, "fixed-size list"),
+        (lambda: pa.array([[1], [2, 3]]), ValueError, "first has 1 values, and list 1 has 2"),
+        (lambda: pa.array([[1], None, [2]]), ValueError, "has nulls"),
+        (lambda: pa.array([[1], [None]]), ValueError, "has nulls"),
         (lambda: pa.table({"a": [1]}), TypeError, "neither a number"),
     ],
 )
@@ -96,6 +120,8 @@ def test_a_stream_is_refused_by_its_schema_before_any_of_it_is_read():
         (pa.array([None, True, False])[1:], [True, False]),
         (pa.chunked_array([[1], [2]]), [1, 2]),
         (pa.array([7, 8, 7]).dictionary_encode(), [7, 8, 7]),
+        (pa.array([None, 7, 8]).dictionary_encode("encode")[1:], [7, 8]),
+        (pa.chunked_array([[[1, 2]], [], [[3, 4]]], pa.list_(pa.int8())), [[1, 2], [3, 4]]),
         (pa.table({"a": [None, 1], "b": [0.5, 2]})[1:], [[1, 2]]),
         (pa.record_batch({"a": [1, 2], "b": [3, 4]}), [[1, 3], [2, 4]]),
     ],
@@ -115,6 +141,7 @@ def test_what_arrow_keeps_in_another_form_is_converted_if_a_copy_is_allowed(sour
         (lambda: pa.array([7, None]).dictionary_encode("encode"), "nulls"),
         (lambda: pa.table({"a": [1, 2], "b": [1, None]}), "nulls"),
         (lambda: pa.record_batch({"a": [1], "b": pa.nulls(1)}), "nulls"),
+        (lambda: pa.chunked_array([[[1, 2]], [[3]]]), "different lengths"),
         (lambda: pa.table({"a": [2**53 + 1], "b": [0.5]}), "integers too large"),
     ],
 )

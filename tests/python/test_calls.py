@@ -131,7 +131,7 @@ def test_no_kind_of_tensor_crashes_a_call(ext):
                 done.add(kind)
             except (RuntimeError, ValueError):
                 pass
-    assert set(KINDS) - done == {"wrapper", "failed resize", "emptied", "batched"}
+    assert set(KINDS) - done == {"wrapper", "shrunk", "emptied", "batched"}
 
 
 def test_read_only_memory_is_copied_before_it_is_written(ext):

@@ -112,7 +112,8 @@ def test_every_kind_of_tensor_gives_its_values_or_an_error(ext, kind):
     # The second time takes the short way, if there is one.
     for _ in range(2):
         if kind in plain.split():
-            assert ext.every_way(tensor)[0] == tensor.flatten().tolist()
+            with torch.no_grad():
+                assert ext.every_way(tensor)[0] == tensor.flatten().tolist()
         else:
             with pytest.raises((TypeError, ValueError, RuntimeError)):
                 ext.every_way(tensor)
@@ -284,7 +285,6 @@ def test_backward_notices_a_write_whenever_the_tensor_was_saved(ext):
 def test_what_autograd_follows_is_written_only_as_torch_allows(ext):
     leaf = torch.ones(2, requires_grad=True)
     for tensor in leaf, leaf[:1], leaf * 2, rp.TensorPtr(leaf):
-        ext.read(tensor)
         with pytest.raises(RuntimeError, match="requires grad.*no_grad"):
             ext.write(tensor)
         ext.in_mode(False, lambda tensor=tensor: ext.write(tensor))
@@ -301,7 +301,6 @@ def test_what_autograd_follows_is_written_only_as_torch_allows(ext):
 
     with forward_ad.dual_level():
         dual = forward_ad.make_dual(torch.ones(2), torch.ones(2))
-        ext.read(dual)
         with pytest.raises(RuntimeError, match="tangent"):
             ext.write(dual[:1])
 
@@ -313,18 +312,20 @@ def test_strict_borrows_stop_torchs_operators(ext):
         with ext.read(t[0]):
             with ext.write(t[1]) as held:
                 held.fill(0)
-                for operator in *writes, t.sum, t.numpy:
+                for operator in t[1].zero_, t.sum, t.numpy:
                     with pytest.raises(RuntimeError, match="borrowed by a WriteGuard"):
                         operator()
                 assert ext.to_list(t[0]) == [1, 1]
             assert t.sum() == 2 and t.mm(one).sum() == 4
-            message = "borrowed by a ReadGuard" if torch.__version__ >= (2, 13) else "data pointer"
-            for operator in writes:
+            message = "borrowed by a ReadGuard" + (
+                "" if torch.__version__ >= (2, 13) else "|data pointer"
+            )
+            for operator in *writes, t.numpy:
                 with pytest.raises(RuntimeError, match=message):
                     operator()
         t.add_(1)
     with ext.read(t):
-        assert t.add_(0).sum() == 6
+        assert t.numpy().sum() == 6
 
 
 def test_strict_borrows_leave_read_only_memory_to_be_copied_later(ext):

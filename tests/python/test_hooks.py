@@ -97,7 +97,23 @@ def test_importing_adds_one_schema_and_changes_nothing():
 def test_the_first_handle_adds_the_kernels_for_changes_and_no_more():
     rp, before = start()
     rp.TensorPtr(torch.ones(1))
-    assert {name.split(".")[0] for name in changes(before)} == listed("Changes")
+    changed = {name.split(".")[0] for name in changes(before)}
+    collectives = {name for name in before if re.fullmatch(r"c10d::\w+_", name)}
+    assert changed == listed("Changes") | collectives and listed("Collectives") == {"c10d"}
+
+
+@fresh
+def test_only_a_guard_a_limit_or_a_writable_wrap_adds_the_kernels_for_writes():
+    rp, _ = start()
+    t = rp.wrap(bytearray(1))
+    before = state()
+    rp.to_numpy(t), rp.wrap(t), rp.strict_borrows(False), rp.memory.set_limit(None)
+    assert not changes(before)
+    rp.wrap(t, writable=True)
+    changed = changes(before)
+    assert {name.split("::")[0] for name in changed} == listed("Writes")
+    assert {"aten::add_.Tensor", "aten::matmul.out", "aten::native_batch_norm"} < changed
+    assert not {"aten::add.Tensor", "aten::t_", "aten::record_stream"} & changed
 
 
 @fresh

@@ -191,7 +191,7 @@ def test_polars():
             with pytest.raises(ValueError, match="nulls"):
                 rp.wrap(source, copy=None)
     check_refused(pl.Series(["a"]), TypeError, "strings")
-    check_refused(pl.Series([[1], [2, 3]]), TypeError, "fixed-size list")
+    check_refused(pl.Series([[1], [2, 3]]), ValueError, "different lengths")
     for dtype in [pl.Int64, pl.Int128]:
         table = pl.DataFrame({"id": pl.Series([2**53 + 1], dtype=dtype), "x": [0.5]})
         with pytest.raises(ValueError, match="integers too large"):

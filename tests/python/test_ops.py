@@ -114,7 +114,7 @@ def test_no_kind_of_tensor_crashes_a_kernel(ext):
             except (RuntimeError, TypeError, ValueError, AssertionError) as error:
                 # torch's own operators say that of a tensor that has escaped from vmap.
                 assert "INTERNAL ASSERT" not in str(error) or kind == "batched", kind
-    assert {"plain", "fake", "read-only"} <= done and not {"emptied", "failed resize"} & done
+    assert {"plain", "fake", "read-only"} <= done and not {"emptied", "shrunk"} & done
 
 
 @isolated

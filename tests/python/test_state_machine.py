@@ -62,6 +62,7 @@ class Guard:
     place: object
     span: range
     writes: bool
+    storage: Storage
 
     def conflicts(self, other):
         overlap = self.place is other.place and set(self.span) & set(other.span)
@@ -123,7 +124,7 @@ class Ownership(RuleBasedStateMachine):
     @rule(index=PICK, view_of=st.sampled_from([rp.to_numpy, rp.to_memoryview, rp.wrap]))
     def array(self, index, view_of):
         model, tensor = self.tensor(index)
-        self.arrays.append(((model.storage.lies_in, model.storage.value), view_of(tensor)))
+        self.arrays.append(((model.storage.lies_in, model.storage), view_of(tensor)))
 
     @has("tensors")
     @rule(
@@ -134,7 +135,7 @@ class Ownership(RuleBasedStateMachine):
         storage, span = model.storage, range(SIZE)[start : start + size]
         if writes and storage.lies_in and storage.lies_in.read_only:
             storage.move()
-        new = Guard(storage.lies_in, storage.value, storage.place, span, writes)
+        new = Guard(storage.lies_in, storage.value, storage.place, span, writes, storage)
         take, part = harness.write if writes else harness.read, tensor[span.start : span.stop]
         if any(new.conflicts(old) for old, _ in self.guards):
             with pytest.raises(BufferError, match="already borrowed"):
@@ -172,9 +173,14 @@ class Ownership(RuleBasedStateMachine):
     @rule(index=PICK)
     def write(self, index):
         model, tensor = self.tensor(index)
-        tensor[:SIZE].fill_(model.storage.value)
-        if model.storage.lies_in and model.storage.lies_in.read_only:
-            model.storage.move()
+        storage, fill = model.storage, tensor[:SIZE].fill_
+        if storage.lies_in and storage.lies_in.read_only:
+            storage.move()
+        if any(guard.place is storage.place for guard, _ in self.guards):
+            with pytest.raises(RuntimeError, match="borrowed"):
+                fill(0)
+        else:
+            fill(storage.value)
 
     @has("tensors")
     @rule(index=PICK, other=PICK)
@@ -216,9 +222,9 @@ class Ownership(RuleBasedStateMachine):
 
     def alive(self):
         tensors = {model for model, _ in self.tensors} | set(self.garbage)
-        return (
-            tensors | {model.storage for model in tensors} | {model for model, _ in self.storages}
-        )
+        storages = {model.storage for model in [*tensors, *(model for model, _ in self.guards)]}
+        storages |= {model for model, _ in self.storages} | {model for (_, model), _ in self.arrays}
+        return tensors | storages
 
     @invariant()
     def each_owner_is_released_once_and_never_early(self):
@@ -235,8 +241,8 @@ class Ownership(RuleBasedStateMachine):
             assert self.tensor(index)[1][SIZE - 1] == model.storage.value
         for model, storage in self.storages:
             assert storage.memoryview()[0] == model.value
-        for (_, value), array in self.arrays:
-            assert array[SIZE - 1] == value
+        for (_, storage), array in self.arrays:
+            assert array[SIZE - 1] == storage.value
         for model, guard in self.guards:
             assert guard.bytes() == bytes([model.value]) * len(model.span)
             if model.writes:

@@ -41,7 +41,7 @@ def test_unusual_dense_tensors_have_views(view_of, kind):
     tensor = tensor_of_kind(kind)
     array = np.asarray(view_of(tensor))
     assert array.shape == tensor.shape and array.tolist() == tensor.tolist()
-    assert array.flags.writeable == (kind != "expanded")
+    assert array.flags.writeable == (kind not in ("expanded", "parameter"))
 
 
 @both_views
@@ -61,9 +61,9 @@ def test_the_owner_goes_with_the_last_view(view_of):
     first, second = view_of(tensor), view_of(tensor[1:])
     weak = rp.WeakStoragePtr(tensor)
     del tensor, first
-    assert weak.expired and owner.frees == 0
+    assert not weak.expired and owner.frees == 0
     del second
-    assert owner.frees == 1
+    assert weak.expired and owner.frees == 1
 
 
 @both_views
@@ -178,10 +178,8 @@ def test_a_tensor_without_plain_bytes_is_refused(reach, kind, cause):
         reach(tensor_of_kind(kind))
 
 
-def test_a_shape_left_too_large_by_a_failed_resize_is_refused():
-    tensor = tensor_of_kind("failed resize")
-    if tensor.numel() == 2:
-        pytest.skip("this torch undoes a failed resize")
+def test_a_shape_that_is_too_large_for_its_storage_is_refused():
+    tensor = tensor_of_kind("shrunk")
     with pytest.raises(ValueError, match="needs 400 bytes and there are 8"):
         rp.to_numpy(tensor)
 

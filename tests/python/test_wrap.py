@@ -372,3 +372,30 @@ def test_it_goes_through_a_compiled_function(wrapped):
     tensor = wrapped()
     assert double_in_place(tensor) == 30 == tensor.sum()
     torch.compiler.reset()
+
+
+@pytest.mark.parametrize("copy", [False, None, True])
+def test_items_that_are_wider_than_their_format_need_a_dtype(copy):
+    class Number(ctypes.Union):
+        _fields_ = (("real", ctypes.c_float), ("short", ctypes.c_short))
+
+    numbers = (Number * 2)(Number(real=1.5))
+    with pytest.raises(TypeError, match="items of 4 bytes.*dtype="):
+        rp.wrap(numbers, copy=copy)
+    assert rp.wrap(numbers, dtype=torch.float32, copy=copy).tolist() == [1.5, 0]
+
+
+@given(st.data(), st.sampled_from(["u1", "i2", "f4", "f8", "c16"]))
+def test_a_copy_has_numpys_bytes_whatever_the_strides_and_the_part(data, dtype):
+    shape = data.draw(st.lists(st.sampled_from([1, 2, 3, 9, 70]), min_size=1, max_size=3))
+    shape[0] *= data.draw(st.sampled_from([1, 9]))
+    source = np.arange(np.prod(shape)).astype(dtype).reshape(shape)
+    source = source[
+        tuple(slice(None, None, data.draw(st.sampled_from([1, -1, 2, -3]))) for _ in shape)
+    ]
+    source = source.transpose(data.draw(st.permutations(range(len(shape)))))
+    assert np.array_equal(rp.wrap(source, copy=True).numpy(), source)
+    start = data.draw(st.integers(0, source.nbytes))
+    size = data.draw(st.integers(0, source.nbytes - start))
+    part = rp.wrap(source, dtype=torch.uint8, offset=start, shape=size, copy=True)
+    assert part.numpy().tobytes() == source.tobytes()[start : start + size]

@@ -19,8 +19,11 @@ use crate::{Error, Result, table};
 ///
 /// It keeps the bytes that the tensor had, whatever becomes of that, and can go to any thread. Across
 /// every extension in the process an element has many readers or one writer, and a guard that would
-/// break that rule fails at once with [`Error::Borrowed`]. Other code, such as Python's, is trusted to
-/// keep the rule by itself.
+/// break that rule fails at once with [`Error::Borrowed`]. torch's operators raise an error in place of
+/// writing to its elements. Other code, such as numpy's, is trusted to keep the rule by itself.
+///
+/// As a function's argument it refuses a tensor that requires grad while grad is on, since the result
+/// would have no gradient.
 ///
 /// ```no_run
 /// # use pyo3::prelude::*;

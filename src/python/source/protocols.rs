@@ -1,7 +1,7 @@
 //! The order in which an object is asked for its memory. When one protocol fails, the next is tried.
 
-use numpy::PyUntypedArray;
 use numpy::prelude::*;
+use numpy::{PyArrayDescr, PyUntypedArray};
 use pyo3::prelude::*;
 use rtorchptr_types::python::{expected, name};
 
@@ -93,8 +93,13 @@ fn on_host(object: &Bound<'_, PyAny>, class: Class) -> Attempt<Source> {
 
 /// The array of a `Series` that pandas keeps as contiguous numbers, which can have no missing value.
 fn plain_column<'py>(series: &Bound<'py, PyAny>) -> PyResult<Option<array_like::Array<'py>>> {
-    let values = series.getattr(name!(series.py(), "values"))?.cast_into_exact::<PyUntypedArray>();
-    Ok(values.ok().filter(|it| b"biufc".contains(&it.dtype().kind()) && it.is_c_contiguous()))
+    let py = series.py();
+    let dtype = series.getattr(name!(py, "dtype"))?;
+    if !dtype.cast::<PyArrayDescr>().is_ok_and(|dtype| b"biufc".contains(&dtype.kind())) {
+        return Ok(None);
+    }
+    let values = series.getattr(name!(py, "values"))?.cast_into_exact::<PyUntypedArray>();
+    Ok(values.ok().filter(PyUntypedArrayMethods::is_c_contiguous))
 }
 
 fn series(object: &Bound<'_, PyAny>) -> Attempt<Source> {

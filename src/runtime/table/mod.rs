@@ -9,6 +9,7 @@ mod totals;
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
+use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Acquire;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
@@ -19,7 +20,7 @@ use rtorchptr_runtime::borrows::{BorrowId, Kind};
 use rtorchptr_types::{Access, Counters, GeometryRef};
 
 pub(crate) use self::totals::Totals;
-use super::lock::Locked;
+use super::lock::{Locked, Protected};
 use crate::ffi::data_ptr::{Deleter, RawDataPtr};
 use crate::ffi::device::Device;
 use crate::ffi::storage::StorageImpl;
@@ -33,6 +34,7 @@ pub(crate) const VERSION: i64 = 1;
 pub(crate) struct Runtime {
     pub(crate) lock: SpinLock,
     pub(crate) borrows: Borrows,
+    pub(crate) shares: Shares,
     pub(crate) hooks: Hooks,
     pub(crate) releases: Releases,
     pub(crate) totals: Totals,
@@ -61,6 +63,28 @@ pub(crate) struct Borrows {
     pub(crate) take_postponed: extern "C" fn(&mut Locked) -> RawDataPtr,
     pub(crate) restrict: extern "C" fn(&mut Locked, &StorageImpl, Access, isize),
     pub(crate) is_restricted: extern "C" fn(&mut Locked, &StorageImpl) -> bool,
+}
+
+/// `access/shares.rs` describes these.
+#[repr(C)]
+pub(crate) struct Shares {
+    pub(crate) find:
+        extern "C" fn(&mut Locked, *mut c_void, *mut u8) -> Option<NonNull<Allocation>>,
+    pub(crate) intercept:
+        unsafe extern "C" fn(&mut Locked, &StorageImpl, RawDataPtr, usize) -> NonNull<Allocation>,
+    pub(crate) free: unsafe extern "C" fn(NonNull<Allocation>),
+    /// That of a storage which has a share.
+    pub(crate) deleter: Deleter,
+}
+
+/// What a storage had before it was shared. The last of the users owns the bytes.
+#[repr(C)]
+pub(crate) struct Allocation {
+    pub(crate) bytes: RawDataPtr,
+    pub(crate) nbytes: usize,
+    pub(crate) users: Protected<usize>,
+    /// The array that `torch.from_numpy` made the bytes over, which they hold, or else null.
+    pub(crate) numpy_array: *mut c_void,
 }
 
 /// `runtime/changes.rs` and `runtime/writes.rs` describe these.

@@ -28,7 +28,7 @@ def test_a_kernel_is_given_the_address_the_geometry_and_the_stream(ext):
     with pytest.raises(ValueError, match="not on cpu"):
         ext.device_ptr(torch.ones(1), False)
     with pytest.raises(TypeError, match="no bytes in host memory"):
-        ext.read(odd)
+        ext.read(odd.detach())
 
     # The safe copies come after the work on the current stream.
     floats, fives = tensor[:16].view(torch.float32), rp.cuda.pinned_empty(4).fill_(5)

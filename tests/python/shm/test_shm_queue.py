@@ -117,7 +117,7 @@ def test_a_subclass_may_have_any_dtype(queue, dtype):
     assert received.float().tolist() == [0, 1, 2]
 
 
-WITHOUT_BYTES = ["functional", "zero", "failed resize", "emptied"]
+WITHOUT_BYTES = ["functional", "zero", "shrunk", "emptied"]
 # What pickle itself cannot carry, and what has no values to compare.
 OTHERS = ["mkldnn", "fake", "symbolic", "wrapper", "batched"]
 
