@@ -107,7 +107,7 @@ impl Record {
 
     /// Borrows the described elements from `first`, which the table knows as `address`. Returns
     /// whether it could.
-    #[inline]
+    #[inline(always)]
     pub(super) fn borrow(
         &mut self,
         locked: &mut Locked,
@@ -183,7 +183,7 @@ impl Drop for Loan {
         record.version = None;
         // The borrow ends before its addresses can be used again, and no deleter runs under the lock.
         let share = record.share.take();
-        let owners = (record.storage.take(), record.object.take(), record.extras.take());
+        let (storage, object, extras) = (record.storage.take(), record.object.take(), record.extras.take());
         let mut locked = table::lock();
         locked.remove(record.borrow);
         let last = share.and_then(|share| share.release(&mut locked));
@@ -192,7 +192,10 @@ impl Drop for Loan {
             spare.push(record);
         }
         drop(locked);
-        drop((last, owners));
+        drop(last);
+        drop(storage);
+        drop(object);
+        drop(extras);
     }
 }
 

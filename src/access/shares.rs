@@ -81,7 +81,7 @@ impl Share {
     /// As dropping it, which would take the lock. The last share returns the bytes: drop those
     /// after unlocking.
     #[inline]
-    pub(super) fn release(self, locked: &mut Locked) -> Option<DataPtr> {
+    pub(super) fn release(self, locked: &mut Locked) -> Option<Unshared> {
         // SAFETY: `self` is consumed, and `ManuallyDrop` keeps its drop from leaving a second time.
         unsafe { ManuallyDrop::new(self).leave(locked) }
     }
@@ -89,15 +89,35 @@ impl Share {
     /// # Safety
     /// It is not used again.
     #[inline]
-    unsafe fn leave(&self, locked: &mut Locked) -> Option<DataPtr> {
+    unsafe fn leave(&self, locked: &mut Locked) -> Option<Unshared> {
         let users = locked.get(&self.allocation().users);
         *users -= 1;
-        // SAFETY: its last user has just left, and takes the bytes with it (fact 4).
-        (*users == 0).then(|| unsafe {
-            let bytes = DataPtr::from_ffi(self.bytes(), self.nbytes());
-            (calls().free)(self.0);
-            bytes
-        })
+        (*users == 0).then(|| Unshared(self.0))
+    }
+}
+
+/// An allocation whose last share has gone. Dropping this releases the bytes.
+///
+/// It is one pointer, since the end of every guard passes an `Option` of it on.
+pub(super) struct Unshared(NonNull<Allocation>);
+
+impl Unshared {
+    #[cold]
+    fn into_bytes(self) -> DataPtr {
+        let allocation = ManuallyDrop::new(self).0;
+        // SAFETY: nothing else reaches the allocation any more, so its bytes are ours (fact 4).
+        unsafe {
+            let Allocation { bytes, nbytes, .. } = *allocation.as_ref();
+            (calls().free)(allocation);
+            DataPtr::from_ffi(bytes, nbytes)
+        }
+    }
+}
+
+impl Drop for Unshared {
+    #[cold]
+    fn drop(&mut self) {
+        drop(Self(self.0).into_bytes());
     }
 }
 
@@ -225,6 +245,6 @@ unsafe extern "C" fn release_share(key: *mut c_void) {
     drop(locked);
     if let Some(last) = last {
         // SAFETY: the last share has gone (fact 4), so this is the one call of the real deleter.
-        unsafe { deleter::pass_on(last.into_ffi(), is_deliberate) }
+        unsafe { deleter::pass_on(last.into_bytes().into_ffi(), is_deliberate) }
     }
 }

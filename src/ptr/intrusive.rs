@@ -80,7 +80,7 @@ impl<T: Counted> IntrusivePtr<T> {
     }
 
     /// A new reference to an object that is borrowed from another.
-    #[inline]
+    #[inline(always)]
     pub fn retain(object: &T) -> Self {
         let new = Self { raw: object.into() };
         new.target().add_strong();

@@ -19,6 +19,8 @@ pub(super) enum Class {
     /// Pillow's. Its Arrow array is flat and padded, and may have another type than its pixels.
     Image,
     Pandas(Pandas),
+    /// pyarrow's arrays of integers or floats. Their DLPack refuses nulls, and is five times as quick.
+    ArrowNumbers,
     Other,
 }
 
@@ -34,6 +36,20 @@ pub(super) enum Pandas {
 
 impl Class {
     pub(super) fn of(object: &Bound<'_, PyAny>) -> PyResult<Self> {
+        /// The first classes seen that are not `Other`. Finding one anew takes several look-ups.
+        static KNOWN: [OnceBox<(Py<PyType>, Class)>; 16] = [const { OnceBox::new() }; 16];
+        let is_its = |(known, _): &&(Py<PyType>, _)| known.as_ptr() == object.get_type_ptr().cast();
+        if let Some(&(_, class)) = KNOWN.iter().map_while(OnceBox::get).find(is_its) {
+            return Ok(class);
+        }
+        let class = Self::find(object)?;
+        if class != Self::Other && let Some(slot) = KNOWN.iter().find(|slot| slot.get().is_none()) {
+            slot.set(Box::new((object.get_type().unbind(), class))).ok();
+        }
+        Ok(class)
+    }
+
+    fn find(object: &Bound<'_, PyAny>) -> PyResult<Self> {
         if is_numpy_scalar(object) {
             return Ok(Self::NumpyScalar);
         }
@@ -48,7 +64,7 @@ impl Class {
                 _ => Ok(false),
             }
         };
-        let pandas = name!(py, "pandas");
+        let (pandas, pyarrow) = (name!(py, "pandas"), name!(py, "pyarrow.lib"));
         Ok(if is(name!(py, "PIL.Image"), name!(py, "Image"))? {
             Self::Image
         } else if is(pandas, name!(py, "Series"))? {
@@ -59,6 +75,8 @@ impl Class {
             Self::Pandas(Pandas::Index)
         } else if is(name!(py, "pandas.api.extensions"), name!(py, "ExtensionArray"))? {
             Self::Pandas(Pandas::ExtensionArray)
+        } else if is(pyarrow, name!(py, "IntegerArray"))? || is(pyarrow, name!(py, "FloatingPointArray"))? {
+            Self::ArrowNumbers
         } else {
             Self::Other
         })

@@ -113,6 +113,6 @@ fn to_array<'py>(object: &Bound<'py, PyAny>) -> Attempt<Array<'py>> {
 /// Such an object holds its values, so unlike a reader it can be asked for them by Arrow too.
 fn is_other_array_like(object: &Bound<'_, PyAny>) -> PyResult<bool> {
     let (py, has) = (object.py(), |protocol| has_attribute(&object.get_type(), protocol));
-    Ok(Class::of(object)? == Class::Other
+    Ok(matches!(Class::of(object)?, Class::Other | Class::ArrowNumbers)
         && (has(name!(py, "__array__"))? || has(name!(py, "__array_interface__"))?))
 }

@@ -1,7 +1,7 @@
 //! The order in which an object is asked for its memory. When one protocol fails, the next is tried.
 
 use numpy::prelude::*;
-use numpy::{PyArrayDescr, PyUntypedArray};
+use numpy::PyUntypedArray;
 use pyo3::prelude::*;
 use rtorchptr_types::python::{expected, name};
 
@@ -80,6 +80,12 @@ fn on_host(object: &Bound<'_, PyAny>, class: Class) -> Attempt<Source> {
                 Pandas::ExtensionArray => array_like::method_source(object)?,
             }
         }
+        Class::ArrowNumbers => {
+            match ignoring_failure(object.py(), dlpack::source(object, None, |_| Ok(true)))? {
+                Some(source) => Some(read_only(source)),
+                None => arrow::import::source(object)?,
+            }
+        }
         // Arrow has no shape, so comes after the interface. pyarrow's DLPack is not for every array.
         Class::Other if arrow::import::is_spoken_by(object)? => {
             let order = [Buffer, ArrayInterface, Arrow, Dlpack, CudaArray, ArrayMethod];
@@ -93,13 +99,10 @@ fn on_host(object: &Bound<'_, PyAny>, class: Class) -> Attempt<Source> {
 
 /// The array of a `Series` that pandas keeps as contiguous numbers, which can have no missing value.
 fn plain_column<'py>(series: &Bound<'py, PyAny>) -> PyResult<Option<array_like::Array<'py>>> {
-    let py = series.py();
-    let dtype = series.getattr(name!(py, "dtype"))?;
-    if !dtype.cast::<PyArrayDescr>().is_ok_and(|dtype| b"biufc".contains(&dtype.kind())) {
-        return Ok(None);
-    }
-    let values = series.getattr(name!(py, "values"))?.cast_into_exact::<PyUntypedArray>();
-    Ok(values.ok().filter(PyUntypedArrayMethods::is_c_contiguous))
+    // `values` would take ten times as long, to make a read-only view of this.
+    let values = series.getattr_opt(name!(series.py(), "_values"))?;
+    let values = values.and_then(|values| values.cast_into_exact::<PyUntypedArray>().ok());
+    Ok(values.filter(|it| b"biufc".contains(&it.dtype().kind()) && it.is_c_contiguous()))
 }
 
 fn series(object: &Bound<'_, PyAny>) -> Attempt<Source> {

@@ -38,7 +38,7 @@ pub(crate) fn is_strict() -> bool {
 
 impl Locked {
     /// Borrows the elements that start at the address `first`, unless that conflicts with another.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn insert(
         &mut self,
         first: usize,

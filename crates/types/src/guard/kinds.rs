@@ -78,7 +78,7 @@ pub struct Wanted {
 
 impl Wanted {
     /// Whether such a guard can be over `geometry`, whose dtype is `found`.
-    #[inline]
+    #[inline(always)]
     pub fn accepts(self, found: DType, geometry: &GeometryRef<'_>) -> bool {
         self.dtype.is_none_or(|expected| expected == found || expected == found.held_as())
             && (self.rank == ANY_RANK || self.rank == geometry.shape().len())
