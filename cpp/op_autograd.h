@@ -157,13 +157,39 @@ class AutogradKernel final : public c10::OperatorKernel {
         has_tangent |= tensor_has_tangent(*tensor.unsafeGetTensorImpl());
       });
     }
-    if (!is_recording && !has_tangent) {
-      return redispatch(handle, keys, stack, false);
-    } else if (handle.hasKernelForDispatchKey(c10::DispatchKey::Autograd)) {
-      return handle.callBoxedForDispatchKey(c10::DispatchKey::Autograd, *stack);
+    if (has_tangent) {
+      refuse_tangents(arguments,
+                      [&](size_t place) { return is_mutated(op_.schema.arguments()[place]); });
     }
-    TORCH_CHECK_NOT_IMPLEMENTED(!has_tangent, op_.name, " has no forward-mode derivative");
+    if (!is_recording) {
+      redispatch(handle, keys, stack, has_tangent);
+    } else if (handle.hasKernelForDispatchKey(c10::DispatchKey::Autograd)) {
+      handle.callBoxedForDispatchKey(c10::DispatchKey::Autograd, *stack);
+    } else {
+      record(handle, keys, stack);
+    }
+    if (has_tangent) {
+      refuse_tangents(torch::jit::last(*stack, op_.schema.returns().size()),
+                      [](size_t) { return true; });
+    }
+  }
 
+ private:
+  // An integer has no tangent. Any other would silently get zero, also with a formula from Python.
+  template <typename IsOutput>
+  void refuse_tangents(c10::ArrayRef<IValue> values, const IsOutput& is_output) const {
+    for (size_t place = 0; place < values.size(); ++place) {
+      each_tensor(values[place], [&](const at::Tensor& tensor) {
+        TORCH_CHECK_NOT_IMPLEMENTED(
+            !is_output(place) || !torch::autograd::isDifferentiableType(tensor.scalar_type()),
+            op_.name, " has no forward-mode derivative");
+      });
+    }
+  }
+
+  void record(const c10::OperatorHandle& handle, c10::DispatchKeySet keys,
+              torch::jit::Stack* stack) const {
+    const auto arguments = torch::jit::last(*stack, op_.schema.arguments().size());
     c10::SmallVector<IValue, 8> values(arguments.begin(), arguments.end());
     const auto mutated = mutations(values);
     const Formula* formula = op_.backward;
@@ -187,7 +213,6 @@ class AutogradKernel final : public c10::OperatorKernel {
     compat::announce_node(node);
   }
 
- private:
   static void redispatch(const c10::OperatorHandle& handle, c10::DispatchKeySet keys,
                          torch::jit::Stack* stack, bool is_recording) {
     keys = keys & c10::after_autograd_keyset;

@@ -5,7 +5,8 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 
 #include "rtorchptr/cpp/hooks/operator_index.h"
-#include "rtorchptr/cpp/op_values.h"
+#include "rtorchptr/cpp/op_errors.h"
+#include "rtorchptr/cpp/written_arguments.h"
 
 namespace rtorchptr::ops {
 
@@ -17,18 +18,23 @@ inline std::unique_ptr<Overloads> op_find(rust::Str name, rust::Str overload, bo
   return found->all.empty() ? nullptr : std::move(found);
 }
 
+// Each overload's own name, such as "Tensor".
+inline rust::Vec<rust::String> op_overload_names(const Overloads& overloads) {
+  rust::Vec<rust::String> names;
+  for (const auto& overload : overloads.all) {
+    const std::string& name = overload->op.schema().overload_name();
+    names.push_back(name.empty() ? "default" : name);
+  }
+  return names;
+}
+
 inline bool op_is_ours(const Overloads& overloads) noexcept {
   return std::ranges::all_of(overloads.all, &Overload::is_ours);
 }
 
-inline bool op_reshapes_in_place(const Overloads& overloads) noexcept {
-  return std::ranges::any_of(overloads.all,
-                             [](const auto& it) { return it->op.hasTag(at::Tag::inplace_view); });
-}
-
 // `src/ffi/op_call.rs` has the same.
 enum Use : uint8_t { kRead, kWrite, kResize };
-enum Outcome : uint8_t { kDone, kMisfit, kRefused, kBorrowed };
+enum Outcome : uint8_t { kDone, kMisfit, kRefused, kNotAllowed, kThrown };
 
 // The stack for one overload.
 struct Binding {
@@ -91,20 +97,22 @@ struct Binding {
                                            *argument.real_type(), made);
   }
 
-  const Overload* choose(const Overloads& overloads, std::span<const Value> values) {
+  // Its place among them.
+  std::optional<size_t> choose(const Overloads& overloads, std::span<const Value> values) {
     for (const bool is_lenient : {false, true}) {
-      for (const auto& overload : overloads.all) {
+      for (size_t place = 0; const auto& overload : overloads.all) {
         if (overload->is_live && bind(overload->op.schema(), values, is_lenient, nullptr)) {
-          return overload.get();
+          return place;
         }
+        ++place;
       }
     }
-    return nullptr;
+    return std::nullopt;
   }
 
   Use use_of(const c10::FunctionSchema& schema, const c10::Argument& argument) const {
     if (is_mutated(argument)) {
-      return argument.kwarg_only() ? kResize : kWrite;
+      return argument.kwarg_only() || schema.name() == hooks::kResizesSelf ? kResize : kWrite;
     } else if (!argument.name().starts_with("running_")) [[likely]] {
       return kRead;
     }
@@ -132,14 +140,18 @@ inline rust::String op_explain(const Overloads& overloads, const Void* values, s
   return rust::String::lossy(all.empty() ? " it, since it has been deleted" : ":" + all);
 }
 
-inline uint8_t op_call(const Overloads& overloads, const Void* values, size_t len, Void* operands,
-                       rust::Fn<bool(Void*, const TensorImpl&, uint8_t)> borrow,
+inline uint8_t op_call(const Overloads& overloads, const Void* values, size_t len,
+                       rust::Slice<const bool> allowed, std::unique_ptr<Thrown>& thrown,
+                       Void* operands, rust::Fn<bool(Void*, const TensorImpl&, uint8_t)> borrow,
                        rust::Fn<void(Void*)> give_back, const Void* sink) {
   Binding binding;
-  const Overload* overload = binding.choose(overloads, values_at(values, len));
-  if (!overload) {
+  const auto chosen = binding.choose(overloads, values_at(values, len));
+  if (!chosen) {
     return kMisfit;
+  } else if (!allowed.empty() && !allowed[*chosen]) {
+    return kNotAllowed;
   }
+  const Overload* overload = overloads.all[*chosen].get();
   const c10::FunctionSchema& schema = overload->op.schema();
   // A kernel of ours borrows for itself.
   for (size_t place = 0; !overload->is_ours && place < binding.stack.size(); ++place) {
@@ -153,12 +165,13 @@ inline uint8_t op_call(const Overloads& overloads, const Void* values, size_t le
     }
   }
   try {
-    overload->op.callBoxed(binding.stack);
-  } catch (const c10::BufferError&) {
-    if (overload->is_ours) {
-      return kBorrowed;
+    if (overload->check && !allowed.empty()) {
+      overload->check(schema, binding.stack);
     }
-    throw;
+    overload->op.callBoxed(binding.stack);
+  } catch (const std::exception&) {
+    thrown = std::make_unique<Thrown>();
+    return kThrown;
   }
   give_back(operands);
 

@@ -7,8 +7,10 @@
 
 namespace rtorchptr::ops {
 
-inline Operator* add_operator(const c10::FunctionSchema& schema, RunFn run) {
-  auto* const op = new Operator{schema, c10::toString(schema.operator_name()), run};
+inline Operator* add_operator(const c10::FunctionSchema& schema, bool is_pure, Callbacks rust) {
+  const bool mutates = std::ranges::any_of(schema.arguments(), is_mutated);
+  auto* const op =
+      new Operator{schema, c10::toString(schema.operator_name()), is_pure, mutates, rust};
   c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
   const auto add = [&](c10::DispatchKey key, auto kernel) {
     op->registrations.push_back(
@@ -22,8 +24,12 @@ inline Operator* add_operator(const c10::FunctionSchema& schema, RunFn run) {
   for (const c10::DispatchKey key : c10::getRuntimeDispatchKeySet(c10::DispatchKey::Autograd)) {
     add(key, std::make_unique<AutogradKernel>(*op));
   }
-  op->registrations.push_back(
-      dispatcher.registerDef(schema, kRegisteredByUs, {at::Tag::pt2_compliant_tag}));
+  std::vector<at::Tag> tags{at::Tag::pt2_compliant_tag};
+  if (!is_pure) {
+    // This keeps the compiler from merging two calls, or folding one into a constant.
+    tags.push_back(at::Tag::nondeterministic_seeded);
+  }
+  op->registrations.push_back(dispatcher.registerDef(schema, kRegisteredByUs, std::move(tags)));
   return op;
 }
 
@@ -48,7 +54,9 @@ inline std::unique_ptr<Formula> formula_of(const Value& backward,
 }
 
 // Calls must not overlap. One that fails has changed nothing.
-inline void op_define(const Void* definition, const Void* kernel, const Void* shape, RunFn run) {
+inline rust::String op_define(const Void* definition, bool is_pure, const Void* kernel,
+                              const Void* shape, const Void* check, decltype(Callbacks::run) run,
+                              IsExclusiveFn is_exclusive, decltype(Callbacks::protect) protect) {
   using enum c10::BackendComponent;
   static auto& ours = *new std::unordered_map<c10::OperatorName, Operator*>();
   const auto& [text, device, backward] = *static_cast<const Value(*)[3]>(definition);
@@ -66,15 +74,17 @@ inline void op_define(const Void* definition, const Void* kernel, const Void* sh
     TORCH_CHECK(!parsed.has_index() && backend != InvalidBit && backend != MetaBit, name,
                 " cannot have a kernel for ", kind, ". Name a kind of device, such as cpu or cuda");
   }
-  if (const auto known = ours.find(name); known == ours.end()) {
+  const bool is_new = !ours.contains(name);
+  if (is_new) {
     const auto other = c10::Dispatcher::singleton().findSchema(name);
     TORCH_CHECK(!other, name, " is defined already: ", other->debug());
-    ours.emplace(name, add_operator(schema, run));
+    ours.emplace(name, add_operator(schema, is_pure, {run, is_exclusive, protect}));
   }
   Operator& op = *ours.at(name);
   TORCH_CHECK(op.schema == schema, name, " is registered already as ", op.schema, ", which is not ",
               schema);
   TORCH_CHECK(!op.slot(backend), name, " is registered already for ", kind);
+  TORCH_CHECK(op.is_pure == is_pure, "either every kernel of ", name, " is pure, or none is");
   TORCH_CHECK(!shape || !op.slot(MetaBit), name, " has a shape function already");
   TORCH_CHECK(!formula || !op.backward, name, " has a backward already");
   if (formula) {
@@ -83,7 +93,9 @@ inline void op_define(const Void* definition, const Void* kernel, const Void* sh
   if (shape) {
     op.slot(MetaBit) = shape;
   }
+  op.checks[static_cast<size_t>(backend)] = check;
   op.slot(backend) = kernel;
+  return is_new ? op.name : "";
 }
 
 }  // namespace rtorchptr::ops

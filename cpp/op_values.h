@@ -1,4 +1,4 @@
-// Between the table's values and `IValue`s. `crates/types/src/table/operators.rs` says what each
+// Between the table's values and `IValue`s. `crates/types/src/abi/operators.rs` says what each
 // is.
 #pragma once
 

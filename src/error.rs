@@ -4,6 +4,7 @@ use std::io;
 
 use rtorchptr_arena::Error as ArenaError;
 use rtorchptr_types::abi::cause;
+use rtorchptr_types::ops::ErrorClass;
 use rtorchptr_types::{BORROWED, Error as DataError, NO_INTERPRETER};
 
 use crate::{DType, Device, Dims};
@@ -164,6 +165,10 @@ pub enum Error {
     #[error("{0}")]
     Torch(String),
 
+    /// libtorch threw an exception that is of this class in Python, from [`Op::call`](crate::Op::call).
+    #[error("{message}")]
+    Raised { class: ErrorClass, message: String },
+
     /// Python code that libtorch called raised this exception.
     #[cfg(feature = "python")]
     #[error(transparent)]
@@ -211,6 +216,7 @@ impl Error {
             Unsupported(_) => cause::UNSUPPORTED,
             DeviceUnavailable(_) => cause::DEVICE_UNAVAILABLE,
             Os { .. } => cause::OS,
+            Raised { .. } => cause::RAISED,
             _ => cause::OTHER,
         }
     }

@@ -4,17 +4,18 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <c10/util/LeftRight.h>
 
-#include "rtorchptr/cpp/op_values.h"
+#include "rtorchptr/cpp/op_checks.h"
 
 namespace rtorchptr::ops {
 
 // The handle dangles once Python has deleted the library that defined the operator.
 struct Overload {
   explicit Overload(const c10::OperatorHandle& op)
-      : op(op), is_ours(op.debug() == kRegisteredByUs) {}
+      : op(op), is_ours(op.debug() == kRegisteredByUs), check(check_for(op.operator_name().name)) {}
 
   const c10::OperatorHandle op;
   const bool is_ours;
+  const Check check;
   std::atomic<bool> is_live = true;
 };
 

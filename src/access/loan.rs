@@ -183,7 +183,8 @@ impl Drop for Loan {
         record.version = None;
         // The borrow ends before its addresses can be used again, and no deleter runs under the lock.
         let share = record.share.take();
-        let (storage, object, extras) = (record.storage.take(), record.object.take(), record.extras.take());
+        let (storage, object, extras) =
+            (record.storage.take(), record.object.take(), record.extras.take());
         let mut locked = table::lock();
         locked.remove(record.borrow);
         let last = share.and_then(|share| share.release(&mut locked));

@@ -14,6 +14,7 @@ pub(crate) mod outcome {
     pub(crate) const MISFIT: u8 = 1;
     /// By `borrow`.
     pub(crate) const REFUSED: u8 = 2;
+    pub(crate) const NOT_ALLOWED: u8 = 3;
 }
 
 // SAFETY: nothing changes it, and its pointers are counted atomically.
@@ -35,14 +36,27 @@ mod bridge {
         /// Null if there are none.
         fn op_find(name: &str, overload: &str, takes_any: bool) -> Result<UniquePtr<Overloads>>;
         fn op_is_ours(overloads: &Overloads) -> bool;
-        fn op_reshapes_in_place(overloads: &Overloads) -> bool;
+        fn op_overload_names(overloads: &Overloads) -> Result<Vec<String>>;
+
+        type Thrown;
+        /// That of an `ErrorClass`, or -1.
+        fn class_code(self: &Thrown) -> i8;
+        /// Whether it carries a Python exception, which `rethrow` sets if this thread has the GIL.
+        fn is_pythons(self: &Thrown) -> bool;
+        fn rethrow(self: &Thrown) -> Result<()>;
 
         /// Before the operator runs, `borrow` gets `operands`, each tensor and its `usage`. After
         /// it, and before the sink, `give_back` gets `operands`.
+        ///
+        /// `allowed` has a flag for each overload, or is empty for an unchecked call. Any outcome that
+        /// has no name here means that it has set `thrown`.
+        #[allow(clippy::too_many_arguments)]
         unsafe fn op_call(
             overloads: &Overloads,
             values: *const Void,
             len: usize,
+            allowed: &[bool],
+            thrown: &mut UniquePtr<Thrown>,
             operands: *mut Void,
             borrow: unsafe fn(*mut Void, &TensorImpl, u8) -> bool,
             give_back: unsafe fn(*mut Void),

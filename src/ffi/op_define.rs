@@ -9,14 +9,27 @@ mod bridge {
 
         #[namespace = "rtorchptr"]
         type Void = crate::ffi::Void;
+        #[namespace = "c10"]
+        type TensorImpl = crate::ffi::tensor::TensorImpl;
+        #[namespace = "c10"]
+        type StorageImpl = crate::ffi::storage::StorageImpl;
 
-        /// On success `run` may be given `kernel` or `shape` for good, with so many values and a sink.
-        /// `shape` may be null. Calls must not overlap.
+        /// On success `run` may be given `kernel`, `shape` or `check` for good, with so many values and
+        /// a sink. The last two may be null. Calls must not overlap. It gives the operator's name if this
+        /// is its first kernel, and otherwise nothing.
+        ///
+        /// `is_exclusive` says whether nobody else has a result's bytes. `protect` is given each
+        /// argument whose storage has gained a user in a kernel, and the call fails if it returns false.
+        #[allow(clippy::too_many_arguments)]
         unsafe fn op_define(
             definition: *const Void,
+            is_pure: bool,
             kernel: *const Void,
             shape: *const Void,
+            check: *const Void,
             run: unsafe fn(*const Void, *const Void, usize, *const Void),
-        ) -> Result<()>;
+            is_exclusive: fn(&StorageImpl) -> bool,
+            protect: fn(&TensorImpl) -> bool,
+        ) -> Result<String>;
     }
 }

@@ -8,19 +8,20 @@ use cxx::UniquePtr;
 use rtorchptr_types::Access;
 use rtorchptr_types::abi::{Sink, Value};
 
-use super::unchecked;
+use super::allowed;
 use crate::access::operands::Operands;
 use crate::ffi::Void;
 use crate::ffi::op_call::{self as ffi, outcome, usage};
 use crate::runtime::dispatcher;
-use crate::runtime::shutdown;
-use crate::{Error, Result, TensorImpl};
+use crate::runtime::{gil, shutdown};
+use crate::{Error, ErrorClass, Result, TensorImpl};
 
 /// The overloads that a name stands for.
 pub struct Overloads {
     found: UniquePtr<ffi::Overloads>,
-    /// Why a safe call is refused, if it is.
-    refusal: Option<String>,
+    name: String,
+    /// For each, whether a safe call may run it.
+    allowed: Vec<bool>,
 }
 
 impl Overloads {
@@ -33,14 +34,9 @@ impl Overloads {
         let Some(all) = found.as_ref() else {
             return Err(Error::UnknownOperator { name: whole.into() });
         };
-        let reshapes = || {
-            ffi::op_reshapes_in_place(all).then_some("changes a tensor's shape or storage in place")
-        };
-        let reason =
-            unchecked::reason(name, exactly).or_else(reshapes).filter(|_| !ffi::op_is_ours(all));
-        let refusal = reason
-            .map(|reason| format!("{whole} {reason}, so it needs `unsafe` and call_unchecked"));
-        Ok(Self { found, refusal })
+        let is_allowed = |it: &String| ffi::op_is_ours(all) || allowed::is_allowed(name, it);
+        let allowed = ffi::op_overload_names(all)?.iter().map(is_allowed).collect();
+        Ok(Self { found, name: whole.into(), allowed })
     }
 
     /// # Safety
@@ -67,28 +63,64 @@ impl Overloads {
             added.map_err(|error| *refused = Err(error)).is_ok()
         }
 
-        if let Some(refusal) = self.refusal.as_ref().filter(|_| is_checked) {
-            return Err(Error::Invalid(refusal.clone()));
-        }
+        let allowed = if is_checked { &self.allowed[..] } else { &[] };
+        let mut thrown = UniquePtr::null();
         let (values, len) = (arguments.as_ptr().cast(), arguments.len());
         let mut state: State = (Operands::of_call(), Ok(()));
         let (context, sink) = ((&raw mut state).cast(), (&raw const sink).cast());
-        // SAFETY: the caller's promise, and the context is as `borrow` needs it.
-        let call = || unsafe {
+        // SAFETY: the caller vouches for the values and the sink, and the context is as `borrow` needs it.
+        let mut call = || unsafe {
             let borrow = |state, tensor: &_, usage| borrow(state, tensor, usage);
             let give_back = |state: *mut Void| (*state.cast::<State>()).0.clear();
-            match ffi::op_call(&self.found, values, len, context, borrow, give_back, sink)? {
+            match ffi::op_call(
+                &self.found,
+                values,
+                len,
+                allowed,
+                &mut thrown,
+                context,
+                borrow,
+                give_back,
+                sink,
+            )? {
                 outcome::DONE | outcome::REFUSED => Ok(()),
+                outcome::MISFIT if is_checked && !allowed.contains(&true) => {
+                    Err(self.not_allowed())
+                }
+                outcome::NOT_ALLOWED => Err(self.not_allowed()),
                 outcome::MISFIT => Err(Error::BadCall(format!(
                     "the arguments do not fit{}",
                     ffi::op_explain(&self.found, values, len)?
                 ))),
-                _ => Err(Error::Borrowed),
+                _ => Err(self.error_of(&thrown)),
             }
         };
         // A Python kernel, a mode or a deleter may take the GIL.
-        shutdown::postpone(call).unwrap_or(Err(Error::NoInterpreter))?;
+        shutdown::postpone(&mut call).unwrap_or(Err(Error::NoInterpreter))?;
         state.1
+    }
+
+    #[cold]
+    fn not_allowed(&self) -> Error {
+        Error::Invalid(format!(
+            "{} is not known to be safe with any arguments in this overload, so it needs `unsafe` and \
+             call_unchecked",
+            self.name
+        ))
+    }
+
+    /// Only an exception that Python raised needs the GIL.
+    #[cold]
+    fn error_of(&self, thrown: &ffi::Thrown) -> Error {
+        let error = || thrown.rethrow().expect_err("it throws");
+        match usize::try_from(thrown.class_code()).ok().and_then(ErrorClass::from_code) {
+            Some(ErrorClass::Buffer) if ffi::op_is_ours(&self.found) => Error::Borrowed,
+            Some(class) => Error::Raised { class, message: error().what().into() },
+            None if thrown.is_pythons() => {
+                gil::attach(|| error().into()).unwrap_or(Error::NoInterpreter)
+            }
+            None => Error::Torch(error().what().into()),
+        }
     }
 }
 

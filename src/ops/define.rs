@@ -2,19 +2,22 @@
 
 #![expect(unsafe_code)]
 
-use std::ptr;
+use std::{mem, ptr};
 
 use rtorchptr_types::Access;
 use rtorchptr_types::abi::{Definition, Function, Sink, Value, tag};
 use rtorchptr_types::ops::Raw;
 
 use super::failure::failure;
+#[cfg(feature = "python")]
+use super::tracing::{protect, register};
+use crate::access::keep_alive::{Exclusivity, exclusivity};
 use crate::access::operands::Operands;
 use crate::ffi::Void;
 use crate::ffi::op_define::op_define;
 use crate::runtime::dispatcher;
 use crate::runtime::gil;
-use crate::{Error, Result};
+use crate::{Error, Result, StorageImpl};
 
 struct Kernel {
     function: Function,
@@ -23,33 +26,53 @@ struct Kernel {
 }
 
 /// # Safety
-/// The rules of the table's `define_op`.
-pub unsafe fn define(definition: &Definition) -> Result<()> {
+/// The rules of the table's `define_op_with`, or with no `options` of its `define_op`.
+pub unsafe fn define(definition: &Definition, options: Option<&Value>) -> Result<()> {
     let Definition { kernel, shape, borrowed, .. } = *definition;
-    let both = Box::into_raw(Box::new((
-        Kernel { function: kernel, borrowed },
-        shape.map(|function| Kernel { function, borrowed: 0 }),
-    )));
-    // SAFETY: the caller's promise. The kernels are freed only if the dispatcher has not got them.
-    dispatcher::locked(|| unsafe {
-        let (kernel, shape) =
-            (&raw const (*both).0, (*both).1.as_ref().map_or(ptr::null(), ptr::from_ref));
-        let run = |kernel: *const Void, values: *const Void, len, sink: *const Void| {
-            gil::detach(|| {
-                (*kernel.cast::<Kernel>()).run(
-                    values.cast(),
-                    len,
-                    sink.cast::<Sink<Value>>().read(),
-                )
-            });
-        };
-        op_define(ptr::from_ref(definition).cast(), kernel.cast(), shape.cast(), run).map_err(
-            |exception| {
-                drop(Box::from_raw(both));
-                Error::Invalid(exception.what().into())
-            },
+    // SAFETY: the options are a live value, whose second item is the address of a `Function`.
+    let (is_pure, check) = unsafe {
+        let options = options.map(|it| Raw::slice(it, 1)[0].items(tag::LIST)).transpose()?;
+        let word = |place: usize, tag| options?.get(place)?.words(tag).ok().map(|[word, _]| word);
+        (
+            word(0, tag::BOOL) == Some(1),
+            word(1, tag::INT)
+                .map(|it| mem::transmute::<*const (), Function>(ptr::with_exposed_provenance(it))),
         )
+    };
+    let functions = [(Some(kernel), borrowed), (shape, 0), (check, 0)];
+    let all = Box::new(
+        functions.map(|(function, borrowed)| Some(Kernel { function: function?, borrowed })),
+    );
+    let [kernel, shape, check] =
+        all.each_ref().map(|it| it.as_ref().map_or(ptr::null(), ptr::from_ref).cast());
+    // SAFETY: the caller vouches for `definition`. C++ gives `run` only those three, with values and a
+    // sink that are good for the call, and they are leaked below if it has kept them.
+    let new = dispatcher::locked(|| unsafe {
+        let run = |kernel: *const Void, values: *const Void, len, sink: *const Void| {
+            let sink = sink.cast::<Sink<Value>>().read();
+            gil::detach(|| (*kernel.cast::<Kernel>()).run(values.cast(), len, sink));
+        };
+        let definition = ptr::from_ref(definition).cast();
+        op_define(definition, is_pure, kernel, shape, check, run, is_exclusive, protect)
     })
+    .map_err(|exception| Error::Invalid(exception.what().into()))?;
+    mem::forget(all);
+    if new.is_empty() { Ok(()) } else { register(&new, is_pure) }
+}
+
+fn is_exclusive(storage: &StorageImpl) -> bool {
+    matches!(exclusivity(storage), Ok(Exclusivity::Exclusive | Exclusivity::Allocated))
+}
+
+/// Without Python there is no compiler.
+#[cfg(not(feature = "python"))]
+fn register(_: &str, _: bool) -> Result<()> {
+    Ok(())
+}
+
+#[cfg(not(feature = "python"))]
+fn protect(_: &crate::TensorImpl) -> bool {
+    true
 }
 
 impl Kernel {
@@ -62,7 +85,7 @@ impl Kernel {
         unsafe {
             match self.borrow(Raw::slice(values, len), &mut operands) {
                 Ok(()) => (self.function)(values, len, sink),
-                Err(error) => failure(error).pour(&sink),
+                Err(error) => failure(error).pour("", &sink),
             }
         }
     }

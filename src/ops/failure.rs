@@ -10,6 +10,7 @@ pub(super) fn failure(error: Error) -> Failure {
         Error::Python(raised) => rtorchptr_types::python::failure(raised, |describe| {
             _ = crate::runtime::gil::call_python(|| Ok(pyo3::Python::try_attach(describe)));
         }),
-        _ => Failure { cause: error.cause(), message: error.to_string() },
+        Error::Raised { class, message } => Failure::raised(class, message),
+        _ => Failure::new(error.cause(), error.to_string()),
     }
 }

@@ -6,7 +6,7 @@ use std::any::Any;
 
 use rtorchptr_types::abi::{self, Definition, Sink, Value};
 use rtorchptr_types::guard::Wanted;
-use rtorchptr_types::ops::{Failure, Interface};
+use rtorchptr_types::ops::{Failure, Interface, take_error};
 
 use super::call::{Overloads, num_threads};
 use super::define::define;
@@ -55,9 +55,9 @@ unsafe impl Interface for Engine {
         unsafe { Device::of(record) }
     }
 
-    unsafe fn define_op(definition: &Definition) -> Result<()> {
-        // SAFETY: the trait asks of `definition` what the table's `define_op` does, as `define` needs.
-        unsafe { define(definition) }
+    unsafe fn define_op_with(definition: &Definition, options: &Value) -> Result<()> {
+        // SAFETY: the trait asks of both what the table's entry does, as `define` needs.
+        unsafe { define(definition, Some(options)) }
     }
 
     fn find_op(name: &str) -> Result<Overloads> {
@@ -99,9 +99,9 @@ unsafe impl Interface for Engine {
 
     fn recognise(error: &mut dyn Any) -> Option<Error> {
         #[cfg(feature = "python")]
-        if let Some(raised) = error.downcast_mut::<Option<pyo3::PyErr>>() {
-            return raised.take().map(Error::Python);
+        if let Some(raised) = take_error(error) {
+            return Some(Error::Python(raised));
         }
-        error.downcast_mut::<Option<Error>>()?.take()
+        take_error(error)
     }
 }

@@ -19,11 +19,13 @@
 //!
 //! `docs/kernels.md` has the rules, which are those of `rtorchptr-ext`.
 
+mod allowed;
 pub(crate) mod call;
 pub(crate) mod define;
 mod failure;
 pub(crate) mod interface;
-mod unchecked;
+#[cfg(feature = "python")]
+mod tracing;
 
 use crate::{Device, Result, TensorPtr};
 

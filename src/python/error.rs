@@ -6,14 +6,14 @@ use pyo3::exceptions::{
 };
 use pyo3::prelude::*;
 use rtorchptr_types::abi::cause;
+use rtorchptr_types::python::{LinAlgError, OutOfMemoryError};
 
 use crate::{Error, IntoUniqueError};
-
-pyo3::import_exception!(torch, OutOfMemoryError);
 
 /// Finds the classes that we raise, which PyO3 would otherwise do on first use.
 pub(super) fn prepare(py: Python<'_>) {
     py.get_type::<OutOfMemoryError>();
+    py.get_type::<LinAlgError>();
 }
 
 impl From<Error> for PyErr {
@@ -21,6 +21,7 @@ impl From<Error> for PyErr {
         use Error::*;
         let new: fn(String) -> Self = match error {
             Python(raised) => return raised,
+            Raised { class, message } => return class.new_err(message),
             Os { ref source, .. } => {
                 return std::io::Error::new(source.kind(), error.to_string()).into();
             }

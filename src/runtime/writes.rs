@@ -7,7 +7,6 @@ use std::ops::Range;
 
 use rtorchptr_types::{Access, DType, Dims, GeometryRef};
 
-use super::borrows::own::guard_on;
 use super::{dispatcher, table};
 use crate::ffi::hooks as ffi;
 
@@ -37,8 +36,7 @@ pub(super) fn hook_collectives() -> Result<(), cxx::Exception> {
 }
 
 fn has_guard(start: usize, end: usize) -> bool {
-    let len = [end.saturating_sub(start)];
-    GeometryRef::new(DType::U8, &len, &[1]).is_some_and(|bytes| guard_on(start, &bytes).is_some())
+    table::lock().guard_within(start..end).is_some()
 }
 
 /// Says which kind of guard has which of a tensor's elements. It is empty if none has any.
@@ -48,7 +46,8 @@ fn describe(first: usize, width: usize, shape: &[i64], strides: &[i64]) -> Strin
     let Some(all) = dtype.and_then(|dtype| GeometryRef::new(dtype, shape, strides)) else {
         return "this memory may be borrowed by a guard".into();
     };
-    let guard = match guard_on(first, &all) {
+    let guard = table::lock().guard_on(first, &all);
+    let guard = match guard {
         None => return String::new(),
         Some(Access::Read) => "ReadGuard",
         Some(Access::Write) => "WriteGuard",
@@ -68,7 +67,7 @@ fn guarded_along(first: usize, all: &GeometryRef<'_>, dim: usize) -> Range<usize
         shape[dim] = part.len();
         let first = first + part.start * all.strides()[dim] * all.width();
         let part = all.dtype().and_then(|dtype| GeometryRef::new(dtype, &shape, all.strides()));
-        part.is_none_or(|part| guard_on(first, &part).is_none())
+        part.is_none_or(|part| table::lock().guard_on(first, &part).is_none())
     };
     let size = all.shape()[dim];
     count_while(size, |index| is_free(0..index + 1))..count_while(size, |index| {

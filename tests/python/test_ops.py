@@ -4,11 +4,14 @@ import builtins
 import gc
 import os
 import threading
+import time
 import weakref
 
 import pytest
 import rtorchptr as rp
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from support import KINDS, isolated, tensor_of_kind
 from torch.autograd import forward_ad, gradcheck
 
@@ -71,13 +74,12 @@ def test_guards_conflict_with_each_other_and_with_those_outside(ext):
 
 
 @isolated
-def test_what_the_schema_does_not_declare_is_refused(ext):
+def test_what_the_schema_does_not_declare_does_not_happen(ext):
     ops, x = ext.operators(), torch.ones(2, 2)
     for either in (False, True):
         with pytest.raises(BufferError, match="take a TensorMut"):
             ops.overwrite(x, either)
-        with pytest.raises(RuntimeError, match="tested::same returned a tensor that shares"):
-            ops.same(x, either)
+        assert ops.same(x, either).zero_().shape == x.shape
     assert x.sum() == 4
 
 
@@ -128,11 +130,144 @@ def test_a_kernel_runs_without_the_gil_and_can_take_it(ext):
 
     threading.Thread(target=wake).start()
     assert ops.meet(torch.ones(1))
-    builtins.refuse = lambda: int("seven")
-    with pytest.raises(ValueError, match="tested::run_callback: .*invalid literal"):
-        ops.run_callback("refuse")
-    with pytest.raises(RuntimeError, match="tested::wrap_error: ValueError: invalid literal"):
-        ext.under_pyo3(lambda: ops.wrap_error("refuse"))
+    # The first call finds out where PyO3 keeps its count, and the others go by that.
+    builtins.lines = []
+    for _ in range(2):
+        ops.log("alone")
+        ext.under_pyo3(lambda: ops.log("under a function"))
+        (thread := threading.Thread(target=ext.under_pyo3, args=[lambda: ops.log("too")])).start()
+        thread.join()
+    assert builtins.lines == ["alone", "under a function", "too"] * 2
+
+
+class Custom(Exception):
+    pass
+
+
+@isolated
+def test_an_exception_comes_through_a_kernel_as_itself(ext):
+    ops, library = ext.operators(), torch.library.Library("python", "DEF")
+    library.define("refuse(Tensor x) -> Tensor")
+    library.impl("refuse", lambda _: builtins.refuse(), "CPU")
+    calls = [
+        lambda: ops.run_callback("refuse"),
+        lambda: ext.under_pyo3(lambda: ops.wrap_error("refuse")),
+        lambda: ops.call_torch("python::refuse", torch.ones(1)),
+        lambda: ext.Operator("tested::run_callback")("refuse"),
+        lambda: ext.Operator("python::refuse").on_threads(torch.ones(1), 2, 1),
+    ]
+    for call in calls:
+        for kind in Custom, KeyboardInterrupt, StopIteration:
+
+            def refuse(error=(error := kind("why"))):
+                raise error
+
+            builtins.refuse = refuse
+            with pytest.raises(kind) as raised:
+                call()
+            assert raised.value is error
+    with pytest.raises(StopIteration, match="in the operator tested::run_callback"):
+        calls[0]()
+
+
+@isolated
+def test_one_of_torchs_exceptions_keeps_its_class_through_a_call_and_a_kernel(ext):
+    ops, large = ext.operators(), torch.ones(1).expand(1 << 24)
+    for name, x, kind in [
+        ("aten::argmax", torch.ones(0), IndexError),
+        ("aten::linalg_inv", torch.zeros(2, 2), torch.linalg.LinAlgError),
+        ("aten::exp", large, torch.OutOfMemoryError),
+        ("aten::exp", torch.eye(2).to_sparse(), NotImplementedError),
+    ]:
+        with rp.memory.limit("1MiB"):
+            with pytest.raises(kind):
+                ext.Operator(name).on_threads(x, 1, 1)
+            with pytest.raises(kind, match="tested::call_torch"):
+                ops.call_torch(name, x)
+
+
+def test_a_call_works_under_activation_checkpointing(ext):
+    x = doubles(3)
+    y = torch.utils.checkpoint.checkpoint(ext.Operator("aten::sin"), x, use_reentrant=False)
+    torch.testing.assert_close(torch.autograd.grad(y.sum(), x)[0], x.cos())
+
+
+@given(st.lists(st.booleans(), max_size=4), st.randoms(use_true_random=False))
+def test_modes_may_be_dropped_in_any_order(modes, random):
+    import ext_harness
+
+    order, seen = random.sample(range(len(modes)), len(modes)), []
+    look = lambda: seen.append((torch.is_grad_enabled(), torch.is_inference_mode_enabled()))  # noqa: E731
+    ext_harness.drop_modes(modes, order, look)
+    left = [[modes[place] for place in order[done + 1 :]] for done in range(len(modes))]
+    assert seen == [(not it, any(it)) for it in left]
+
+
+@isolated
+def test_a_parallel_loop_may_call_python_that_starts_another(ext):
+    torch.set_num_threads(2)
+    calls = []
+    ext.call_in_parallel(lambda: ext.call_in_parallel(lambda: calls.append(time.sleep(0.001))))
+    assert len(calls) == 16
+
+
+@isolated
+def test_a_kernel_runs_with_autocast_off(ext):
+    ops, layer, x = ext.operators(), torch.nn.Linear(4, 4), torch.rand(2, 4)
+    with torch.autocast("cpu"):
+        assert ops.project(x, layer.weight).dtype == torch.float32
+        layer(x).sum().backward()
+    assert layer.weight.grad is not None
+
+
+@isolated
+def test_forward_mode_passes_through_integers_and_never_gives_a_silent_zero(ext):
+    ops, x, tangent = ext.operators(), torch.tensor([1.0, 3, 2]), torch.tensor([5.0, 7, 9])
+    assert torch.func.jvp(lambda x: x[ops.largest(x)].sum(), (x,), (tangent,))[1] == 7
+    torch.library.register_autograd("tested::square", lambda _, grad: grad)
+    for function in lambda x: ops.square(x.double()), lambda x: ops.scale_(x.clone(), 2) or x:
+        with pytest.raises(NotImplementedError, match="no forward-mode derivative"):
+            torch.func.jvp(function, (x,), (tangent,))
+
+
+@isolated
+def test_a_result_that_has_another_user_is_copied(ext):
+    ops, x = ext.operators(), torch.ones(4, requires_grad=True)
+    for _ in range(3):
+        ops.total(x).backward()
+        assert all(ops.table(x.detach(), as_view).add_(1).eq(2).all() for as_view in (False, True))
+    assert x.grad.tolist() == [3] * 4
+
+    source, library = bytearray(4), torch.library.Library("python", "DEF")
+    library.define("lend(Tensor x) -> Tensor")
+    lenders = [rp.wrap, lambda it: torch.frombuffer(it, dtype=torch.uint8)]
+    library.impl("lend", lambda _: lenders.pop()(source), "CPU")
+    while lenders:
+        ops.call_torch("python::lend", x.detach()).add_(1)
+    assert not any(source)
+
+    # One that it has just made is not.
+    made = rp.counters().owners_made - rp.counters().owners_released
+    kept = ops.cube(x.detach())
+    rp.flush()
+    assert rp.counters().owners_made - rp.counters().owners_released == made + 1, kept
+
+
+@isolated
+def test_an_argument_that_is_read_keeps_its_values_while_another_is_written(ext):
+    ops, x = ext.operators(), torch.tensor([1.0, 2, 3])
+    ops.axpy_(10, x[:2], x[1:])
+    assert x.tolist() == [1, 12, 23]
+
+
+@isolated
+def test_results_are_checked_against_the_shape_function(ext):
+    ops = ext.operators()
+    with pytest.raises(RuntimeError, match=r"returned Char\[2\], .* says Float\[2\]"):
+        ops.quantise(torch.ones(2))
+    with pytest.raises(RuntimeError, match=r"returned Float\[4\], .* says Float\[2, 2\]"):
+        ops.table(torch.ones(2, 2), False)
+    assert ops.count_positive(torch.tensor([1.0, -1])) == 1
 
 
 @isolated
@@ -150,7 +285,7 @@ def test_a_registration_that_cannot_work_says_why(ext):
         ("another schema", r"tested::scale_ is registered already as .*float by"),
         ("taken", "tested::taken is defined already"),
         ("nowhere", "abacus"),
-        ("keyword", "def"),
+        ("pure", "every kernel of tested::scale_ is pure, or none"),
     ]:
         with pytest.raises(ValueError, match=message):
             ext.register_wrongly(how)
@@ -222,7 +357,13 @@ def test_a_result_that_rust_keeps_gets_no_history(ext):
 def test_a_shape_function_serves_the_meta_device(ext):
     ops, x = ext.operators(), torch.empty(3, 5, dtype=torch.float64, device="meta")
     assert ops.pack(x, 4).shape == ops.pack(doubles(3, 5), 4).shape == (4,)
-    assert ops.pack(x, 4).is_meta and ops.scale_(x, 1) is None
+    assert ops.pack(x, 4).is_meta and ops.scale_(x.float(), 1) is None
+    for refused in lambda x: ops.scale_(x, 1), lambda x: ops.pack(x, -1), ops.cube:
+        errors = [
+            pytest.raises((TypeError, ValueError), refused, it)
+            for it in (x, doubles(3, 5).detach())
+        ]
+        assert repr(errors[0].value) == repr(errors[1].value)
     with pytest.raises(RuntimeError, match="tested::pack: panicked: .*divided by zero"):
         ops.pack(x, 0)
     with pytest.raises(RuntimeError, match="tested::square has no shape function"):

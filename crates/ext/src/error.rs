@@ -6,9 +6,9 @@ use pyo3::exceptions::{
     PyBufferError, PyNotImplementedError, PyRuntimeError, PyTimeoutError, PyTypeError, PyValueError,
 };
 use pyo3::prelude::*;
+use rtorchptr_types::ops::ErrorClass;
+use rtorchptr_types::python::OutOfMemoryError;
 use rtorchptr_types::{BORROWED, DType, Error as DataError, NO_INTERPRETER};
-
-pyo3::import_exception!(torch, OutOfMemoryError);
 
 /// A result whose error is ours.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -40,6 +40,8 @@ pub enum Error {
     Os(io::Error),
     /// torch or autograd objects, with this message. A `RuntimeError`.
     Torch(String),
+    /// libtorch threw an exception that is of this class in Python, from [`Op::call`](crate::Op::call).
+    Raised { class: ErrorClass, message: String },
     /// Python raised this exception. It is an `ImportError` if the package is missing or too old.
     Python(PyErr),
 }
@@ -60,6 +62,7 @@ impl fmt::Display for Error {
             | Self::Unsupported(ref message)
             | Self::DeviceUnavailable(ref message)
             | Self::TimedOut(ref message)
+            | Self::Raised { ref message, .. }
             | Self::Torch(ref message) => f.write_str(message),
         }
     }
@@ -103,6 +106,7 @@ impl From<Error> for PyErr {
     fn from(error: Error) -> Self {
         let new: fn(String) -> Self = match error {
             Error::Python(raised) => return raised,
+            Error::Raised { class, message } => return class.new_err(message),
             Error::Os(error) => return error.into(),
             Error::Borrowed => PyBufferError::new_err,
             Error::WrongDType { .. } | Error::WrongKind(_) => PyTypeError::new_err,

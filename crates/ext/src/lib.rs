@@ -81,10 +81,12 @@ pub use release::{counters, flush, flush_timeout};
 /// | `device = "cuda"` | Which kind of device this kernel is for. Otherwise any, or with a guard the CPU. |
 /// | `shape = x` | The results, as an expression over the arguments. Each tensor is a [`Spec`](ops::Spec) there, and each integer a [`SymInt`](ops::SymInt). |
 /// | `backward = other(grad, x) -> x` | The operator that gives the gradients, what it takes, and whose they are. |
+/// | `pure` | Its results depend only on its arguments. So the compiler may merge two calls, or drop one whose results are not used. |
 ///
 /// See [`ops`] for an example.
 pub use rtorchptr_macros::op_of_ext as op;
 pub use rtorchptr_types::guard::{ANY_RANK, Item, Untyped};
+pub use rtorchptr_types::ops::ErrorClass;
 pub use rtorchptr_types::{
     Counters, DType, Dims, Element, Error as DataError, Float, Geometry, Layout, MAX_DIMS, half,
     num_complex, with_float,

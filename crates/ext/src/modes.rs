@@ -24,14 +24,14 @@ pub fn inference_mode() -> InferenceMode {
     InferenceMode { _entered: Entered::new(mode::INFERENCE) }
 }
 
-/// What [`no_grad`] gives. Dropping it brings back the mode that the thread had.
+/// What [`no_grad`] gives. Dropping it ends that mode and no other.
 #[derive(Debug)]
 #[must_use = "the mode ends when this is dropped"]
 pub struct NoGrad {
     _entered: Option<Entered>,
 }
 
-/// What [`inference_mode`] gives. Dropping it brings back the mode that the thread had.
+/// What [`inference_mode`] gives. Dropping it ends that mode and no other.
 #[derive(Debug)]
 #[must_use = "the mode ends when this is dropped"]
 pub struct InferenceMode {

@@ -8,7 +8,7 @@ use syn::spanned::Spanned;
 use syn::{Error, Ident, Index, ItemFn, Result, ReturnType};
 
 use crate::function::{Parameter, Passed, parameters};
-use crate::options::{Backward, BackwardInput, Options};
+use crate::options::{Backward, BackwardInput, Options, is_python_keyword};
 
 pub(crate) fn operator(
     root: &TokenStream,
@@ -31,7 +31,9 @@ pub(crate) fn operator(
     let locals = Vec::from_iter(
         places.iter().map(|place| format_ident!("_{place}", span = Span::mixed_site())),
     );
-    let names = parameters.iter().map(|it| &it.name);
+    let names = parameters.iter().map(|Parameter { name, .. }| {
+        if is_python_keyword(name) { format!("{name}_") } else { name.clone() }
+    });
     let (takers, passed): (Vec<_>, Vec<_>) = zip(&parameters, &locals)
         .map(|(Parameter { owned, passed, .. }, local)| match passed {
             Passed::ByValue => (quote!(get), quote!(#local)),
@@ -46,7 +48,7 @@ pub(crate) fn operator(
         Vec::from_iter(owned.iter().map(|it| quote!(<#it as #ops::Argument<#interface>>)));
 
     let (name, device) = (&options.name, optional(options.device.as_ref().map(|it| quote!(#it))));
-    let has_shape = options.shape.is_some();
+    let (has_shape, is_pure) = (options.shape.is_some(), options.is_pure);
     let shape = options.shape.as_ref().map(|shape| {
         quote! {
             #(#[allow(unused_variables)] let #idents = #stack.get::<Self, #arguments::Shape>(#places)?;)*
@@ -75,6 +77,7 @@ pub(crate) fn operator(
             const SIGNATURE: #ops::Signature = #ops::Signature {
                 name: #name,
                 device: #device,
+                is_pure: #is_pure,
                 arguments: &[#((#names, #arguments::TYPE)),*],
                 results: #output::TYPES,
                 backward: #backward,

@@ -7,6 +7,7 @@ use syn::{Error, Expr, Ident, LitInt, LitStr, Path, Result, Token, parenthesized
 pub(crate) struct Options {
     pub(crate) name: LitStr,
     pub(crate) device: Option<LitStr>,
+    pub(crate) is_pure: bool,
     pub(crate) shape: Option<Expr>,
     pub(crate) backward: Option<Backward>,
 }
@@ -30,16 +31,22 @@ impl Parse for Options {
             Error::new(error.span(), "name the operator first, as in #[op(\"mine::scale\")]")
         })?;
         check_name(&name)?;
-        let mut options = Self { name, device: None, shape: None, backward: None };
+        let mut options = Self { name, device: None, is_pure: false, shape: None, backward: None };
         while !input.is_empty() && input.parse::<Token![,]>().map(|_| !input.is_empty())? {
             let key: Ident = input.parse()?;
-            input.parse::<Token![=]>()?;
+            if key != "pure" {
+                input.parse::<Token![=]>()?;
+            }
             let is_repeated = match key.to_string().as_str() {
+                "pure" => std::mem::replace(&mut options.is_pure, true),
                 "device" => options.device.replace(input.parse()?).is_some(),
                 "shape" => options.shape.replace(input.parse()?).is_some(),
                 "backward" => options.backward.replace(input.parse()?).is_some(),
                 _ => {
-                    return Err(Error::new(key.span(), "expected `device`, `shape` or `backward`"));
+                    return Err(Error::new(
+                        key.span(),
+                        "expected `device`, `shape`, `backward` or `pure`",
+                    ));
                 }
             };
             if is_repeated {
@@ -56,6 +63,14 @@ pub(crate) fn is_identifier(word: &str) -> bool {
         && word.chars().all(|it| it.is_ascii_alphanumeric() || it == '_')
 }
 
+/// torch.compile writes its calls as Python, where such a word cannot be a name.
+pub(crate) fn is_python_keyword(word: &str) -> bool {
+    const KEYWORDS: &str = "\
+        False None True and as assert async await break class continue def del elif else except finally \
+        for from global if import in is lambda nonlocal not or pass raise return try while with yield";
+    KEYWORDS.split(' ').any(|keyword| keyword == word)
+}
+
 fn check_name(literal: &LitStr) -> Result<()> {
     let whole = literal.value();
     let refuse = |why: &str| {
@@ -68,6 +83,9 @@ fn check_name(literal: &LitStr) -> Result<()> {
         return refuse(
             "write namespace::name or namespace::name.overload, in ASCII letters, digits and `_`",
         );
+    }
+    if rest.split('.').chain([namespace]).any(is_python_keyword) {
+        return refuse("torch.compile writes it as Python, where part of it is a keyword");
     }
     if ["aten", "prim", "prims"].contains(&namespace) {
         return refuse("that namespace is torch's");

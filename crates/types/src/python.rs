@@ -3,13 +3,14 @@
 #![expect(unsafe_code)]
 
 use once_cell::race::OnceBox;
-use pyo3::exceptions::{PyMemoryError, PyNotImplementedError, PyTypeError, PyValueError};
+use pyo3::exceptions::{
+    PyBufferError, PyIndexError, PyMemoryError, PyNotImplementedError, PyTypeError, PyValueError,
+};
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyFloat, PyString, PyTuple};
+use pyo3::types::{PyBool, PyCFunction, PyDict, PyFloat, PyString, PyTuple};
 
-use crate::abi::cause;
 use crate::guard::{Guard, Item, Loan, Mode, Wanted};
-use crate::ops::Failure;
+use crate::ops::{ErrorClass, Failure};
 use crate::{DType, Dims, Error, Layout, Size};
 
 /// An interned string, made on first use. PyO3's own takes a lock for that and lets go of the GIL,
@@ -74,25 +75,48 @@ impl From<Error> for PyErr {
     }
 }
 
-/// An exception that a kernel has returned. PyO3 may wrongly think that its thread has the GIL, so
-/// it is touched only in what `attach` is given, and is leaked if that is not called.
-pub fn failure(raised: PyErr, attach: impl FnOnce(&mut dyn FnMut(Python<'_>))) -> Failure {
-    let mut failure =
-        Failure { cause: cause::NO_INTERPRETER, message: crate::NO_INTERPRETER.into() };
+pyo3::import_exception!(torch, OutOfMemoryError);
+pyo3::import_exception!(torch.linalg, LinAlgError);
+
+impl ErrorClass {
+    /// An exception of this class.
+    #[doc(hidden)]
+    pub fn new_err(self, message: String) -> PyErr {
+        match self {
+            Self::Value => PyValueError::new_err(message),
+            Self::Type => PyTypeError::new_err(message),
+            Self::Index => PyIndexError::new_err(message),
+            Self::NotImplemented => PyNotImplementedError::new_err(message),
+            Self::Buffer => PyBufferError::new_err(message),
+            Self::OutOfMemory => OutOfMemoryError::new_err(message),
+            Self::LinAlg => LinAlgError::new_err(message),
+        }
+    }
+}
+
+/// Calls its argument with the GIL, unless Python is exiting.
+pub type Attach = fn(&mut dyn FnMut(Python<'_>));
+
+/// An exception that a kernel has returned, which is to reach its caller as itself. It is touched only
+/// in what `attach` is given, and is leaked if that is not called.
+pub fn failure(raised: PyErr, attach: Attach) -> Failure {
     let mut raised = std::mem::ManuallyDrop::new(Some(raised));
-    attach(&mut |py| {
-        let Some(raised) = raised.take() else { return };
-        let classes = [
-            (cause::INVALID, py.get_type::<PyValueError>()),
-            (cause::WRONG_KIND, py.get_type::<PyTypeError>()),
-            (cause::UNSUPPORTED, py.get_type::<PyNotImplementedError>()),
-        ];
-        failure = match classes.into_iter().find(|(_, class)| raised.get_type(py).is(class)) {
-            Some((cause, _)) => Failure { cause, message: raised.value(py).to_string() },
-            None => Failure { cause: cause::OTHER, message: raised.to_string() },
-        };
-    });
-    failure
+    Failure::python(Box::new(move |operator| {
+        let mut raiser = None;
+        attach(&mut |py| {
+            let Some(raised) = raised.take() else { return };
+            raised
+                .value(py)
+                .call_method1("add_note", (format!("in the operator {operator}"),))
+                .ok();
+            let raise = move |arguments: &Bound<'_, PyTuple>, _: Option<&Bound<'_, PyDict>>| {
+                Err::<(), _>(raised.clone_ref(arguments.py()))
+            };
+            raiser =
+                PyCFunction::new_closure(py, None, None, raise).ok().map(|it| it.into_ptr().cast());
+        });
+        raiser
+    }))
 }
 
 /// "expected a torch.Tensor, not list"

@@ -43,7 +43,9 @@ impl Class {
             return Ok(class);
         }
         let class = Self::find(object)?;
-        if class != Self::Other && let Some(slot) = KNOWN.iter().find(|slot| slot.get().is_none()) {
+        if class != Self::Other
+            && let Some(slot) = KNOWN.iter().find(|slot| slot.get().is_none())
+        {
             slot.set(Box::new((object.get_type().unbind(), class))).ok();
         }
         Ok(class)
@@ -75,7 +77,9 @@ impl Class {
             Self::Pandas(Pandas::Index)
         } else if is(name!(py, "pandas.api.extensions"), name!(py, "ExtensionArray"))? {
             Self::Pandas(Pandas::ExtensionArray)
-        } else if is(pyarrow, name!(py, "IntegerArray"))? || is(pyarrow, name!(py, "FloatingPointArray"))? {
+        } else if is(pyarrow, name!(py, "IntegerArray"))?
+            || is(pyarrow, name!(py, "FloatingPointArray"))?
+        {
             Self::ArrowNumbers
         } else {
             Self::Other

@@ -1,7 +1,7 @@
 //! The order in which an object is asked for its memory. When one protocol fails, the next is tried.
 
-use numpy::prelude::*;
 use numpy::PyUntypedArray;
+use numpy::prelude::*;
 use pyo3::prelude::*;
 use rtorchptr_types::python::{expected, name};
 

@@ -3,10 +3,11 @@
 //! Only the first copy of the crate has these. Every copy reaches them through the methods of
 //! [`Locked`], which call that copy's functions in [`own`].
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rtorchptr_runtime::borrows::{BorrowId, Kind};
-use rtorchptr_types::{Access, GeometryRef};
+use rtorchptr_types::{Access, DType, GeometryRef};
 
 use super::lock::Locked;
 use super::table::{self, Borrows};
@@ -51,6 +52,19 @@ impl Locked {
     #[inline]
     pub(crate) fn remove(&mut self, id: BorrowId) {
         (calls().remove)(self, id);
+    }
+
+    /// The access of a guard that has some of these elements, if one does.
+    #[inline]
+    pub(crate) fn guard_on(&mut self, first: usize, geometry: &GeometryRef<'_>) -> Option<Access> {
+        let mut access = Access::Read;
+        (calls().guard_on)(self, first, geometry, &mut access).then_some(access)
+    }
+
+    /// The same for a range of addresses.
+    #[inline]
+    pub(crate) fn guard_within(&mut self, bytes: Range<usize>) -> Option<Access> {
+        self.guard_on(bytes.start, &GeometryRef::new(DType::U8, &[bytes.len()], &[1])?)
     }
 
     /// Whether a copy of these elements must wait for another, which was inserted before `own`.

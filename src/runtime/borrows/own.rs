@@ -22,6 +22,7 @@ pub(crate) const fn calls() -> table::Borrows {
         changes: AtomicUsize::new(0),
         insert,
         remove,
+        guard_on,
         has_earlier_copy,
         begin_change,
         end_change,
@@ -77,9 +78,13 @@ extern "C" fn has_earlier_copy(
     locked.get(&BORROWS).has_earlier_copy(first, geometry, access, own)
 }
 
-/// The access of a guard that has some of these elements. Only the first copy's kernels ask.
-pub(in crate::runtime) fn guard_on(first: usize, geometry: &GeometryRef<'_>) -> Option<Access> {
-    table::lock().get(&BORROWS).guard_on(first, geometry)
+extern "C" fn guard_on(
+    locked: &mut Locked,
+    first: usize,
+    geometry: &GeometryRef<'_>,
+    access: &mut Access,
+) -> bool {
+    locked.get(&BORROWS).guard_on(first, geometry).map(|found| *access = found).is_some()
 }
 
 fn edit_changes(locked: &mut Locked, edit: impl FnOnce(&mut Vec<Change>)) {

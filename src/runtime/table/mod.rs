@@ -53,6 +53,8 @@ pub(crate) struct Borrows {
     pub(crate) changes: AtomicUsize,
     pub(crate) insert: extern "C" fn(&mut Locked, usize, &GeometryRef<'_>, Kind) -> BorrowId,
     pub(crate) remove: extern "C" fn(&mut Locked, BorrowId),
+    /// Gives whether there is one, and writes its access if so.
+    pub(crate) guard_on: extern "C" fn(&mut Locked, usize, &GeometryRef<'_>, &mut Access) -> bool,
     pub(crate) has_earlier_copy:
         extern "C" fn(&mut Locked, usize, &GeometryRef<'_>, Access, BorrowId) -> bool,
     pub(crate) begin_change: extern "C" fn(&mut Locked, &[usize; 3]),

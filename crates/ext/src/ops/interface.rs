@@ -8,7 +8,7 @@ use std::ptr::{NonNull, null_mut};
 use pyo3::prelude::*;
 use rtorchptr_types::abi::{self as records, Definition, Request, Sink, Subject, Value, cause};
 use rtorchptr_types::guard::Wanted;
-use rtorchptr_types::ops::{Failure, Interface};
+use rtorchptr_types::ops::{Failure, Interface, take_error};
 
 use crate::guards::Loan;
 use crate::{Device, Error, Result, TensorPtr, table};
@@ -69,9 +69,9 @@ unsafe impl Interface for Package {
         Device(record)
     }
 
-    unsafe fn define_op(definition: &Definition) -> Result<()> {
-        // SAFETY: the trait asks of `definition` just what the table's `define_op` does.
-        unsafe { table::outcome((table::get()?.define_op)(definition)) }
+    unsafe fn define_op_with(definition: &Definition, options: &Value) -> Result<()> {
+        // SAFETY: the trait asks of both just what the table's entry does.
+        unsafe { table::outcome((table::get()?.define_op_with)(definition, options)) }
     }
 
     fn find_op(name: &str) -> Result<Overloads> {
@@ -129,6 +129,7 @@ unsafe impl Interface for Package {
                     _ = table::attach(describe)
                 });
             }
+            Error::Raised { class, message } => return Failure::raised(class, message),
             Error::Borrowed => cause::BORROWED,
             Error::WrongDType { .. } | Error::WrongKind(_) => cause::WRONG_KIND,
             Error::Invalid(_) => cause::INVALID,
@@ -136,13 +137,10 @@ unsafe impl Interface for Package {
             Error::Unsupported(_) => cause::UNSUPPORTED,
             _ => cause::OTHER,
         };
-        Failure { cause, message: error.to_string() }
+        Failure::new(cause, error.to_string())
     }
 
     fn recognise(error: &mut dyn Any) -> Option<Error> {
-        if let Some(raised) = error.downcast_mut::<Option<PyErr>>() {
-            return raised.take().map(Error::Python);
-        }
-        error.downcast_mut::<Option<Error>>()?.take()
+        take_error::<PyErr>(error).map(Error::Python).or_else(|| take_error(error))
     }
 }

@@ -12,7 +12,7 @@ use rtorchptr_types::DType;
 use rtorchptr_types::abi::{Failure, Sink, Status, cause};
 
 use super::find::{found, get};
-use crate::{Error, Result};
+use crate::{Error, ErrorClass, Result};
 
 /// # Safety
 /// `status` is fresh from an entry.
@@ -108,6 +108,10 @@ unsafe fn take_failure(failure: *mut Failure) -> Error {
             io::Error::from_raw_os_error(details[0] as i32).kind(),
             message,
         )),
+        cause::RAISED => match ErrorClass::from_code(details[0]) {
+            Some(class) => Error::Raised { class, message },
+            None => Error::Torch(message),
+        },
         _ => Error::Torch(message),
     }
 }

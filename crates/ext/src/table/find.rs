@@ -16,7 +16,7 @@ use rtorchptr_types::abi::{ATTRIBUTE, CAPSULE, Table, VERSION};
 use crate::{Error, Result};
 
 /// The first release whose table has every entry that we know.
-const NEEDED: &str = "0.1.1";
+const NEEDED: &str = "0.2.0";
 /// How long a thread of Rust's waits for the GIL, to make the first call.
 const GIL_PATIENCE: Duration = Duration::from_secs(10);
 /// And then for the import, which lets go of the GIL many times.

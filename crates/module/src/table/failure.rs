@@ -63,6 +63,7 @@ fn describe(error: Error) -> Status {
         }
         Error::WrongDType { expected, found } => [expected as usize, found as usize],
         Error::OutOfMemory { nbytes } => [nbytes, 0],
+        Error::Raised { class, .. } => [class as usize, 0],
         Error::Os { ref source, .. } => [source.raw_os_error().unwrap_or(0) as usize, 0],
         _ => [0; 2],
     };

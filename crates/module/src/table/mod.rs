@@ -59,6 +59,7 @@ static TABLE: Table = Table {
     call_op: ops::call_op,
     num_threads: ops::num_threads,
     holds_gil: threads::holds_gil,
+    define_op_with: ops::define_op_with,
 };
 
 #[expect(unsafe_code)]

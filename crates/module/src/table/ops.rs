@@ -11,7 +11,11 @@ use super::failure::entries;
 
 entries! {
     fn define_op(definition: *const Definition) {
-        engine::define(&*definition)
+        engine::define(&*definition, None)
+    }
+
+    fn define_op_with(definition: *const Definition, options: *const Value) {
+        engine::define(&*definition, Some(&*options))
     }
 
     fn find_op(name: *const u8, len: usize) -> out: *mut abi::Overloads {

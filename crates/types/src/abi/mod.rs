@@ -143,4 +143,8 @@ pub struct Table {
     pub num_threads: unsafe extern "C" fn(*mut usize) -> Status,
     /// Whether this thread holds the GIL.
     pub holds_gil: unsafe extern "C" fn() -> bool,
+    /// As `define_op`, with a `LIST` of options. The first is a `BOOL`: whether the operator is pure. The
+    /// second is an `INT`: the address of a [`Function`] that takes what a shape function does, and fails
+    /// if the kernel would refuse that.
+    pub define_op_with: unsafe extern "C" fn(*const Definition, *const Value) -> Status,
 }

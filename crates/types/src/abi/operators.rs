@@ -54,7 +54,9 @@ pub mod tag {
     pub const SYMBOL: u32 = 15;
     /// 0 to 6 for `+`, `-`, `*`, floor division, its remainder, `min` and `max`.
     pub const OPERATION: u32 = 16;
-    /// What a kernel gives in place of its results. Two items: a `cause` as an `INT`, and a `STR`.
+    /// What a kernel gives in place of its results. Items: a `cause` as an `INT`, a `STR`, and maybe an
+    /// `INT`. For `RAISED` that is the class. For `PYTHON` it is 0, or a reference that the receiver takes,
+    /// to a callable that raises the exception.
     pub const FAILURE: u32 = 17;
     /// Something that no other tag can say.
     pub const OTHER: u32 = 18;

@@ -67,6 +67,7 @@ fn the_entries_are_as_released() {
         312 call_op(*mut Overloads, *const Value, usize, bool, Sink<Value>) -> Status;
         320 num_threads(*mut usize) -> Status;
         328 holds_gil() -> bool;
+        336 define_op_with(*const Definition, *const Value) -> Status;
     }
 }
 

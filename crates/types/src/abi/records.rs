@@ -82,6 +82,8 @@ pub mod cause {
     pub const DEVICE_UNAVAILABLE: u32 = 10;
     /// An `OSError`. The first detail is its `errno`, or 0.
     pub const OS: u32 = 11;
+    /// libtorch threw it. The first detail is its `ErrorClass`.
+    pub const RAISED: u32 = 12;
 }
 
 /// Codes for a tensor's metadata. Dtypes and layouts have c10's numbers, and yes is 1.

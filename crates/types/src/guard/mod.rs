@@ -54,7 +54,7 @@ pub struct Guard<L, M, T, const N: usize> {
 }
 
 impl<L: Loan, M: Mode, T: Item, const N: usize> Guard<L, M, T, N> {
-    const WANTED: Wanted = Wanted { access: M::ACCESS, dtype: T::HELD_AS, rank: N };
+    pub(crate) const WANTED: Wanted = Wanted { access: M::ACCESS, dtype: T::HELD_AS, rank: N };
 
     /// # Safety
     /// `lend` gives a loan for the access that is wanted, which has passed [`Wanted::check`].

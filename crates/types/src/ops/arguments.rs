@@ -6,7 +6,7 @@ use super::convert::{FromValue, ToValue};
 use super::interface::Interface;
 use super::raw::{Lists, Raw};
 use super::shape::{Spec, SymInt};
-use super::signature::{Taken, Type};
+use super::signature::{Limit, Taken, Type};
 use crate::guard::{Guard, Item, Mode};
 use crate::{Access, DType, Layout, MemoryFormat};
 
@@ -56,7 +56,8 @@ impl<I: Interface, M: Mode, T: Item, const N: usize> Argument<I> for Guard<I::Lo
     const TYPE: Type = Type::tensor(match M::ACCESS {
         Access::Read => Taken::ReadGuard,
         Access::Write => Taken::WriteGuard,
-    });
+    })
+    .limited(Limit::Guard(Self::WANTED));
     type Shape = Spec;
 }
 
@@ -79,8 +80,18 @@ macro_rules! plain {
     )*)*};
 }
 
+macro_rules! integers {
+    ($($type:ty)*) => {$(
+        impl<I: Interface> Argument<I> for $type {
+            const TYPE: Type = Type::plain("SymInt")
+                .limited(Limit::Integer(Self::MIN as i128, Self::MAX as i128, stringify!($type)));
+            type Shape = SymInt;
+        }
+    )*};
+}
+
+integers!(i8 i16 i32 i64 isize u8 u16 u32 u64 usize);
 plain! {
-    i8 | i16 | i32 | i64 | isize | u8 | u16 | u32 | u64 | usize => "SymInt", SymInt;
     f32 | f64 => "float", Self;
     bool => "bool", Self;
     String => "str", Self;

@@ -4,38 +4,10 @@
 
 use std::any::Any;
 
+use super::failure::Failure;
 use crate::Error;
-use crate::abi::{self, Definition, Sink, tag};
+use crate::abi::{self, Definition, Sink};
 use crate::guard::{Loan, Wanted};
-
-/// Why a kernel failed, as it reaches torch.
-#[derive(Debug)]
-pub struct Failure {
-    /// A [`abi::cause`].
-    pub cause: u32,
-    /// What went wrong.
-    pub message: String,
-}
-
-impl Failure {
-    /// Gives it in place of a function's results.
-    ///
-    /// # Safety
-    /// The table's rules for that function's sink.
-    pub unsafe fn pour(self, sink: &Sink<abi::Value>) {
-        let value = |tag, words| abi::Value { tag, words };
-        let text = [self.message.as_ptr().expose_provenance(), self.message.len()];
-        let items = [value(tag::INT, [self.cause as usize, 0]), value(tag::STR, text)];
-        // SAFETY: the caller's promise, and the value borrows from this frame.
-        unsafe {
-            (sink.accept)(
-                sink.context,
-                &value(tag::FAILURE, [items.as_ptr().expose_provenance(), 2]),
-                1,
-            )
-        }
-    }
-}
 
 /// The engine, or the C table that leads to it.
 ///
@@ -56,7 +28,10 @@ pub unsafe trait Interface: 'static {
     fn device_record(device: Self::Device) -> abi::Device;
     unsafe fn device_of(record: abi::Device) -> Self::Device;
 
-    unsafe fn define_op(definition: &Definition) -> Result<(), Self::Error>;
+    unsafe fn define_op_with(
+        definition: &Definition,
+        options: &abi::Value,
+    ) -> Result<(), Self::Error>;
     fn find_op(name: &str) -> Result<Self::Overloads, Self::Error>;
     unsafe fn call_op(
         op: &Self::Overloads,
@@ -74,6 +49,6 @@ pub unsafe trait Interface: 'static {
     fn resumed(f: &mut dyn FnMut());
 
     fn failure(error: Self::Error) -> Failure;
-    /// Takes the error out of an `Option`, if it is of a type that the crate knows.
+    /// Takes the error out of an `Option`, if it is of a type that the crate knows, or a box of one.
     fn recognise(error: &mut dyn Any) -> Option<Self::Error>;
 }

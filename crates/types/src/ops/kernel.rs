@@ -2,12 +2,14 @@
 
 #![expect(unsafe_code)]
 
+use std::any::Any;
 use std::borrow::Borrow;
 use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::convert::{FromValue, ToValue};
-use super::interface::{Failure, Interface};
+use super::failure::Failure;
+use super::interface::Interface;
 use super::outputs::Reply;
 use super::raw::{Lists, Raw};
 use super::signature::Signature;
@@ -60,38 +62,81 @@ impl Stack<'_> {
 
 #[cold]
 fn misfit<O: Operator>(place: usize, error: <O::Interface as Interface>::Error) -> Failure {
-    let Failure { cause, message } = O::Interface::failure(error);
-    Failure { cause, message: format!("argument `{}`: {message}", O::SIGNATURE.arguments[place].0) }
+    let mut failure = O::Interface::failure(error);
+    failure.message.insert_str(0, &format!("argument `{}`: ", O::SIGNATURE.arguments[place].0));
+    failure
+}
+
+/// One of the three things that torch may ask of an operator.
+trait Job {
+    fn run<O: Operator>(stack: Stack<'_>, reply: Reply<'_, O::Interface>) -> Result<(), Failure>;
+}
+
+enum Kernel {}
+enum Shape {}
+enum Check {}
+
+impl Job for Kernel {
+    #[inline]
+    fn run<O: Operator>(stack: Stack<'_>, reply: Reply<'_, O::Interface>) -> Result<(), Failure> {
+        O::kernel(stack, reply)
+    }
+}
+
+impl Job for Shape {
+    fn run<O: Operator>(stack: Stack<'_>, reply: Reply<'_, O::Interface>) -> Result<(), Failure> {
+        O::shape(stack, reply)
+    }
+}
+
+impl Job for Check {
+    fn run<O: Operator>(stack: Stack<'_>, reply: Reply<'_, O::Interface>) -> Result<(), Failure> {
+        for (place, (&value, (_, declared))) in
+            stack.0.iter().zip(O::SIGNATURE.arguments).enumerate()
+        {
+            declared.check(value).map_err(|error| misfit::<O>(place, error.into()))?;
+        }
+        reply.send(&());
+        Ok(())
+    }
 }
 
 /// # Safety
 /// The table's rules for a [`Function`].
-unsafe extern "C" fn function<O: Operator, const IS_SHAPE: bool>(
+unsafe extern "C" fn function<O: Operator, J: Job>(
     arguments: *const Value,
     len: usize,
     sink: Sink<Value>,
 ) {
-    // SAFETY: the caller's promise, which covers `Reply`'s invariant too.
-    let (stack, reply) = (Stack(unsafe { Raw::slice(arguments, len) }), Reply(&sink, PhantomData));
-    let run = || if IS_SHAPE { O::shape(stack, reply) } else { O::kernel(stack, reply) };
-    let Failure { cause, mut message } = match catch_unwind(AssertUnwindSafe(run)) {
-        Ok(Ok(())) => return,
-        Ok(Err(failure)) => failure,
-        Err(payload) => {
-            let text = payload.downcast_ref::<String>().map(String::as_str);
-            let text =
-                text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("with no message");
-            let message = format!("panicked: {text}");
-            contain_panic(|| drop(payload));
-            Failure { cause: cause::OTHER, message }
+    // SAFETY: the dispatcher keeps the `len` values and the sink valid until this function returns.
+    let run =
+        || unsafe { J::run::<O>(Stack(Raw::slice(arguments, len)), Reply(&sink, PhantomData)) };
+    let call = &mut || {
+        let mut failure = match catch_unwind(AssertUnwindSafe(run)) {
+            Ok(Ok(())) => return,
+            Ok(Err(failure)) => failure,
+            Err(payload) => panicked(payload),
+        };
+        if failure.cause == cause::BORROWED && O::SIGNATURE.handles() != 0 {
+            failure.message +=
+                ". A TensorPtr argument is borrowed for reading: to write to one, take a TensorMut";
         }
+        // SAFETY: as above.
+        unsafe { failure.pour(O::SIGNATURE.name, &sink) }
     };
-    if cause == cause::BORROWED && O::SIGNATURE.handles() != 0 {
-        message +=
-            ". A TensorPtr argument is borrowed for reading: to write to one, take a TensorMut";
-    }
-    // SAFETY: the dispatcher keeps the sink valid until this function returns.
-    unsafe { Failure { cause, message }.pour(&sink) }
+    #[cfg(feature = "python")]
+    super::attachment::known_to_be_detached(call);
+    #[cfg(not(feature = "python"))]
+    call();
+}
+
+#[cold]
+fn panicked(payload: Box<dyn Any + Send>) -> Failure {
+    let text = payload.downcast_ref::<String>().map(String::as_str);
+    let text = text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("with no message");
+    let message = format!("panicked: {text}");
+    contain_panic(|| drop(payload));
+    Failure::new(cause::OTHER, message)
 }
 
 /// An [`Operator`], as a value.
@@ -100,23 +145,25 @@ pub struct Registration<I> {
     signature: Signature,
     kernel: Function,
     shape: Option<Function>,
+    check: Function,
     interface: PhantomData<I>,
 }
 
 impl<I: Interface> Registration<I> {
     /// That of `O`.
     pub fn of<O: Operator<Interface = I>>() -> Self {
-        let shape = O::HAS_SHAPE.then_some(function::<O, true> as Function);
+        let shape = O::HAS_SHAPE.then_some(function::<O, Shape> as Function);
         Self {
             signature: O::SIGNATURE,
-            kernel: function::<O, false>,
+            kernel: function::<O, Kernel>,
             shape,
+            check: function::<O, Check>,
             interface: PhantomData,
         }
     }
 
     fn define(&self) -> Result<(), I::Error> {
-        let Self { ref signature, kernel, shape, .. } = *self;
+        let Self { ref signature, kernel, shape, check, .. } = *self;
         let backward = signature.backward.as_ref().map(|backward| {
             let sources = Vec::from_iter(backward.sources.iter().map(|&it| signature.place(it)));
             (backward.name, sources, backward.targets)
@@ -130,8 +177,11 @@ impl<I: Interface> Registration<I> {
             kernel,
             shape,
         };
+        let options = (signature.is_pure, check as usize);
         // SAFETY: the values borrow from this frame, and the functions keep the table's rules.
-        unsafe { I::define_op(&definition) }
+        unsafe {
+            I::define_op_with(&definition, &ToValue::<I>::to_value(&options, &lists).record())
+        }
     }
 }
 

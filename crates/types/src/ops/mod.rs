@@ -1,8 +1,11 @@
 //! Operators in both directions, over whichever crate reaches the dispatcher.
 
 mod arguments;
+#[cfg(feature = "python")]
+mod attachment;
 mod call;
 mod convert;
+mod failure;
 mod interface;
 mod kernel;
 mod outputs;
@@ -17,7 +20,8 @@ mod value;
 pub use arguments::{Argument, TensorMut};
 pub use call::{Arguments, Named, Op, named};
 pub use convert::{FromValue, ToValue};
-pub use interface::{Failure, Interface};
+pub use failure::{ErrorClass, Failure, take_error};
+pub use interface::Interface;
 pub use kernel::{Operator, Registration, Stack, register};
 pub use outputs::{Output, Reply};
 #[cfg(feature = "rayon")]

@@ -8,7 +8,8 @@ use std::mem::ManuallyDrop;
 
 use super::arguments::Argument;
 use super::convert::{ToValue, for_tuples};
-use super::interface::{Failure, Interface};
+use super::failure::Failure;
+use super::interface::Interface;
 use super::raw::Lists;
 use super::signature::Type;
 use crate::DType;
@@ -107,6 +108,6 @@ fn failure<I: Interface, E: Display + 'static>(error: E) -> Failure {
     I::recognise(&mut *error).map(I::failure).unwrap_or_else(|| {
         let mut message = crate::NO_INTERPRETER.into();
         I::resumed(&mut || error.take().into_iter().for_each(|it| message = it.to_string()));
-        Failure { cause: cause::OTHER, message }
+        Failure::new(cause::OTHER, message)
     })
 }

@@ -20,7 +20,7 @@ macro_rules! own_operators {
         /// Runs `f` without the GIL, with rayon on as many threads as `torch.get_num_threads()`.
         ///
         /// Use it around `par_rows` and any other parallel iterator. Rayon's global pool ignores that
-        /// number, and hangs in a forked worker. Inside any pool of rayon's, this just calls `f`.
+        /// number, and hangs in a forked worker. Inside any pool of rayon's, `f` stays in that pool.
         ///
         /// torch's modes and its current stream belong to a thread, and the pool's have the defaults.
         /// So take guards and call operators outside `f`.

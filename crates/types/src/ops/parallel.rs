@@ -55,7 +55,7 @@ fn pool(threads: usize) -> Result<Arc<ThreadPool>, Error> {
 /// See each crate's `parallel`.
 pub fn parallel<I: Interface, R: Send>(f: impl FnOnce() -> R + Send) -> Result<R, I::Error> {
     if rayon::current_thread_index().is_some() {
-        return Ok(f());
+        return Ok(I::detached(f));
     }
     let pool = pool(I::num_threads()?.clamp(1, rayon::max_num_threads()))?;
     Ok(I::detached(|| pool.install(f)))

@@ -97,7 +97,7 @@ impl<'a> Raw<'a> {
 
     /// Its words, if it has this tag.
     #[inline]
-    pub(super) fn words(self, tag: u32) -> Result<[usize; 2], Error> {
+    pub fn words(self, tag: u32) -> Result<[usize; 2], Error> {
         if self.0.tag == tag { Ok(self.0.words) } else { Err(self.is_not(describe(tag))) }
     }
 

@@ -2,6 +2,11 @@
 
 use std::fmt::Write;
 
+use super::raw::Raw;
+use crate::abi::tag;
+use crate::guard::Wanted;
+use crate::{DType, Error, Geometry};
+
 /// How a tensor argument is taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Taken {
@@ -20,6 +25,16 @@ pub struct Type {
     has_optional_items: bool,
     is_list: bool,
     is_optional: bool,
+    limit: Limit,
+}
+
+/// What a kernel refuses of the values that its schema allows.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Limit {
+    None,
+    Guard(Wanted),
+    /// The least, the most, and the name of the type.
+    Integer(i128, i128, &'static str),
 }
 
 impl Type {
@@ -29,11 +44,45 @@ impl Type {
     /// One that is no tensor, by its name in a schema.
     pub const fn plain(name: &'static str) -> Self {
         let taken = Taken::NoTensor;
-        Self { name, taken, has_optional_items: false, is_list: false, is_optional: false }
+        Self {
+            name,
+            taken,
+            has_optional_items: false,
+            is_list: false,
+            is_optional: false,
+            limit: Limit::None,
+        }
     }
 
     pub(super) const fn tensor(taken: Taken) -> Self {
         Self { taken, ..Self::plain("Tensor") }
+    }
+
+    pub(super) const fn limited(self, limit: Limit) -> Self {
+        Self { limit, ..self }
+    }
+
+    /// Refuses what taking the argument would, from the value that a shape function is given.
+    pub(super) fn check(self, value: Raw<'_>) -> Result<(), Error> {
+        match (value.tag(), self.limit) {
+            (tag::LIST, _) => value.items(tag::LIST)?.iter().try_for_each(|&item| self.check(item)),
+            (tag::INT, Limit::Integer(least, most, of)) => match value.words(tag::INT)?[0] as i64 {
+                value if (least..=most).contains(&value.into()) => Ok(()),
+                value => Err(Error::OutOfRange { value, of }),
+            },
+            (tag::SPEC, Limit::Guard(wanted)) => {
+                let (dtype, sizes) =
+                    value.items(tag::SPEC)?.split_first().expect("a spec has a dtype");
+                let Some(dtype) = DType::from_wide_code(dtype.words(tag::DTYPE)?[0]) else {
+                    return Ok(());
+                };
+                // A symbolic size shows as 1.
+                let shape =
+                    Vec::from_iter(sizes.iter().map(|it| it.words(tag::INT).map_or(1, |it| it[0])));
+                wanted.check(dtype, &Geometry::contiguous(dtype, &shape)?.by_ref())
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(super) const fn list(self) -> Self {
@@ -92,6 +141,7 @@ pub struct Backward {
 pub struct Signature {
     pub name: &'static str,
     pub device: Option<&'static str>,
+    pub is_pure: bool,
     pub arguments: &'static [(&'static str, Type)],
     pub results: &'static [Type],
     pub backward: Option<Backward>,

@@ -17,7 +17,9 @@ pub fn operators(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
     register!(py, scale, fill_all, zero, echo, fail, meet, threads, run_callback, wrap_error)?;
     register!(py, sine, sine_backward, product, product_backward, sum_all, sum_all_backward)?;
     register!(py, exp, times, square, pack, same, overwrite, constant, place, place_on_gpu)?;
+    register!(py, log, call_torch)?;
     super::streams::register_operators(py)?;
+    super::traced::register_operators(py)?;
     py.import("torch")?.getattr("ops")?.getattr("tested")
 }
 
@@ -29,9 +31,9 @@ pub fn register_wrongly(py: Python<'_>, how: &str) -> Result<()> {
     fn taken() {}
     #[op("tested::nowhere", device = "abacus")]
     fn nowhere() {}
-    #[op("tested::keyword")]
-    fn keyword(def: i64) -> i64 {
-        def
+    #[op("tested::scale_", device = "cuda", pure)]
+    fn only_one_is_pure(x: TensorMut, by: f32) {
+        _ = (x, by);
     }
 
     match how {
@@ -39,7 +41,7 @@ pub fn register_wrongly(py: Python<'_>, how: &str) -> Result<()> {
         "another schema" => register!(py, another_schema),
         "taken" => register!(py, taken),
         "nowhere" => register!(py, nowhere),
-        "keyword" => register!(py, keyword),
+        "pure" => register!(py, only_one_is_pure),
         _ => register!(py, sine),
     }
 }
@@ -115,6 +117,39 @@ fn run_callback(name: &str) -> PyResult<()> {
 #[op("tested::wrap_error")]
 fn wrap_error(name: &str) -> std::result::Result<(), Box<dyn std::error::Error>> {
     Ok(run_callback(name)?)
+}
+
+/// As a logging bridge does for each line.
+#[op("tested::log")]
+fn log(line: &str) -> PyResult<()> {
+    Python::attach(|py| {
+        py.import("builtins")?.getattr("lines")?.call_method1("append", (line,)).map(drop)
+    })
+}
+
+#[op("tested::call_torch")]
+fn call_torch(name: &str, x: &TensorPtr) -> Result<TensorPtr> {
+    Op::find(name)?.call((x,))
+}
+
+/// Calls Python from a parallel loop.
+#[pyfunction]
+pub fn call_in_parallel(function: Py<PyAny>) -> PyResult<()> {
+    use rayon::prelude::*;
+    let call = |_| rtorchptr::python::attach(|py| function.call0(py).map(drop))?;
+    parallel(|| (0..4).into_par_iter().try_for_each(call))?
+}
+
+/// Enters each mode, where true is inference mode. Then drops them in `order`, and calls `look` after each.
+#[pyfunction]
+pub fn drop_modes(modes: Vec<bool>, order: Vec<usize>, look: &Bound<'_, PyAny>) -> PyResult<()> {
+    let enter =
+        |it: bool| Some((it.then(rtorchptr::inference_mode), (!it).then(rtorchptr::no_grad)));
+    let mut entered = Vec::from_iter(modes.into_iter().map(enter));
+    order.into_iter().try_for_each(|place| {
+        entered[place] = None;
+        look.call0().map(drop)
+    })
 }
 
 /// PyO3 thinks that this thread has the GIL throughout.

@@ -7,6 +7,7 @@ mod kernels;
 mod owners;
 mod streams;
 mod threads;
+mod traced;
 
 use pyo3::prelude::*;
 
@@ -22,6 +23,8 @@ pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     add!(handles: sizes_around to_list to_bytes overwrite overwrite_complex describe);
     add!(handles: count_references zeros live_owners);
     add!(kernels: operators register_wrongly has_arrived wake under_pyo3);
+    add!(kernels: call_in_parallel drop_modes);
+    add!(traced: tapped);
     add!(owners: owned shared panicking call owned_on_a_thread);
     add!(streams: from_device_ptr current_stream device_ptr record_stream wait);
     add!(threads: drop_while_holding_the_gil upgrade_on_thread read_during);

@@ -1,0 +1,84 @@
+// Making a kernel's results what its schema and its shape function say that they are.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "rtorchptr/cpp/op_values.h"
+#include "rtorchptr/cpp/storage.h"
+
+namespace rtorchptr::ops {
+
+// Whether nobody else has the bytes of a storage over one of Rust's owners.
+using IsExclusiveFn = rust::Fn<bool(const StorageImpl&)>;
+
+// The compiler and autograd write to a result as their own, so one that has another user is copied.
+inline at::Tensor make_unshared(at::Tensor tensor, IsExclusiveFn is_exclusive) {
+  // Autograd is about to give it a history, which no other holder may see. This also lets go of the
+  // base, if it is a view of something that the kernel made.
+  if (tensor.use_count() > 1 || tensor.unsafeGetTensorImpl()->autograd_meta()) {
+    const bool is_kept = tensor.use_count() > 1;
+    tensor = tensor.tensor_data();
+    if (is_kept) {
+      return tensor.clone();
+    }
+  }
+  const c10::Storage& storage = tensor.unsafeGetTensorImpl()->unsafe_storage();
+  if (!storage) {
+    return tensor;
+  }
+  const StorageImpl& bytes = *storage.unsafeGetStorageImpl();
+  // On the host, torch's own storage is resizable unless numpy or another library has its bytes.
+  const bool is_lent =
+      bytes.device_type() == c10::kCPU &&
+      (typeid(bytes) == typeid(OwningStorage) ? !is_exclusive(bytes) : !bytes.resizable());
+  return storage.use_count() > 1 || is_lent ? tensor.clone() : tensor;
+}
+
+// As a shape function describes every tensor.
+inline at::Tensor make_plain(at::Tensor tensor) {
+  const bool is_plain = tensor.layout() != at::kStrided || tensor.is_nested() ||
+                        (tensor.is_contiguous() && tensor.storage_offset() == 0 &&
+                         !tensor.is_conj() && !tensor.is_neg());
+  return is_plain ? tensor : tensor.clone(at::MemoryFormat::Contiguous);
+}
+
+// A number may be any, since the compiler is told that it depends on the data.
+inline bool is_as_described(const Value& found, const Value& described) {
+  if (found.tag != described.tag) {
+    return false;
+  }
+  const auto is_same = [](const Value& a, const Value& b) {
+    return a.first == b.first && a.second == b.second;
+  };
+  switch (found.tag) {
+    case Tag::List:
+      return std::ranges::equal(found.items(), described.items(), is_as_described);
+    case Tag::Spec:
+      return std::ranges::equal(found.items(), described.items(), is_same);
+    case Tag::Str:
+      return found.text() == described.text();
+    case Tag::Bool:
+    case Tag::Int:
+    case Tag::Float:
+      return true;
+    default:
+      return is_same(found, described);
+  }
+}
+
+// For an error: "Float[2, 3]", or "[Float[2], None]".
+inline std::string spell(const Value& value) {
+  std::string text;
+  if (value.tag == Tag::List || value.tag == Tag::Spec) {
+    const bool is_tensor = value.tag == Tag::Spec;
+    for (const Value& item : value.items().subspan(is_tensor)) {
+      text +=
+          c10::str(text.empty() ? "" : ", ", is_tensor ? std::to_string(item.first) : spell(item));
+    }
+    const auto dtype = [&] { return c10::toString(scalar_type(value.items()[0].first)); };
+    return c10::str(is_tensor ? dtype() : "", "[", text, "]");
+  }
+  return value.tag == Tag::Str ? c10::str('"', value.text(), '"') : describe(value);
+}
+
+}  // namespace rtorchptr::ops

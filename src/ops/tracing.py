@@ -1,0 +1,205 @@
+"""What torch's compiler and `vmap` must be told of an operator, which only Python can tell them.
+
+The engine runs this file as a module, and calls `register` for each operator that it defines. Each rule
+is registered for that operator alone.
+"""
+
+import functools
+import re
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_map_only
+
+# A registration lasts as long as its library.
+_library = torch.library.Library("_rtorchptr", "FRAGMENT")
+_vmap_libraries: list[torch.library.Library] = []
+
+
+def register(name: str, is_pure: bool) -> None:
+    """Adds the rules that the operator needs."""
+    op = _find(name)
+    arguments, results = (
+        [str(it.type) for it in side] for side in (op._schema.arguments, op._schema.returns)
+    )
+    mutates, gives_only_tensors = bool(_mutated(op)), set(results) <= {"Tensor"}
+    # The tag that keeps two calls apart is lost once a mutation is functionalised. An ordered effect
+    # would keep the call too, but is refused inside `torch.cond`.
+    if not results or (mutates and not is_pure):
+        torch.fx.node.has_side_effect(op)
+    if mutates:
+        rule = functools.partial(_functionalize, None if gives_only_tensors else _define_twin(op))
+        torch.library.register_torch_dispatch(op, FunctionalTensorMode, rule, lib=_library)
+    if any(re.search("int|float|bool", it) for it in results):
+        torch.library.register_torch_dispatch(op, FakeTensorMode, _fake, lib=_library)
+    # torch's own loop takes none of these. This key gives way to a user's `register_vmap`.
+    if (
+        mutates
+        or not results
+        or not gives_only_tensors
+        or re.search(r"List\[.*Tensor", str(arguments))
+    ):
+        _vmap_libraries.append(library := torch.library.Library(op.namespace, "IMPL"))
+        library.impl(op, functools.partial(_vmap, op), "FuncTorchBatchedDecomposition")
+
+
+def _find(name: str) -> OpOverload:
+    namespace, _, rest = name.partition("::")
+    packet, _, overload = rest.partition(".")
+    op: OpOverload = getattr(getattr(getattr(torch.ops, namespace), packet), overload or "default")
+    return op
+
+
+def _mutated(op: OpOverload) -> list[int]:
+    return [place for place, it in enumerate(op._schema.arguments) if it.alias_info]
+
+
+def _with_copies(
+    op: OpOverload, args: Sequence[Any], needs_copy: Callable[[torch.Tensor], bool]
+) -> tuple[list[Any], list[tuple[torch.Tensor, torch.Tensor]]]:
+    """The arguments, with a copy for some mutated tensors, and each of those beside its copy."""
+    pairs, mutated = [], _mutated(op)
+
+    def copy(tensor: torch.Tensor) -> torch.Tensor:
+        if not needs_copy(tensor):
+            return tensor
+        pairs.append((tensor, tensor.clone()))
+        return pairs[-1][1]
+
+    return [
+        tree_map_only(torch.Tensor, copy, it) if place in mutated else it
+        for place, it in enumerate(args)
+    ], pairs
+
+
+def _define_twin(op: OpOverload) -> OpOverload:
+    """One that mutates nothing, and gives the new values before its results.
+
+    torch cannot functionalise an operator that mutates and also returns anything but plain tensors.
+    """
+
+    def run(*args: Any) -> tuple[Any, ...]:
+        copied, pairs = _with_copies(op, args, lambda _: True)
+        results = op(*copied)
+        return [copy for _, copy in pairs], *(results if isinstance(results, tuple) else [results])
+
+    name = "functional__" + re.sub(r"::|\.", "__", op.name())
+    arguments, results = str(op._schema).partition("(")[2].split(" -> ")
+    arguments = re.sub(r"\(a\d+!\)", "", arguments)
+    tags = [torch.Tag.nondeterministic_seeded]
+    _library.define(f"{name}({arguments} -> (Tensor[], {results.strip('()')})", tags=tags)
+    _library.impl(name, run, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"_rtorchptr::{name}", run, lib=_library)
+    return _find(f"_rtorchptr::{name}")
+
+
+def _functionalize(
+    twin: OpOverload | None, mode: Any, op: OpOverload, types: Any, args: Any, kwargs: Any
+) -> Any:
+    if not all(it is FunctionalTensor for it in types):
+        return mode.__torch_dispatch__(op, types, args, kwargs)
+    if twin:
+        with mode:
+            values, *results = twin(*args, **kwargs)
+            mutated = tree_leaves([args[place] for place in _mutated(op) if place < len(args)])
+            for tensor, value in zip((it for it in mutated if it is not None), values, strict=True):
+                tensor.copy_(value)
+        return tuple(results) if len(results) > 1 else results[0]
+    # Inductor gives a mutated view the wrong storage offset if that is symbolic, as in `x[:, -1]`.
+    with mode:
+        args, pairs = _with_copies(op, args, lambda it: type(it.storage_offset()) is not int)
+    results = mode.__torch_dispatch__(op, types, tuple(args), kwargs)
+    with mode:
+        for tensor, copy in pairs:
+            tensor.copy_(copy)
+    return results
+
+
+def _fake(mode: Any, op: OpOverload, types: Any, args: Any, kwargs: Any) -> Any:
+    """A shape function cannot know a number, and a tracer would take its answer for a constant."""
+    results = mode.__torch_dispatch__(op, types, args, kwargs)
+    if not mode.shape_env or torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "Meta"):
+        return results
+
+    def unknown(value: object) -> object:
+        if isinstance(value, bool):
+            return mode.shape_env.create_unbacked_symint() != 0
+        if isinstance(value, int | torch.SymInt):
+            return mode.shape_env.create_unbacked_symint()
+        return mode.shape_env.create_unbacked_symfloat() if isinstance(value, float) else value
+
+    parts = results if isinstance(results, tuple) else (results,)
+    # A dtype is a number here too.
+    are_numbers = ["ScalarType" not in str(it.real_type) for it in op._schema.returns]
+    found = [
+        tree_map(unknown, it) if yes else it for it, yes in zip(parts, are_numbers, strict=False)
+    ]
+    return tuple(found) if isinstance(results, tuple) else found[0]
+
+
+def _vmap(op: OpOverload, *args: Any) -> Any:
+    from torch._functorch.autograd_function import custom_function_call_vmap_helper
+    from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
+
+    def loop(info: Any, dims: Any, *args: Any) -> tuple[Any, Any]:
+        for place in (it for it in _mutated(op) if it < len(args)):
+            pairs = zip(tree_leaves(args[place]), tree_leaves(dims[place]), strict=True)
+            if any(tensor is not None and dim is None for tensor, dim in pairs):
+                name = op._schema.arguments[place].name
+                raise RuntimeError(f"vmap: {op.name()} mutates `{name}`, which must be batched too")
+
+        def example(index: int) -> Any:
+            return tree_map(
+                lambda it, dim: it if dim is None else it.select(dim, index), args, dims
+            )
+
+        each = [tree_flatten(op(*example(index))) for index in range(info.batch_size)]
+        if not op._schema.returns:
+            return None, None
+        if not each:
+            raise RuntimeError(f"vmap: {op.name()} cannot give results for an empty batch")
+        stacked = [_stack(op, parts) for parts in zip(*(leaves for leaves, _ in each), strict=True)]
+        out_dims = [0 if isinstance(it, torch.Tensor) else None for it in stacked]
+        return each[0][1].unflatten(stacked), each[0][1].unflatten(out_dims)
+
+    return custom_function_call_vmap_helper(
+        retrieve_current_functorch_interpreter(), loop, op, *args
+    )
+
+
+def _stack(op: OpOverload, parts: tuple[Any, ...]) -> Any:
+    if isinstance(parts[0], torch.Tensor):
+        return torch.stack(parts)
+    if len(set(parts)) > 1:
+        raise RuntimeError(f"vmap: {op.name()} gives a result that varies, and is no tensor")
+    return parts[0]
+
+
+def protect(storage: int, is_written: bool) -> bool:
+    """Sees that the compiled code that called a kernel leaves alone the bytes of a guard that it kept.
+
+    Inductor uses its buffers again whoever else has them. So the buffer moves to new bytes, and the
+    guard keeps the old. Returns false for a guard that writes, whose writes would then be lost.
+    """
+    frame = sys._getframe().f_back
+    while frame and frame.f_globals.get("__name__") == "torch._ops":
+        frame = frame.f_back
+    if not frame or "async_compile" not in frame.f_globals:
+        return True
+    found = {
+        name: value.untyped_storage()
+        for name, value in frame.f_locals.items()
+        if isinstance(value, torch.Tensor) and value.untyped_storage()._cdata == storage
+    }
+    # The graph's inputs are the caller's, and are not used again.
+    if not found or any(re.fullmatch(r"arg\d+_1|(primals|tangents)_\d+", name) for name in found):
+        return True
+    buffer = next(iter(found.values()))
+    if not is_written:
+        buffer.resize_(buffer.nbytes())
+    return not is_written
