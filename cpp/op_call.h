@@ -166,7 +166,7 @@ inline uint8_t op_call(const Overloads& overloads, const Void* values, size_t le
   }
   try {
     if (overload->check && !allowed.empty()) {
-      overload->check(schema, binding.stack);
+      overload->check({schema, binding.stack});
     }
     overload->op.callBoxed(binding.stack);
   } catch (const std::exception&) {

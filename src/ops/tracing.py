@@ -5,20 +5,23 @@ is registered for that operator alone.
 """
 
 import functools
+import operator
 import re
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
+from torch.fx import Node
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_map_only
 
 # A registration lasts as long as its library.
 _library = torch.library.Library("_rtorchptr", "FRAGMENT")
 _vmap_libraries: list[torch.library.Library] = []
+_mutating: set[OpOverload] = set()
 
 
 def register(name: str, is_pure: bool) -> None:
@@ -33,10 +36,11 @@ def register(name: str, is_pure: bool) -> None:
     if not results or (mutates and not is_pure):
         torch.fx.node.has_side_effect(op)
     if mutates:
+        _mutating.add(op)
         rule = functools.partial(_functionalize, None if gives_only_tensors else _define_twin(op))
-        torch.library.register_torch_dispatch(op, FunctionalTensorMode, rule, lib=_library)
+        torch.library.register_torch_dispatch(op, FunctionalTensorMode, rule)
     if any(re.search("int|float|bool", it) for it in results):
-        torch.library.register_torch_dispatch(op, FakeTensorMode, _fake, lib=_library)
+        torch.library.register_torch_dispatch(op, FakeTensorMode, _fake)
     # torch's own loop takes none of these. This key gives way to a user's `register_vmap`.
     if (
         mutates
@@ -103,6 +107,8 @@ def _functionalize(
 ) -> Any:
     if not all(it is FunctionalTensor for it in types):
         return mode.__torch_dispatch__(op, types, args, kwargs)
+    if "torch._inductor.compile_fx" in sys.modules:
+        _add_inductor_rule()
     if twin:
         with mode:
             values, *results = twin(*args, **kwargs)
@@ -118,6 +124,63 @@ def _functionalize(
         for tensor, copy in pairs:
             tensor.copy_(copy)
     return results
+
+
+@functools.cache
+def _add_inductor_rule() -> None:
+    from torch._inductor.fx_passes.post_grad import pass_patterns
+    from torch._inductor.pattern_matcher import CallFunctionVarArgs, register_graph_pattern
+
+    register_graph_pattern(
+        CallFunctionVarArgs(torch.ops.higher_order.auto_functionalized_v2),
+        extra_check=lambda match: match.output_node().args[0] in _mutating,
+        pass_dict=pass_patterns[-1],
+    )(lambda match, *_, **__: _keep_snapshots(match.output_node()))
+
+
+def _keep_snapshots(call: Node) -> None:
+    """Copies a mutated input's new value wherever that leaves the graph.
+
+    Inductor drops the program's own clone of it, and then has the operator work on the input itself.
+    So the caller, or backward, would get the input, as it is after every later mutation.
+    """
+    for value in list(call.users):
+        if (given := _input_under(value)) is None:
+            continue
+        aliases = [value]
+        for alias in aliases:
+            for user in list(alias.users):
+                if _is_view(user):
+                    aliases.append(user)
+                elif user.op == "output" or (
+                    user.target is torch.ops.aten.copy_.default and user.args[0] is not given
+                ):
+                    with call.graph.inserting_after(alias):
+                        copy = call.graph.call_function(torch.ops.aten.clone.default, (alias,))
+                    copy.meta["val"] = alias.meta["val"].clone()
+                    user.replace_input_with(alias, copy)
+
+
+def _is_view(node: Node) -> bool:
+    if node.target is operator.getitem:
+        return isinstance(node.args[0], Node) and _is_view(node.args[0])
+    return isinstance(node.target, OpOverload) and node.target.is_view
+
+
+def _input_under(node: Any) -> Node | None:
+    """The graph's input whose bytes a value may get, if each step before it is done in place."""
+    while isinstance(node, Node) and node.op != "placeholder":
+        if node.target is operator.getitem and not _is_view(node):
+            call, place = cast(tuple[Any, int], node.args)
+            bases = call.kwargs.get("_all_bases", ())
+            # The new values come after the results, or after a `None` if there are none.
+            place -= max(len(call.args[0]._schema.returns), 1) if bases else 0
+            node = bases[place] if 0 <= place < len(bases) else None
+        elif _is_view(node) or re.search("scatter|index_put", str(node.target)):
+            node = node.args[0]
+        else:
+            return None
+    return node if isinstance(node, Node) else None
 
 
 def _fake(mode: Any, op: OpOverload, types: Any, args: Any, kwargs: Any) -> Any:
@@ -186,10 +249,11 @@ def protect(storage: int, is_written: bool) -> bool:
     Inductor uses its buffers again whoever else has them. So the buffer moves to new bytes, and the
     guard keeps the old. Returns false for a guard that writes, whose writes would then be lost.
     """
+    # Each module that inductor generates has that name.
     frame = sys._getframe().f_back
-    while frame and frame.f_globals.get("__name__") == "torch._ops":
+    while frame and "AsyncCompile" not in frame.f_globals:
         frame = frame.f_back
-    if not frame or "async_compile" not in frame.f_globals:
+    if not frame:
         return True
     found = {
         name: value.untyped_storage()

@@ -1,5 +1,7 @@
 """Helpers that several test files use."""
 
+import functools
+import importlib
 import inspect
 import os
 import subprocess
@@ -50,6 +52,12 @@ def isolated(test, environment=lambda **arguments: {}):
     run.body, run.__signature__ = test, inspect.signature(test)
     run.__name__, run.pytestmark = test.__name__, getattr(test, "pytestmark", [])
     return pytest.mark.not_under_memcheck(run)
+
+
+@functools.cache
+def operators():
+    """For the tests that share a process, where a name can be registered only once."""
+    return importlib.import_module("ext_harness").operators()
 
 
 class Owner:

@@ -116,6 +116,32 @@ def test_an_operator_that_could_break_memory_safety_needs_unsafe(ext, name):
         ext.Operator(f"aten::{name}")(torch.ones(1))
 
 
+def test_the_overload_that_is_chosen_must_be_allowed(ext):
+    lstm, x = torch.nn.LSTM(2, 3, 2, bidirectional=True, proj_size=1), torch.rand(4, 1, 2)
+    state, rest = [torch.zeros(4, 1, 1), torch.zeros(4, 1, 3)], (True, 2, 0.0, False, True)
+    call, weights = ext.Operator("aten::lstm"), lstm._flat_weights
+    assert call(x, state, weights, *rest, False)[0].equal(lstm(x)[0])
+    with pytest.raises(ValueError, match="call_unchecked"):
+        call(x[:, 0], torch.ones(4).long(), state, weights, *rest)
+    with pytest.raises(ValueError, match="do not have the shapes"):
+        call(x, state[::-1], weights, *rest, False)
+
+
+def test_a_new_operator_of_atens_is_refused_until_it_has_been_tried(ext):
+    with torch.library._scoped_library("aten", "FRAGMENT") as library:
+        library.define("novel(Tensor x) -> Tensor")
+        with pytest.raises(ValueError, match="call_unchecked"):
+            ext.Operator("aten::novel")(torch.ones(1))
+
+
+def test_what_python_checks_for_an_operator_is_checked_for_it(ext):
+    bag, weight, indices = ext.Operator("aten::embedding_bag"), torch.ones(3, 2), torch.arange(3)
+    assert bag(weight, indices, torch.tensor([0, 1]))[0].tolist() == [[1, 1], [2, 2]]
+    for offsets in [[0, 1]], [0, 2, 1], [0, 4], [1], []:
+        with pytest.raises(ValueError, match="embedding_bag"):
+            bag(weight, indices, torch.tensor(offsets, dtype=torch.long))
+
+
 def test_a_tensor_that_does_not_fit_its_storage_never_reaches_a_kernel(ext):
     with pytest.raises(ValueError, match="does not fit"):
         ext.Operator("aten::sum")(emptied())

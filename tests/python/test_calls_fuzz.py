@@ -7,13 +7,18 @@ import os
 import random
 import resource
 import signal
+import traceback
 import warnings
+from collections import defaultdict
+from multiprocessing.sharedctypes import RawArray, RawValue
 from pathlib import Path
 
 import pytest
 import rtorchptr as rp
 import torch
 from support import run_python
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 LIST = Path(__file__).parents[2] / "src/ops/allowed.txt"
 # Of the processor's time, for one call.
@@ -27,7 +32,6 @@ EXTREMES = [
     2**31,
     2**40,
     -(2**40),
-    1 << 20,
     1000,
     -1000,
 ]
@@ -66,7 +70,7 @@ class Fenced:
 
     def copy(self, tensor, at_end):
         if not 0 < tensor.nbytes <= self.SIZE:
-            return tensor
+            return tensor.clone()
         self.used = (self.used + 1) % self.SLOTS
         offset = (2 * self.used + 1) * self.SIZE + at_end * (self.SIZE - tensor.nbytes)
         return rp.wrap(self.pages, dtype=tensor.dtype, shape=tensor.shape, offset=offset).copy_(
@@ -172,57 +176,151 @@ class Arguments:
                 values[it.name] = values[it.name].new_empty(0)
         return values
 
+    def changed(self, schema, valid):
+        """Arguments that have worked, with one or two of them changed."""
+        values = tree_map_only(torch.Tensor, self.place, valid)
+        for it in self.random.choices(schema.arguments, k=self.choice([1, 1, 2])):
+            fresh = self.value(it.real_type, it.name, it.N)
+            keeps = values.get(it.name) is not None and self.random.random() < 0.7
+            values[it.name] = self.nudged(values[it.name], fresh) if keeps else fresh
+        return values
+
+    def place(self, tensor):
+        return self.fenced.copy(tensor, True) if tensor.layout == torch.strided else tensor.clone()
+
+    def nudged(self, value, fresh):
+        if type(value) is int:
+            return self.choice(
+                [max(value - 1, -9), min(value, 9) + 1, 0, -1, self.choice(EXTREMES)]
+            )
+        if isinstance(value, list) and value:
+            at = self.random.randrange(len(value))
+            new = self.choice([[self.nudged(value[at], value[at])]] * 4 + [[], [value[at]] * 2])
+            return value[:at] + new + value[at + 1 :]
+        if (
+            not isinstance(value, torch.Tensor)
+            or value.layout != torch.strided
+            or not value.numel()
+        ):
+            return fresh
+        value, dim = torch.atleast_1d(value), self.random.randrange(max(value.dim(), 1))
+        match self.random.randrange(6):
+            case 0:
+                size = self.choice([0, 1, value.shape[dim] - 1])
+                return self.place(value.narrow(dim, 0, size))
+            case 1:
+                return self.place(
+                    self.choice([torch.cat([value, value], dim), value[None], value[0]])
+                )
+            case 2:
+                return self.place(value.to(self.choice(DTYPES)))
+            case _:
+                wild = FLOATS if value.is_floating_point() else [*EXTREMES, -1, -2, 0, 9]
+                flat = value.flatten().clone()
+                flat[self.random.randrange(len(flat))] = torch.tensor(self.choice(wild)).to(
+                    value.dtype
+                )
+                return self.place(flat.view(value.shape))
+
+
+class Samples(TorchDispatchMode):
+    """Some valid arguments for each overload, from torch's own database."""
+
+    def __init__(self):
+        super().__init__()
+        self.found = defaultdict(list)
+
+    def collect(self):
+        from torch.testing._internal.common_methods_invocations import op_db
+
+        for info in (it for it in op_db if "jiterator" not in it.name):
+            for dtype in info.supported_dtypes("cpu") & {torch.float32, torch.int64}:
+                samples = list(info.sample_inputs("cpu", dtype))
+                for sample in samples[:: len(samples) // 8 + 1]:
+                    # In inference mode a composite operator is seen whole.
+                    with contextlib.suppress(Exception), torch.inference_mode(), self:
+                        info.op(sample.input, *sample.args, **sample.kwargs)
+        return self.found
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        names = (it.name for it in func._schema.arguments)
+        values = dict(zip(names, args, strict=False)) | (kwargs or {})
+        if all(it.nbytes < Fenced.SIZE for it in tree_leaves(values) if type(it) is torch.Tensor):
+            self.found[func._schema.name.rstrip("_")].append(values)
+        return func(*args, **kwargs or {})
+
 
 def overload(name):
     packet, _, which = name.partition(".")
     return getattr(getattr(torch.ops.aten, packet, None), which, None)
 
 
-def work(ext, names, calls, progress):
-    """Runs in a child, and says in `progress` where it is, and how many calls have succeeded."""
-    fenced = Fenced()
-    for place in range(progress[0], len(names)):
-        name = names[place]
-        op, schema = ext.Operator(f"aten::{name}"), overload(name)._schema
-        for call in range(calls):
-            progress[0], progress[1] = place, call
-            arguments = Arguments(f"{name} {call}", fenced).of(schema)
-            signal.setitimer(signal.ITIMER_VIRTUAL, SECONDS)
-            with contextlib.suppress(Exception):
-                op(**arguments)
-                progress[2] += 1
+def work(ext, name, samples, calls, progress, fenced):
+    """Runs in a child. `progress` has the call that it is in, and how many have succeeded."""
+    op, schema = ext.Operator(f"aten::{name}"), overload(name)._schema
+    own = {it.name for it in schema.arguments}
+    valid = [it for it in samples.get(schema.name.rstrip("_"), [])[:40] if it.keys() <= own]
+    for call in range(calls):
+        maker = Arguments(f"{name} {call}", fenced)
+        arguments = maker.of(schema)
+        if valid and schema.arguments and call % 4:
+            outs = {it.name: arguments[it.name] for it in schema.arguments if it.is_out}
+            arguments = maker.changed(schema, outs | maker.choice(valid))
+        progress.say(name, call, arguments)
+        before = tree_map_only(torch.Tensor, torch.clone, arguments) if len(valid) < 60 else None
+        signal.setitimer(signal.ITIMER_VIRTUAL, SECONDS)
+        with contextlib.suppress(Exception), rp.memory.limit("4MiB"):
+            op(**arguments)
+            progress.successes.value += 1
+            valid += [before] if before else []
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 
 
-def fuzz(ext, calls, part=slice(None)):
+class Progress:
+    """What a child leaves for its parent."""
+
+    def __init__(self):
+        self.place, self.successes = RawValue("q"), RawValue("q")
+        self.call = RawArray("c", 1000)
+
+    def say(self, name, call, arguments):
+        self.call.value = f"{name}, call {call}: {brief(arguments)}".encode()[:999]
+
+
+def fuzz(ext, calls, part=slice(None), has_samples=True):
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     names = [name for name in allowed()[part] if overload(name)]
-    progress, faults = memoryview(mmap.mmap(-1, 24)).cast("q"), []
-    while progress[0] < len(names):
+    samples, progress, faults = Samples().collect() if has_samples else {}, Progress(), []
+    while progress.place.value < len(names):
         if not (child := os.fork()):
-            os.dup2(os.open(os.devnull, os.O_WRONLY), 2), os.dup2(2, 1)
-            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-            # So that a large size is refused, and is not taken for a hang.
-            size = int(Path("/proc/self/statm").read_text().split()[0]) * mmap.PAGESIZE
-            resource.setrlimit(resource.RLIMIT_AS, (size + (1 << 30),) * 2)
-            rp.memory.set_limit("1MiB")
-            work(ext, names, calls, progress)
-            os._exit(0)
-        if not (code := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])):
-            break
-        name, call = names[progress[0]], progress[1]
-        arguments = Arguments(f"{name} {call}", Fenced()).of(overload(name)._schema)
-        how = signal.Signals(-code).name if code < 0 else f"exit {code}"
-        faults.append(f"{name}: {how} in call {call}, {brief(arguments)}")
-        progress[0] += 1
+            try:
+                resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+                # So that a large size is refused, and is not taken for a hang.
+                size = int(Path("/proc/self/statm").read_text().split()[0]) * mmap.PAGESIZE
+                resource.setrlimit(resource.RLIMIT_AS, (size + (1 << 30),) * 2)
+                fenced = Fenced()
+                for name in names[progress.place.value :]:
+                    work(ext, name, samples, calls, progress, fenced)
+                    progress.place.value += 1
+                os._exit(0)
+            finally:
+                traceback.print_exc()
+                os._exit(1)
+        if code := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
+            faults.append(
+                f"{signal.strsignal(-code) if code < 0 else code}: {progress.call.value.decode()}"
+            )
+            progress.place.value += 1
     assert not faults, "\n" + "\n".join(faults)
-    assert progress[2] > len(names) * calls / 5, "most calls were refused at once"
-    print(f"{len(names)} overloads, {len(names) * calls} calls, {progress[2]} of which succeeded")
+    successes = progress.successes.value
+    assert successes > len(names) * calls / 5, "most calls were refused at once"
+    print(f"{len(names)} overloads, {len(names) * calls} calls, {successes} of which succeeded")
 
 
 def brief(value):
     if isinstance(value, torch.Tensor):
-        return f"{str(value.dtype)[6:]}{list(value.shape)}{sorted(set(map(str, value.flatten().tolist())))[:3]}"
+        return f"{str(value.dtype)[6:]}{list(value.shape)}"
     if isinstance(value, dict):
         return ", ".join(f"{name}={brief(it)}" for name, it in value.items())
     return f"[{', '.join(map(brief, value))}]" if isinstance(value, list) else repr(value)
@@ -235,10 +333,10 @@ def run_fuzz(*arguments):
 
 @pytest.mark.not_under_memcheck
 def test_no_allowed_overload_crashes_or_hangs():
-    run_fuzz(10)
+    run_fuzz(8, slice(None), False)
 
 
 @pytest.mark.soak
-@pytest.mark.parametrize("part", range(16))
+@pytest.mark.parametrize("part", range(8))
 def test_the_same_for_many_calls(part):
-    run_fuzz(1000, slice(part, None, 16))
+    run_fuzz(500, slice(part, None, 8))

@@ -4,6 +4,7 @@ import io
 
 import pytest
 import torch
+from support import operators
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.fx.experimental.proxy_tensor import make_fx
 
@@ -12,7 +13,7 @@ pytestmark = pytest.mark.not_under_memcheck
 
 @pytest.fixture(scope="module")
 def ops():
-    return __import__("ext_harness").operators()
+    return operators()
 
 
 @pytest.fixture(autouse=True)

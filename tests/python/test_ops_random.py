@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from support import operators
 from torch.utils.checkpoint import checkpoint
 
 pytestmark = [pytest.mark.not_under_memcheck, pytest.mark.filterwarnings("ignore")]
@@ -178,7 +179,7 @@ def compare(program, ops, way):
 
 
 def check(seed, ways):
-    ops, program = __import__("ext_harness").operators(), Program(seed)
+    ops, program = operators(), Program(seed)
     for way in ways:
         try:
             compare(program, ops, way)

@@ -128,7 +128,8 @@ fn quantise(x: ReadGuard<f32>) -> Result<TensorPtr> {
 
 fn ones() -> TensorPtr {
     static ONES: OnceLock<TensorPtr> = OnceLock::new();
-    ONES.get_or_init(|| new([1f32; 4].into_iter(), &[4]).expect("it is small")).clone()
+    let make = || Op::find("aten::ones")?.call(([4],));
+    ONES.get_or_init(|| make().expect("it is small")).clone()
 }
 
 /// Four ones that it keeps, or a view of them.
