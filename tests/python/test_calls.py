@@ -109,7 +109,7 @@ def test_torchs_own_error_comes_through(ext):
 
 
 @pytest.mark.parametrize(
-    "name", ["_reshape_alias", "empty", "resize_", "set_", "t_", "_unsafe_view", "indices", "gru"]
+    "name", ["_reshape_alias", "empty", "resize_", "set_", "t_", "_unsafe_view", "indices", "range"]
 )
 def test_an_operator_that_could_break_memory_safety_needs_unsafe(ext, name):
     with pytest.raises(ValueError, match=f"aten::{name} .* call_unchecked"):

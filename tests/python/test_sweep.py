@@ -83,7 +83,9 @@ def sweep(function, values, tensor):
 
 
 def sweep_everything(tensor, values):
-    calls = sum(sweep(function, values, tensor) for function in functions())
+    # One of them turns that on.
+    with rp.strict_borrows(False):
+        calls = sum(sweep(function, values, tensor) for function in functions())
     for closed in False, True:
         for instance in instances(tensor):
             if closed:

@@ -11,7 +11,7 @@ use rtorchptr_ext::{
 const BITS: usize = 32;
 
 /// Sets each logit whose bit is 0 to minus infinity. Token `t` has bit `t % 32` of word `t / 32`.
-#[op("llm::apply_token_bitmask_")]
+#[op("llm::apply_token_bitmask_", pure)]
 pub fn apply(logits: WriteGuard<Untyped, 2>, bitmask: ReadGuard<i32, 2>) -> Result<()> {
     let [batch, vocabulary] = logits.dims();
     let expected = [batch, vocabulary.div_ceil(BITS)];

@@ -11,12 +11,12 @@ const LANES: usize = 16;
 /// The weight's gradient is summed over this many rows at a time, whatever the number of threads.
 const BLOCK: usize = 64;
 
-#[op("llm::rms_norm", shape = x, backward = backward(grad, x, weight, eps) -> (x, weight))]
+#[op("llm::rms_norm", pure, shape = x, backward = backward(grad, x, weight, eps) -> (x, weight))]
 pub fn forward(x: ReadGuard, weight: ReadGuard, eps: f32) -> Result<TensorPtr> {
     with_float!(x.dtype(), T => normalise::<T>(x.typed()?, weight.typed()?, eps))
 }
 
-#[op("llm::rms_norm_backward", shape = (x, weight))]
+#[op("llm::rms_norm_backward", pure, shape = (x, weight))]
 pub fn backward(
     grad: ReadGuard,
     x: ReadGuard,
