@@ -4,19 +4,23 @@
 // ordinary model code needs. The rest of those are not in `src/ops/allowed.txt`.
 #pragma once
 
+#include <ATen/ScalarOps.h>
 #include <ATen/core/Tensor.h>
+#include <ATen/ops/result_type.h>
 
 #include "rtorchptr/cpp/op_values.h"
 
 namespace rtorchptr::ops {
 
-// The arguments of one call, by their names.
+// The arguments of one call, by their names. One that this overload lacks is `None`.
 struct Call {
   const c10::FunctionSchema& schema;
   c10::ArrayRef<IValue> arguments;
 
   const IValue& operator[](std::string_view name) const {
-    return arguments[schema.argumentIndexWithName(name).value()];
+    static const IValue kNone;
+    const std::optional<int> place = schema.argumentIndexWithName(name);
+    return place ? arguments[*place] : kNone;
   }
 };
 
@@ -36,6 +40,50 @@ void integers_are_below(const Call& call) {
   }
 }
 
+// torch 2.11 makes the step an integer, and divides by it.
+inline void arange(const Call& call) {
+  const IValue &step = call["step"], &dtype = call["dtype"], &out = call["out"];
+  const bool gives_longs = out.isTensor() ? out.toTensor().scalar_type() == at::kLong
+                                          : !dtype.isNone() && dtype.toScalarType() == at::kLong;
+  TORCH_CHECK_VALUE(!gives_longs || !step.isDouble() || std::abs(step.toDouble()) >= 1,
+                    "an arange of integers cannot have a step of ", step);
+}
+
+inline void attention(const Call& call) {
+  TORCH_CHECK_VALUE(call["key"].toTensor().size(-2) == call["value"].toTensor().size(-2),
+                    "scaled_dot_product_attention takes a value for each key");
+}
+
+// The processor traps on the least integer over -1, and torch avoids that in every mode but this.
+inline void divide(const Call& call) {
+  const IValue &mode = call["rounding_mode"], &other = call["other"];
+  if (!mode.isString() || mode.toStringView() != "trunc" || !call["self"].toTensor().is_cpu()) {
+    return;
+  }
+  const at::Tensor& dividend = call["self"].toTensor();
+  const at::Tensor divisor =
+      other.isTensor() ? other.toTensor() : at::native::wrapped_scalar_tensor(other.toScalar());
+  const at::ScalarType dtype = at::result_type(dividend, divisor);
+  if (divisor.is_cpu() && (dtype == at::kLong || dtype == at::kInt)) {
+    const int64_t least = dtype == at::kLong ? INT64_MIN : INT32_MIN;
+    const at::Tensor traps = dividend.to(dtype).eq(least).logical_and(divisor.to(dtype).eq(-1));
+    TORCH_CHECK_VALUE(!traps.any().item<bool>(), least, " divided by -1 does not fit in ", dtype);
+  }
+}
+
+inline void pad3d(const Call& call) {
+  TORCH_CHECK_VALUE(call["padding"].toListRef().size() == 6, call.schema.name(),
+                    " takes six sizes of padding");
+}
+
+// Their sum must not overflow.
+inline void repeats(const Call& call) {
+  if (const IValue& counts = call["repeats"]; counts.isTensor() && counts.toTensor().is_cpu()) {
+    const double total = counts.toTensor().to(at::kDouble).abs().sum().item<double>();
+    TORCH_CHECK_VALUE(total < 0x1p40, "repeat_interleave cannot make ", total, " copies");
+  }
+}
+
 inline void embedding_bag(const Call& call) {
   const at::Tensor &indices = call["indices"].toTensor(), &offsets = call["offsets"].toTensor();
   TORCH_CHECK_VALUE(
@@ -51,6 +99,9 @@ inline void embedding_bag(const Call& call) {
     TORCH_CHECK_VALUE(
         starts.front() == 0 && starts.back() <= indices.numel() && std::ranges::is_sorted(starts),
         "the offsets of embedding_bag must rise from 0 to at most the number of indices");
+    TORCH_CHECK_VALUE(
+        !call["include_last_offset"].toBool() || starts.back() == indices.numel(),
+        "with include_last_offset, the last offset of embedding_bag is the number of indices");
   } else if (offsets.is_cpu()) {
     TORCH_CHECK_VALUE(indices.numel() == 0, "embedding_bag has indices, and no offsets");
   }
@@ -99,7 +150,15 @@ void recurrent(const Call& call) {
 // Null for most.
 inline Check check_for(std::string_view name) {
   static const std::unordered_map<std::string_view, Check> kByName = {
+      {"aten::arange", check::arange},
+      {"aten::div", check::divide},
+      {"aten::div_", check::divide},
+      {"aten::divide", check::divide},
+      {"aten::divide_", check::divide},
       {"aten::embedding_bag", check::embedding_bag},
+      {"aten::reflection_pad3d", check::pad3d},
+      {"aten::repeat_interleave", check::repeats},
+      {"aten::scaled_dot_product_attention", check::attention},
       {"aten::gru", check::recurrent<3>},
       {"aten::lstm", check::recurrent<4>},
       {"aten::rnn_relu", check::recurrent<1>},

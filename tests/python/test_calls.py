@@ -142,6 +142,32 @@ def test_what_python_checks_for_an_operator_is_checked_for_it(ext):
             bag(weight, indices, torch.tensor(offsets, dtype=torch.long))
 
 
+@isolated
+def test_arguments_that_would_crash_an_everyday_operator_are_refused(ext):
+    def call(name, *arguments, **keywords):
+        return ext.Operator(f"aten::{name}")(*arguments, **keywords)
+
+    least, ones = torch.tensor([-(2**63), 7]), torch.ones(2, 3, 4, 8)
+    assert call("div", least, torch.tensor([2, -1]), rounding_mode="trunc").tolist()[1] == -7
+    bag = torch.ones(3, 2), torch.arange(3), torch.tensor([0])
+    for name, arguments, keywords, message in [
+        ("div", (least, -1), {"rounding_mode": "trunc"}, "does not fit"),
+        (
+            "div_",
+            (torch.tensor([-(2**31)]).int(), torch.tensor(-1)),
+            {"rounding_mode": "trunc"},
+            "fit",
+        ),
+        ("arange", (0, 3, 0.5), {"dtype": torch.int64}, "step of 0.5"),
+        ("reflection_pad3d", (ones, []), {}, "six sizes"),
+        ("repeat_interleave", (ones[0, 0], torch.tensor(2**62)), {}, "copies"),
+        ("scaled_dot_product_attention", (ones, ones[:, :, :2], ones), {}, "for each key"),
+        ("embedding_bag", bag, {"include_last_offset": True}, "last offset"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call(name, *arguments, **keywords)
+
+
 def test_a_tensor_that_does_not_fit_its_storage_never_reaches_a_kernel(ext):
     with pytest.raises(ValueError, match="does not fit"):
         ext.Operator("aten::sum")(emptied())

@@ -252,7 +252,7 @@ class Samples(TorchDispatchMode):
 
 def overload(name):
     packet, _, which = name.partition(".")
-    return getattr(getattr(torch.ops.aten, packet, None), which, None)
+    return getattr(getattr(torch.ops.aten, packet), which)
 
 
 def work(ext, name, samples, calls, progress, fenced):
@@ -290,7 +290,8 @@ class Progress:
 def fuzz(ext, calls, part=slice(None), has_samples=True):
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    names = [name for name in allowed()[part] if overload(name)]
+    defined = set(torch._C._dispatch_get_all_op_names())
+    names = [it for it in allowed()[part] if f"aten::{it.removesuffix('.default')}" in defined]
     samples, progress, faults = Samples().collect() if has_samples else {}, Progress(), []
     while progress.place.value < len(names):
         if not (child := os.fork()):
