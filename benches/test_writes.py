@@ -1,5 +1,5 @@
-"""What it costs torch's operators to obey guards. The kernels stay for good, so each contender has a
-process of its own."""
+"""What it costs torch's operators to obey guards. The kernels stay for good, so each contender has
+a process of its own."""
 
 import statistics
 import subprocess

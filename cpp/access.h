@@ -112,11 +112,20 @@ inline void version_end(Void* raw) noexcept {
   held.version.~VariableVersion();
 }
 
-// As `detach` does, so that backward notices a write through either. An inference tensor has none.
+// As `detach` does, so that backward notices a write through either. An inference tensor has no
+// version, so `fresh` stops being one if `source` is not.
 inline void tensor_share_version(const TensorImpl& fresh, const TensorImpl& source) noexcept {
-  if (fresh.version_counter().enabled() && source.version_counter().enabled()) {
-    cell(fresh).set_version_counter(source.version_counter());
+  if (!source.version_counter().enabled()) {
+    return;
   }
+  if (cell(fresh).is_inference()) {
+    const InferenceMode off(false);
+    const auto normal = c10::make_intrusive<TensorImpl>(c10::Storage(fresh.storage()),
+                                                        fresh.key_set(), fresh.dtype());
+    normal->set_sizes_and_strides(fresh.sizes(), fresh.strides(), fresh.storage_offset());
+    cell(fresh).shallow_copy_from(normal);
+  }
+  cell(fresh).set_version_counter(source.version_counter());
 }
 
 inline at::Tensor base_of(const at::Tensor& tensor) {

@@ -42,7 +42,7 @@ def train(name: str, path: Path, first: int, steps: rp.shm.Queue[bool], log: Ans
             if not steps.get():
                 return
             optimizer.zero_grad()
-            (-rows[0] @ rows[1]).backward()  # type: ignore[no-untyped-call]
+            (-rows[0] @ rows[1]).backward()
             optimizer.step()
 
 
@@ -51,7 +51,7 @@ def serve(name: str, path: Path, requests: rp.shm.Queue[list[str]], answers: Ans
     torch.set_num_threads(1)
     tokenizer = AutoTokenizer.from_pretrained(name)
     with torch.device("meta"):
-        model = AutoModel.from_config(AutoConfig.from_pretrained(name)).eval()  # type: ignore[no-untyped-call]
+        model = AutoModel.from_config(AutoConfig.from_pretrained(name)).eval()
     weights = rp.shm.Subscriber(path)
     weights.wait()
     while texts := requests.get():

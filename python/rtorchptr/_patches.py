@@ -138,7 +138,8 @@ def tensor_collation(collate: Replacement) -> Patch:
 def child_processes(before_exit: Callable[[], object], for_spawned: object) -> Patch:
     """Follows `multiprocessing`'s children, for `rtorchptr run`.
 
-    A forked one ends by `os._exit`, which skips `atexit`. A spawned one unpickles `for_spawned` first.
+    A forked one ends by `os._exit`, which skips `atexit`. A spawned one unpickles
+    `for_spawned` first.
     """
     from multiprocessing import spawn
 

@@ -62,6 +62,7 @@ mod bridge {
         /// Bumps it again, and takes that reference.
         unsafe fn version_end(counter: *mut Void);
         /// Nobody else has `fresh`.
+        #[allow(dead_code, reason = "only the Python module calls it")]
         unsafe fn tensor_share_version(fresh: &TensorImpl, source: &TensorImpl);
 
         fn tensor_may_have_derivatives(tensor: &TensorImpl) -> bool;

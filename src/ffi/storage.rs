@@ -55,6 +55,7 @@ mod bridge {
         fn storage_nbytes(storage: &StorageImpl) -> Result<usize>;
         fn storage_is_resizable(storage: &StorageImpl) -> bool;
         /// Nobody else has the storage.
+        #[allow(dead_code, reason = "only the Python module calls it")]
         unsafe fn storage_forbid_resizing(storage: &StorageImpl);
         fn storage_has_allocator(storage: &StorageImpl) -> bool;
         fn storage_is_marked(storage: &StorageImpl) -> bool;

@@ -1,27 +1,29 @@
 """What torch's compiler and `vmap` must be told of an operator, which only Python can tell them.
 
-The engine runs this file as a module, and calls `register` for each operator that it defines. Each rule
-is registered for that operator alone.
+The engine runs this file as a module, and calls `register` for each operator that it defines. Each
+rule is registered for that operator alone.
 """
 
 import functools
-import operator
 import re
-import sys
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
-from torch.fx import Node
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_map_only
+
+if TYPE_CHECKING:
+    import inductor
+else:
+    import _rtorchptr_inductor as inductor
 
 # A registration lasts as long as its library.
 _library = torch.library.Library("_rtorchptr", "FRAGMENT")
 _vmap_libraries: list[torch.library.Library] = []
-_mutating: set[OpOverload] = set()
+_ZEROS = {"int": 0, "SymInt": 0, "float": 0.0, "bool": False}
 
 
 def register(name: str, is_pure: bool) -> None:
@@ -31,12 +33,11 @@ def register(name: str, is_pure: bool) -> None:
         [str(it.type) for it in side] for side in (op._schema.arguments, op._schema.returns)
     )
     mutates, gives_only_tensors = bool(_mutated(op)), set(results) <= {"Tensor"}
-    # The tag that keeps two calls apart is lost once a mutation is functionalised. An ordered effect
-    # would keep the call too, but is refused inside `torch.cond`.
+    # The tag that keeps two calls apart is lost once a mutation is functionalised. An ordered
+    # effect would keep the call too, but is refused inside `torch.cond`.
     if not results or (mutates and not is_pure):
         torch.fx.node.has_side_effect(op)
     if mutates:
-        _mutating.add(op)
         rule = functools.partial(_functionalize, None if gives_only_tensors else _define_twin(op))
         torch.library.register_torch_dispatch(op, FunctionalTensorMode, rule)
     if any(re.search("int|float|bool", it) for it in results):
@@ -107,8 +108,7 @@ def _functionalize(
 ) -> Any:
     if not all(it is FunctionalTensor for it in types):
         return mode.__torch_dispatch__(op, types, args, kwargs)
-    if "torch._inductor.compile_fx" in sys.modules:
-        _add_inductor_rule()
+    is_for_inductor = inductor.watch(op)
     if twin:
         with mode:
             values, *results = twin(*args, **kwargs)
@@ -116,9 +116,8 @@ def _functionalize(
             for tensor, value in zip((it for it in mutated if it is not None), values, strict=True):
                 tensor.copy_(value)
         return tuple(results) if len(results) > 1 else results[0]
-    # Inductor gives a mutated view the wrong storage offset if that is symbolic, as in `x[:, -1]`.
     with mode:
-        args, pairs = _with_copies(op, args, lambda it: type(it.storage_offset()) is not int)
+        args, pairs = _with_copies(op, args, lambda it: _may_be_misplaced(it, is_for_inductor))
     results = mode.__torch_dispatch__(op, types, tuple(args), kwargs)
     with mode:
         for tensor, copy in pairs:
@@ -126,68 +125,30 @@ def _functionalize(
     return results
 
 
-@functools.cache
-def _add_inductor_rule() -> None:
-    from torch._inductor.fx_passes.post_grad import pass_patterns
-    from torch._inductor.pattern_matcher import CallFunctionVarArgs, register_graph_pattern
+def _may_be_misplaced(tensor: torch.Tensor, is_for_inductor: bool) -> bool:
+    """torch records a mutated view by its offset in the storage, which another input may not share.
 
-    register_graph_pattern(
-        CallFunctionVarArgs(torch.ops.higher_order.auto_functionalized_v2),
-        extra_check=lambda match: match.output_node().args[0] in _mutating,
-        pass_dict=pass_patterns[-1],
-    )(lambda match, *_, **__: _keep_snapshots(match.output_node()))
-
-
-def _keep_snapshots(call: Node) -> None:
-    """Copies a mutated input's new value wherever that leaves the graph.
-
-    Inductor drops the program's own clone of it, and then has the operator work on the input itself.
-    So the caller, or backward, would get the input, as it is after every later mutation.
+    Inductor counts from each input's own start. So it is right if that was 0, unless the offset is
+    symbolic, as in `x[:, -1]`.
     """
-    for value in list(call.users):
-        if (given := _input_under(value)) is None:
-            continue
-        aliases = [value]
-        for alias in aliases:
-            for user in list(alias.users):
-                if _is_view(user):
-                    aliases.append(user)
-                elif user.op == "output" or (
-                    user.target is torch.ops.aten.copy_.default and user.args[0] is not given
-                ):
-                    with call.graph.inserting_after(alias):
-                        copy = call.graph.call_function(torch.ops.aten.clone.default, (alias,))
-                    copy.meta["val"] = alias.meta["val"].clone()
-                    user.replace_input_with(alias, copy)
+    from torch._higher_order_ops.auto_functionalize import get_base
 
-
-def _is_view(node: Node) -> bool:
-    if node.target is operator.getitem:
-        return isinstance(node.args[0], Node) and _is_view(node.args[0])
-    return isinstance(node.target, OpOverload) and node.target.is_view
-
-
-def _input_under(node: Any) -> Node | None:
-    """The graph's input whose bytes a value may get, if each step before it is done in place."""
-    while isinstance(node, Node) and node.op != "placeholder":
-        if node.target is operator.getitem and not _is_view(node):
-            call, place = cast(tuple[Any, int], node.args)
-            bases = call.kwargs.get("_all_bases", ())
-            # The new values come after the results, or after a `None` if there are none.
-            place -= max(len(call.args[0]._schema.returns), 1) if bases else 0
-            node = bases[place] if 0 <= place < len(bases) else None
-        elif _is_view(node) or re.search("scatter|index_put", str(node.target)):
-            node = node.args[0]
-        else:
-            return None
-    return node if isinstance(node, Node) else None
+    if (base := get_base(tensor)) is None:
+        return False
+    offsets = base.storage_offset(), tensor.storage_offset()
+    return not (is_for_inductor and all(type(it) is int for it in offsets) and offsets[0] == 0)
 
 
 def _fake(mode: Any, op: OpOverload, types: Any, args: Any, kwargs: Any) -> Any:
     """A shape function cannot know a number, and a tracer would take its answer for a constant."""
-    results = mode.__torch_dispatch__(op, types, args, kwargs)
     if not mode.shape_env or torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "Meta"):
-        return results
+        return mode.__torch_dispatch__(op, types, args, kwargs)
+    zeros = tuple(_ZEROS.get(str(it.real_type)) for it in op._schema.returns)
+    # One that gives only numbers needs no shape function.
+    if None in zeros:
+        results = mode.__torch_dispatch__(op, types, args, kwargs)
+    else:
+        results = zeros if len(zeros) > 1 else zeros[0]
 
     def unknown(value: object) -> object:
         if isinstance(value, bool):
@@ -230,9 +191,8 @@ def _vmap(op: OpOverload, *args: Any) -> Any:
         out_dims = [0 if isinstance(it, torch.Tensor) else None for it in stacked]
         return each[0][1].unflatten(stacked), each[0][1].unflatten(out_dims)
 
-    return custom_function_call_vmap_helper(
-        retrieve_current_functorch_interpreter(), loop, op, *args
-    )
+    interpreter: Any = retrieve_current_functorch_interpreter()
+    return custom_function_call_vmap_helper(interpreter, loop, op, *args)
 
 
 def _stack(op: OpOverload, parts: tuple[Any, ...]) -> Any:
@@ -241,29 +201,3 @@ def _stack(op: OpOverload, parts: tuple[Any, ...]) -> Any:
     if len(set(parts)) > 1:
         raise RuntimeError(f"vmap: {op.name()} gives a result that varies, and is no tensor")
     return parts[0]
-
-
-def protect(storage: int, is_written: bool) -> bool:
-    """Sees that the compiled code that called a kernel leaves alone the bytes of a guard that it kept.
-
-    Inductor uses its buffers again whoever else has them. So the buffer moves to new bytes, and the
-    guard keeps the old. Returns false for a guard that writes, whose writes would then be lost.
-    """
-    # Each module that inductor generates has that name.
-    frame = sys._getframe().f_back
-    while frame and "AsyncCompile" not in frame.f_globals:
-        frame = frame.f_back
-    if not frame:
-        return True
-    found = {
-        name: value.untyped_storage()
-        for name, value in frame.f_locals.items()
-        if isinstance(value, torch.Tensor) and value.untyped_storage()._cdata == storage
-    }
-    # The graph's inputs are the caller's, and are not used again.
-    if not found or any(re.fullmatch(r"arg\d+_1|(primals|tangents)_\d+", name) for name in found):
-        return True
-    buffer = next(iter(found.values()))
-    if not is_written:
-        buffer.resize_(buffer.nbytes())
-    return not is_written

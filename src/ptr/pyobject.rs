@@ -69,7 +69,6 @@ pub(super) unsafe fn lock<T: Counted>(raw: *const T) -> bool {
 }
 
 /// A reference to a Python object, which may be dropped on any thread.
-#[cfg_attr(not(feature = "python"), expect(dead_code))]
 pub(crate) struct PyReference(NonNull<c_void>);
 
 // SAFETY: its drop touches the object only with the GIL held.

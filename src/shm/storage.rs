@@ -4,7 +4,9 @@
 
 use std::ffi::c_void;
 use std::mem;
-use std::sync::{Arc, Weak};
+#[cfg(feature = "python")]
+use std::sync::Arc;
+use std::sync::Weak;
 
 use rtorchptr_arena::{self as arena, SharedBytes, VersionBytes};
 

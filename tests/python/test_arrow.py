@@ -65,13 +65,15 @@ def test_lists_of_one_length_are_shared_whatever_the_other_rows_hold(list_of):
 
 
 def test_embeddings_from_parquet_come_through_pyarrow_pandas_and_polars(tmp_path):
+    import pandas as pd
     import polars as pl
     import pyarrow.parquet as pq
 
     rows = np.arange(12.0).reshape(4, 3).tolist()
     pq.write_table(pa.table({"embedding": rows}), tmp_path / "rows", row_group_size=3)
     table = pq.read_table(tmp_path / "rows")
-    for read in table, table.to_pandas(), pl.read_parquet(tmp_path / "rows"):
+    frames = table.to_pandas(), table.to_pandas(types_mapper=pd.ArrowDtype)
+    for read in table, *frames, pl.read_parquet(tmp_path / "rows"):
         assert rp.wrap(read["embedding"], copy=None).tolist() == rows
 
 

@@ -1,4 +1,4 @@
-"""Hostile arguments for each of ATen's overloads that a safe call allows. None may crash or hang."""
+"""Hostile arguments for each overload that a safe call allows. None may crash or hang."""
 
 import contextlib
 import ctypes
@@ -38,10 +38,10 @@ EXTREMES = [
 FLOATS = [0.0, 0.1, 0.5, 1.0, 2.0, -1.0, 1e30, float("inf"), float("nan")]
 DTYPES = [torch.float32] * 6 + [torch.int64] * 2 + [torch.float64, torch.bfloat16, torch.complex64]
 DTYPES += [torch.int32, torch.int8, torch.uint8, torch.bool]
-WORDS = (  # noqa: SIM905
-    "none mean sum prod amax add multiply trunc floor tanh constant reflect replicate circular same "
-    "valid L U reduced complete r fro nuc linear nearest left right ij xy ortho gelsd ij,jk->ik ii ..."
-).split()
+WORDS = """
+    none mean sum prod amax add multiply trunc floor tanh constant reflect replicate circular same
+    valid L U reduced complete r fro nuc linear nearest left right ij xy ortho ij,jk->ik ii ...
+""".split()  # noqa: SIM905
 SHAPES = {
     1: [[3], [4]],
     2: [[3, 3], [2, 3]],
@@ -79,7 +79,7 @@ class Fenced:
 
 
 class Arguments:
-    """Mostly what could be valid, so that a call gets past its first checks, with a few wild values."""
+    """Mostly valid, so that a call gets past its first checks, with a few wild values."""
 
     def __init__(self, seed, fenced):
         self.random, self.fenced = random.Random(seed), fenced

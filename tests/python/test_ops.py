@@ -158,8 +158,9 @@ def test_an_exception_comes_through_a_kernel_as_itself(ext):
     ]
     for call in calls:
         for kind in Custom, KeyboardInterrupt, StopIteration:
+            error = kind("why")
 
-            def refuse(error=(error := kind("why"))):
+            def refuse(error=error):
                 raise error
 
             builtins.refuse = refuse
@@ -359,11 +360,11 @@ def test_a_shape_function_serves_the_meta_device(ext):
     assert ops.pack(x, 4).shape == ops.pack(doubles(3, 5), 4).shape == (4,)
     assert ops.pack(x, 4).is_meta and ops.scale_(x.float(), 1) is None
     for refused in lambda x: ops.scale_(x, 1), lambda x: ops.pack(x, -1), ops.cube:
-        errors = [
-            pytest.raises((TypeError, ValueError), refused, it)
-            for it in (x, doubles(3, 5).detach())
-        ]
-        assert repr(errors[0].value) == repr(errors[1].value)
+        with pytest.raises((TypeError, ValueError)) as on_shapes:
+            refused(x)
+        with pytest.raises((TypeError, ValueError)) as on_values:
+            refused(doubles(3, 5).detach())
+        assert repr(on_shapes.value) == repr(on_values.value)
     with pytest.raises(RuntimeError, match="tested::pack: panicked: .*divided by zero"):
         ops.pack(x, 0)
     with pytest.raises(RuntimeError, match="tested::square has no shape function"):

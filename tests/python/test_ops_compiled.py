@@ -162,6 +162,31 @@ def test_a_view_with_a_symbolic_offset_is_mutated_where_it_lies(ops):
         torch.testing.assert_close(compiled(logits), logits[:, -1] * 1.5 + 2)
 
 
+@backends
+@pytest.mark.parametrize("starts", [(0, 1, 2), (2, 0, 1)])
+def test_a_view_of_an_input_is_mutated_wherever_the_input_lies(ops, backend, starts):
+    compiled = torch.compile(lambda x: ops.scale_(x[1], 0), backend=backend, dynamic=False)
+    for start in starts:
+        compiled((base := torch.ones(6, 4))[start : start + 3])
+        assert base.eq(0).all(1).nonzero().tolist() == [[start + 1]]
+
+
+def test_inductor_keeps_a_clone_apart_and_reads_before_a_mutation(ops):
+    def model(weight, x, saved):
+        ops.scale_(x, 2)
+        ops.scale_(clone := x.clone(), 3)
+        saved.copy_(clone)
+        early = clone.sin()
+        ops.scale_(clone, 5)
+        return weight * (early + clone)
+
+    def outcome(function):
+        x, saved = torch.ones(2), torch.zeros(2)
+        return function(torch.ones(2, requires_grad=True), x, saved), x, saved
+
+    torch.testing.assert_close(outcome(torch.compile(model, fullgraph=True)), outcome(model))
+
+
 def test_a_number_comes_from_the_kernel_when_exported_or_compiled(ops):
     class Model(torch.nn.Module):
         def forward(self, x):

@@ -1,6 +1,5 @@
-"""Random programs of our operators, against the same programs in plain torch, in every way of running."""
+"""Random programs of our operators, run in every way, against the same in plain torch."""
 
-import os
 import random
 import warnings
 from types import SimpleNamespace
@@ -45,8 +44,8 @@ PLAIN = SimpleNamespace(
 class Program:
     """Text of a function of `x`, which needs a gradient, and of `s` and `t`, which it may mutate.
 
-    Each value has a shape, spelt as the views that led to it. One that may be mutated has a root: the
-    tensor whose bytes it is over.
+    Each value has a shape, spelt as the views that led to it. One that may be mutated has a root:
+    the tensor whose bytes it is over.
     """
 
     def __init__(self, seed):
@@ -97,6 +96,7 @@ class Program:
             "ops.decay_({a}, 0.5, 1.0)",
             "{a}.add_(1)",
             "ops.check_finite({a})",
+            "{a}.copy_({b}.clone())",
         ]
         forms += ["ops.axpy_(0.5, {b}, {a})"] * 3 + ["ops.swap_({a}, {b})"] * 3 * (
             self.roots[a] != self.roots[b]
@@ -124,10 +124,10 @@ class Program:
         return names["run"]
 
 
-def outcome(function, shape):
+def outcome(function, shape, offset):
     """The values, the gradient and the mutated inputs."""
     x, s, t = torch.randn(3, *shape, generator=torch.Generator().manual_seed(0)).unbind()
-    x, s, t = x.clone().requires_grad_(), s.clone(), t.clone()
+    x, s, t = x.clone().requires_grad_(), s.clone(), torch.stack([t, t])[offset]
     loss, *values = function(x, s, t)
     values = [it.detach().clone() for it in (loss, *values, s, t)]
     return values, torch.autograd.grad(loss.sum(), x)
@@ -156,13 +156,15 @@ def compiled(backend):
     return lambda function: torch.compile(function, backend=backend, fullgraph=True)
 
 
-ONE, TWO = [(6, 5)], [(6, 5), (8, 7)]
+# A shape, and where `t` lies in its storage.
+ONE = [((6, 5), 0), ((6, 5), 1)]
+TWO = [*ONE, ((8, 7), 1)]
 # How to run it, whether plain torch gives the same as it does eagerly, and at which shapes.
 WAYS = {
     "eager": (lambda function: function, True, ONE),
     "autocast": (torch.autocast("cpu"), True, ONE),
     "checkpointed": (checkpointed, False, ONE),
-    "vmap": (torch.vmap, False, [(2, 6, 5)]),
+    "vmap": (torch.vmap, False, [((2, 6, 5), 1)]),
     "exported": (exported, True, ONE),
     "aot_eager": (compiled("aot_eager"), True, TWO),
     "inductor": (compiled("inductor"), True, TWO),
@@ -174,8 +176,8 @@ def compare(program, ops, way):
     torch.compiler.reset()
     plain, ours = program.function(PLAIN), wrap(program.function(ops))
     for shape in shapes:
-        expected = outcome(plain if is_as_eager else wrap(plain), shape)
-        torch.testing.assert_close(outcome(ours, shape), expected, rtol=1e-4, atol=1e-4)
+        expected = outcome(plain if is_as_eager else wrap(plain), *shape)
+        torch.testing.assert_close(outcome(ours, *shape), expected, rtol=1e-4, atol=1e-4)
 
 
 def check(seed, ways):
@@ -201,7 +203,12 @@ def test_a_program_gives_what_plain_torch_does(seed):
     check(seed, [way for way in WAYS if way != "inductor" or seed % 4 == 0])
 
 
+@pytest.mark.parametrize("seed", [59, 131, 427])
+def test_programs_that_inductor_once_got_wrong(seed):
+    check(seed, ["inductor"])
+
+
 @pytest.mark.soak
-@pytest.mark.parametrize("seed", range(24, int(os.environ.get("PROGRAMS", "2000")) + 24))
+@pytest.mark.parametrize("seed", range(24, 2024))
 def test_the_same_for_many(seed):
     check(seed, WAYS)

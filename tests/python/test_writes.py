@@ -218,13 +218,15 @@ def test_a_function_refuses_a_tensor_whose_gradient_it_would_lose(ext):
         assert ext.read(x).bytes() == ext.read(x.detach()).bytes()
 
 
-def test_no_view_of_ours_can_spoil_a_gradient_silently():
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_no_view_of_ours_can_spoil_a_gradient_silently(mode):
     y = torch.ones(2, requires_grad=True) * 1
     loss = (y * y).sum()
     assert rp.to_memoryview(y).readonly and rp.to_numpy(y.detach()).flags.writeable
     with pytest.raises(ValueError):
         rp.to_numpy(y).flags.writeable = True
-    rp.wrap(y).add_(1)
+    with mode():
+        rp.wrap(y).add_(1)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
 

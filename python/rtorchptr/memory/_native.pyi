@@ -4,7 +4,7 @@ from typing import Self, SupportsIndex, TypeAlias, TypeVar, final
 
 from torch import UntypedStorage
 
-from ._report import Report
+from ._report.report import Report
 
 __all__ = [
     "Block",

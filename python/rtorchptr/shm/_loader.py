@@ -167,7 +167,7 @@ class _Results(Queue[tuple[Any, Any]]):
         except Exception:
             # With torch's queue, a batch that cannot be pickled is awaited for ever.
             where = "while a DataLoader worker was sending a batch"
-            failure = ExceptionWrapper(where=where)  # type: ignore[no-untyped-call]
+            failure = ExceptionWrapper(where=where)
             super().put((obj[0], failure), block, timeout)
 
     def collate(self, torchs: Callable[..., Any], batch: Sequence[Any], **options: Any) -> Any:

@@ -95,7 +95,7 @@ class Subscriber(Closable[_native.Subscriber]):
         native = self._open()
         if not isinstance(model, torch.nn.Module):
             raise TypeError(f"expected a module, not {type(model).__name__}")
-        applied, given = self._applied.get(model, (None, ()))  # type: ignore[no-untyped-call]
+        applied, given = self._applied.get(model, (None, ()))
         if applied is not None and native.is_newest(applied):
             return False
         with torch.inference_mode(False), torch.no_grad():

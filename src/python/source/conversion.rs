@@ -48,7 +48,7 @@ pub(super) fn convert(
 }
 
 fn attempt(object: &Bound<'_, PyAny>, dtype: Option<DType>, offset: usize) -> Attempt<Converted> {
-    if is_other_array_like(object)?
+    if (is_other_array_like(object)? || is_series_over_arrow(object)?)
         && let Some(source) = arrow::conversion::joined(object)?
     {
         return Ok(Some(Converted { source, is_fresh: true }));
@@ -108,6 +108,11 @@ fn to_array<'py>(object: &Bound<'py, PyAny>) -> Attempt<Array<'py>> {
         tables::check_exact(array, integers)?;
     }
     Ok(array)
+}
+
+fn is_series_over_arrow(object: &Bound<'_, PyAny>) -> PyResult<bool> {
+    Ok(Class::of(object)? == Class::Pandas(Pandas::Series)
+        && object.getattr("dtype")?.hasattr("pyarrow_dtype")?)
 }
 
 /// Such an object holds its values, so unlike a reader it can be asked for them by Arrow too.

@@ -65,8 +65,8 @@ impl ArrayStream {
                 Array { length: 0, .. } => {}
                 chunk if only.release.is_none() => only = chunk,
                 _ => {
-                    let fault = "has several chunks. Join them first: combine_chunks(), or rechunk() \
-                                 in polars";
+                    let fault = "has several chunks. Pass copy=None, or join them first: \
+                                 combine_chunks(), or rechunk() in polars";
                     return Err(malformed(fault).into());
                 }
             }

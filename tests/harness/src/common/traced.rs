@@ -115,7 +115,7 @@ fn check_finite(x: ReadGuard<f32>) -> Result<(), String> {
     x.iter().all(|x| x.is_finite()).then_some(()).ok_or("not finite".into())
 }
 
-#[op("tested::count_positive", shape = x.numel())]
+#[op("tested::count_positive")]
 fn count_positive(x: ReadGuard<f32>) -> usize {
     x.iter().filter(|&&x| x > 0.).count()
 }
