@@ -59,7 +59,7 @@ class Kernel final : public c10::OperatorKernel {
     Results results = keys.highestBackendKey() == c10::BackendComponent::MetaBit
                           ? run_on_shapes(handle, arguments)
                           : run(keys.highestBackendKey(), arguments);
-    torch::jit::drop(*stack, arguments.size());
+    stack->resize(stack->size() - arguments.size());
     std::ranges::move(results, std::back_inserter(*stack));
   }
 
@@ -261,8 +261,11 @@ class Kernel final : public c10::OperatorKernel {
             const Take& take) const {
     Viewer viewer(symbols);
     c10::SmallVector<Value, 8> values;
+    values.resize_for_overwrite(arguments.size());
     for (size_t place = 0; const c10::Argument& declared : op_.schema.arguments()) {
-      values.push_back(viewer.view(arguments[place++], *declared.real_type()));
+      // Built in place: copying one that was just stored in parts would stall.
+      new (&values[place]) Value(viewer.view(arguments[place], *declared.real_type()));
+      ++place;
     }
     std::exception_ptr failure;
     auto accept = [&](const Value& reply) noexcept {

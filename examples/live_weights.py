@@ -51,7 +51,7 @@ def serve(name: str, path: Path, requests: rp.shm.Queue[list[str]], answers: Ans
     torch.set_num_threads(1)
     tokenizer = AutoTokenizer.from_pretrained(name)
     with torch.device("meta"):
-        model = AutoModel.from_config(AutoConfig.from_pretrained(name)).eval()
+        model = AutoModel.from_config(AutoConfig.from_pretrained(name)).eval()  # type: ignore[no-untyped-call]
     weights = rp.shm.Subscriber(path)
     weights.wait()
     while texts := requests.get():
