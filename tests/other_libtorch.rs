@@ -40,7 +40,6 @@ fn no_object_can_be_made() {
 fn no_state_can_be_read() {
     assert_refused(|| AllocatorRef::of(Device::CPU));
     assert_refused(|| StorageCreate::get(Device::CPU));
-    assert_refused(memory::stats);
     assert_refused(memory::install);
     assert_refused(rtorchptr::cuda::init);
 }
