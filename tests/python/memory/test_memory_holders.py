@@ -41,6 +41,20 @@ def suspended(tensor):
     yield tensor
 
 
+def test_the_trackers_own_variables_are_not_holders(monkeypatch):
+    tensor, found, finalize = torch.ones(1024), [], weakref.finalize
+
+    def look(*arguments):
+        found.extend(map(str, memory.holders(tensor)))
+        return finalize(*arguments)
+
+    # The tracker calls that with the storage in hand, as a snapshot at a peak may find it.
+    with memory.track():
+        monkeypatch.setattr(weakref, "finalize", look)
+        tensor.share_memory_()
+    assert found and not any("_on_mapped()" in it or "report()" in it for it in found), found
+
+
 def test_every_path_is_spelled_as_python_would():
     def make():
         t = torch.ones(100)

@@ -33,7 +33,7 @@ _INDICES = {
     **dict.fromkeys([torch.sparse_csr, torch.sparse_bsr], ("crow_indices", "col_indices")),
     **dict.fromkeys([torch.sparse_csc, torch.sparse_bsc], ("ccol_indices", "row_indices")),
 }
-_OURS = __name__.rpartition(".")[0]
+_OURS = "rtorchptr.memory", "rtorchptr._patches"
 
 
 def _roots(is_wanted: Callable[[str], bool]) -> tuple[list[Step], list[Step], list[object]]:
@@ -72,7 +72,7 @@ def _frames() -> list[types.FrameType]:
         frame
         for innermost in sys._current_frames().values()
         for frame, _ in traceback.walk_stack(innermost)
-        if frame.f_globals.get("__package__") != _OURS
+        if not str(frame.f_globals.get("__name__")).startswith(_OURS)
     ]
 
 
