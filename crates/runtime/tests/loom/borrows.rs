@@ -1,9 +1,11 @@
 //! The borrows under their lock.
 
 use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 
 use loom::cell::UnsafeCell;
 use loom::sync::Arc;
+use loom::sync::atomic::AtomicBool;
 use loom::thread;
 use rtorchptr_runtime::borrows::{Borrower, Borrows, Kind};
 use rtorchptr_runtime::{SpinLock, back_off};
@@ -13,6 +15,9 @@ use rtorchptr_types::{Access, DType, Geometry};
 struct Process {
     lock: SpinLock,
     borrows: UnsafeCell<Borrows>,
+    /// A waiting copy watches this, which orders nothing. If it kept taking the lock, loom would
+    /// follow for ever the schedule in which the other thread always finds that taken.
+    has_any_ended: AtomicBool,
     memory: [UnsafeCell<u8>; 3],
 }
 
@@ -31,7 +36,9 @@ impl Process {
             return false;
         };
         while self.table(|borrows| borrows.has_earlier_copy(bytes.start, &geometry, access, id)) {
-            back_off(0);
+            while !self.has_any_ended.load(Relaxed) {
+                back_off(0);
+            }
         }
         for byte in &self.memory[bytes] {
             match access {
@@ -40,6 +47,7 @@ impl Process {
             }
         }
         self.table(|borrows| borrows.remove(id));
+        self.has_any_ended.store(true, Relaxed);
         true
     }
 }
@@ -50,7 +58,9 @@ fn race(
     second: (Range<usize>, Access),
     may_conflict: bool,
 ) {
-    loom::model(move || {
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound.get_or_insert(4);
+    builder.check(move || {
         let process = Arc::new(Process::default());
         let (other, (bytes, access)) = (process.clone(), first.clone());
         let thread = thread::spawn(move || other.visit(bytes, access, borrowers[0]));
