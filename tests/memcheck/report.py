@@ -12,7 +12,10 @@ from xml.etree import ElementTree
 OURS = re.compile(r"rtorchptr/_native|/harness\.|/deps/rust-")
 READS_AHEAD = re.compile(r"ld-linux|__wmemcmp_avx2")
 ALLOCATOR = re.compile(r"<?alloc::")
-IMPORT = re.compile(r"_dl_|PyImport_|pyo3::pyclass::create_type_object")
+# Each of torch's functions builds a parser on its first call, and keeps it.
+IMPORT = re.compile(
+    r"_dl_|PyImport_|pyo3::pyclass::create_type_object|torch::PythonArgParser::PythonArgParser"
+)
 
 
 def counts(error):
