@@ -87,7 +87,10 @@ class Outputs {
       TORCH_CHECK(!must_keep_shape(tensor), "the result of ", schema_.operator_name(),
                   " has shape ", result.sizes(), ", so it cannot be written to a source of shape ",
                   tensor.sizes());
-      tensor.resize_(result.sizes()).as_strided_(result.sizes(), result.strides());
+      tensor.resize_(result.sizes());
+      if (result.is_non_overlapping_and_dense()) {
+        tensor.as_strided_(result.sizes(), result.strides());
+      }
     }
     if (const std::string guarded = guarded_elements(tensor); !guarded.empty()) {
       refuse(schema_, index, guarded);

@@ -16,6 +16,8 @@ from torch.fx import Node, map_arg
 
 _library = torch.library.Library("_rtorchptr", "FRAGMENT")
 _COPY = torch.ops.aten.copy_.default
+# How the name of each module that inductor generates starts.
+_GENERATED = "torch._inductor.runtime.compile_tasks."
 _watched: set[OpOverload] = set()
 
 
@@ -156,9 +158,8 @@ def protect(storage: int, is_written: bool) -> bool:
     Inductor uses its buffers again whoever else has them. So the buffer moves to new bytes, and the
     guard keeps the old. Returns false for a guard that writes, whose writes would then be lost.
     """
-    # Each module that inductor generates has that name.
     frame = sys._getframe().f_back
-    while frame and "AsyncCompile" not in frame.f_globals:
+    while frame and not str(frame.f_globals.get("__name__")).startswith(_GENERATED):
         frame = frame.f_back
     if not frame:
         return True

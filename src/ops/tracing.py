@@ -5,6 +5,7 @@ rule is registered for that operator alone.
 """
 
 import functools
+import importlib
 import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -23,6 +24,7 @@ else:
 # A registration lasts as long as its library.
 _library = torch.library.Library("_rtorchptr", "FRAGMENT")
 _vmap_libraries: list[torch.library.Library] = []
+_never_merged: set[OpOverload] = set()
 _ZEROS = {"int": 0, "SymInt": 0, "float": 0.0, "bool": False}
 
 
@@ -37,8 +39,11 @@ def register(name: str, is_pure: bool) -> None:
     # effect would keep the call too, but is refused inside `torch.cond`.
     if not results or (mutates and not is_pure):
         torch.fx.node.has_side_effect(op)
-    if mutates:
-        rule = functools.partial(_functionalize, None if gives_only_tensors else _define_twin(op))
+    twin = _define_twin(op) if mutates and not gives_only_tensors else None
+    if not is_pure and torch.__version__ < "2.15":
+        _never_merged.update(filter(None, [op, twin]))
+    if mutates or op in _never_merged:
+        rule = functools.partial(_functionalize, twin)
         torch.library.register_torch_dispatch(op, FunctionalTensorMode, rule)
     if any(re.search("int|float|bool", it) for it in results):
         torch.library.register_torch_dispatch(op, FakeTensorMode, _fake)
@@ -106,7 +111,9 @@ def _define_twin(op: OpOverload) -> OpOverload:
 def _functionalize(
     twin: OpOverload | None, mode: Any, op: OpOverload, types: Any, args: Any, kwargs: Any
 ) -> Any:
-    if not all(it is FunctionalTensor for it in types):
+    if op in _never_merged:
+        _keep_calls_apart()
+    if not _mutated(op) or not all(it is FunctionalTensor for it in types):
         return mode.__torch_dispatch__(op, types, args, kwargs)
     is_for_inductor = inductor.watch(op)
     if twin:
@@ -123,6 +130,20 @@ def _functionalize(
         for tensor, copy in pairs:
             tensor.copy_(copy)
     return results
+
+
+@functools.cache
+def _keep_calls_apart() -> None:
+    """Before 2.15, torch merges equal calls in training, unless it takes them for its `rand`."""
+    utilities: Any = importlib.import_module("torch._functorch.compile_utils")
+    usual = utilities.get_aten_target
+
+    def target_of(node: torch.fx.Node) -> Any:
+        is_wrapped = node.target is torch.ops.higher_order.auto_functionalized_v2
+        called = node.args[0] if is_wrapped else node.target
+        return torch.ops.aten.rand if called in _never_merged else usual(node)
+
+    utilities.get_aten_target = target_of
 
 
 def _may_be_misplaced(tensor: torch.Tensor, is_for_inductor: bool) -> bool:
