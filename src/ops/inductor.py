@@ -70,17 +70,21 @@ def _copy_misplaced_operands(call: Node) -> None:
         is_not_copied = others == [(_COPY, base)] and bases.count(base) == 1
         return base if is_not_copied or _is_at_start(base.meta["val"]) else _clone(base, call)
 
-    # Inductor traces the call on these too, and fails if an offset makes the two differ.
+    # Inductor traces the call on these too, and fails if the two traces differ in length.
     _, eager = call.meta.get("eager_input_vals", ((), {}))
-    if not all(
-        map(_is_at_start, [*eager.get("_all_bases", ()), *(it.meta["val"] for it in bases)])
-    ):
+    values = [*eager.get("_all_bases", ()), *(it.meta["val"] for it in bases)]
+    if any(not _is_at_start(it) or _repeats_a_symbol(it) for it in values):
         call.meta.pop("eager_input_vals", None)
     call.update_kwarg("_all_bases", map_arg(bases, placed))
 
 
 def _is_at_start(tensor: torch.Tensor) -> bool:
     return type(offset := tensor.storage_offset()) is int and offset == 0
+
+
+def _repeats_a_symbol(tensor: torch.Tensor) -> bool:
+    symbols = [str(size) for size in tensor.shape if type(size) is not int]
+    return len(set(symbols)) < len(symbols)
 
 
 def _clone(node: Node, before: Node) -> Node:

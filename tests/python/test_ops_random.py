@@ -203,7 +203,7 @@ def test_a_program_gives_what_plain_torch_does(seed):
     check(seed, [way for way in WAYS if way != "inductor" or seed % 4 == 0])
 
 
-@pytest.mark.parametrize("seed", [59, 131, 427])
+@pytest.mark.parametrize("seed", [59, 131, 427, 1758])
 def test_programs_that_inductor_once_got_wrong(seed):
     check(seed, ["inductor"])
 
