@@ -34,7 +34,8 @@ impl Overloads {
         let Some(all) = found.as_ref() else {
             return Err(Error::UnknownOperator { name: whole.into() });
         };
-        let is_allowed = |it: &String| ffi::op_is_ours(all) || allowed::is_allowed(name, it);
+        let is_ours = ffi::op_is_ours(all);
+        let is_allowed = |it: &String| is_ours || allowed::is_allowed(name, it);
         let allowed = ffi::op_overload_names(all)?.iter().map(is_allowed).collect();
         Ok(Self { found, name: whole.into(), allowed })
     }

@@ -68,17 +68,18 @@ def _copy_misplaced_operands(call: Node) -> None:
     def placed(base: Node) -> Node:
         others = [(it.target, it.args[0]) for it in base.users if it is not call]
         is_not_copied = others == [(_COPY, base)] and bases.count(base) == 1
-        return base if is_not_copied or _is_at_start(base.meta["val"]) else _clone(base, call)
+        return base if is_not_copied or is_at_start(base.meta["val"]) else _clone(base, call)
 
     # Inductor traces the call on these too, and fails if the two traces differ in length.
     _, eager = call.meta.get("eager_input_vals", ((), {}))
     values = [*eager.get("_all_bases", ()), *(it.meta["val"] for it in bases)]
-    if any(not _is_at_start(it) or _repeats_a_symbol(it) for it in values):
+    if any(not is_at_start(it) or _repeats_a_symbol(it) for it in values):
         call.meta.pop("eager_input_vals", None)
     call.update_kwarg("_all_bases", map_arg(bases, placed))
 
 
-def _is_at_start(tensor: torch.Tensor) -> bool:
+def is_at_start(tensor: torch.Tensor) -> bool:
+    """Whether its offset in its storage is 0, and is no symbol."""
     return type(offset := tensor.storage_offset()) is int and offset == 0
 
 

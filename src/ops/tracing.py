@@ -156,8 +156,8 @@ def _may_be_misplaced(tensor: torch.Tensor, is_for_inductor: bool) -> bool:
 
     if (base := get_base(tensor)) is None:
         return False
-    offsets = base.storage_offset(), tensor.storage_offset()
-    return not (is_for_inductor and all(type(it) is int for it in offsets) and offsets[0] == 0)
+    is_fixed = type(tensor.storage_offset()) is int
+    return not (is_for_inductor and is_fixed and inductor.is_at_start(base))
 
 
 def _fake(mode: Any, op: OpOverload, types: Any, args: Any, kwargs: Any) -> Any:

@@ -18,8 +18,8 @@ use crate::arguments::{AnyTensor, is_handle, is_tensor, source_of};
 /// Masked elements and nulls are refused.
 ///
 /// If `obj` is read-only, the tensor copies it before its first write; `writable=True` refuses such
-/// a source instead, and gives a tensor that cannot outgrow its source. Device memory is kept longer: until the work on the current stream, and on each
-/// recorded one, has finished.
+/// a source instead, and gives a tensor that cannot outgrow its source. Device memory is kept longer:
+/// until the work on the current stream, and on each recorded one, has finished.
 ///
 /// The shape, strides and dtype are the source's unless given. `dtype` reinterprets the bytes,
 /// `offset` skips some of them, and `shape` may have one -1.
