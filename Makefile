@@ -77,6 +77,7 @@ test-builds: extensions loom
 	cargo run --locked --no-default-features --example own_kernel
 	$(EMBEDDING) cargo test $(EVERYTHING) --test compile_fail
 	$(DEVELOP) examples/llm-kernels
+	$(DEVELOP) examples/ranking-kernels
 	pytest -n logical -m cargo --ignore tests/python/test_demo.py
 
 loom:
@@ -132,6 +133,7 @@ fuzz:
 bench: setup
 	$(DEVELOP) benches/probe
 	$(DEVELOP) examples/llm-kernels
+	$(DEVELOP) examples/ranking-kernels
 	$(EMBEDDING) cargo bench --locked --package probe
 	cargo run --locked --release $(ROUND_TRIP)
 	pytest benches

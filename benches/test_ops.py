@@ -1,6 +1,5 @@
-"""Operators in both directions, and the kernels of the example. The first of each group is ours."""
+"""Operators in both directions. The first of each group is ours."""
 
-import llm_kernels  # noqa: F401
 import probe
 import pytest
 import torch
@@ -21,7 +20,6 @@ def zero(x: torch.Tensor) -> torch.Tensor:
 
 
 zero.register_autograd(lambda context, grad: torch.zeros(1))
-both_dtypes = pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 
 
 @pytest.mark.contenders("ext", "cpp", "library", "custom_op", "linked")
@@ -45,50 +43,30 @@ def test_a_chain_of_100_forward_and_backward(race, contender):
 
 
 @pytest.mark.contenders(
-    "ext_add('aten::add', x, 1000)",
+    "ext_typed_add(x, 1000)",
     "tch_add(1000)",
-    "ext_add('aten::add.Tensor', x, 1000)",
+    "linked_typed_add(x, 1000)",
+    "ext_add('aten::add', x, 1000)",
     "linked_add('aten::add', x, 1000)",
 )
 def test_1000_additions_from_Rust(race, contender):
     race(contender, 10, x=torch.ones(1), **vars(probe))
 
 
-def apply_token_bitmask_(logits, bitmask):
-    bits = bitmask[..., None] >> torch.arange(32, dtype=torch.int32) & 1
-    logits.masked_fill_(bits.flatten(1) == 0, -torch.inf)
+def dozen(x, w):
+    scores = x.matmul(w.t()).mul(0.5).softmax(-1)
+    mixed = scores.matmul(w).add(x).relu()
+    return mixed.view(2, -1).transpose(0, 1).tanh().sum(0).unsqueeze(0)
 
 
-def rms_norm(x, weight, eps):
-    return torch.nn.functional.rms_norm(x, weight.shape, weight, eps)
+@pytest.mark.contenders("ext_dozen(x, w)", "dozen(x, w)", "linked_dozen(x, w)")
+def test_a_dozen_calls_on_small_tensors(race, contender):
+    x, w = torch.rand(4, 8), torch.rand(4, 8)
+    assert probe.ext_dozen(x, w).equal(dozen(x, w))
+    race(contender, 500, x=x, w=w, dozen=dozen, **vars(probe))
 
 
-KERNELS = {
-    eager: {
-        "ours": getattr(torch.ops.llm, eager.__name__),
-        "inductor": torch.compile(eager, dynamic=False),
-        "eager": eager,
-    }
-    for eager in (apply_token_bitmask_, rms_norm)
-}
-
-
-@both_dtypes
-@pytest.mark.contenders("ours", "inductor", "eager")
-def test_the_bitmask(race, contender, dtype):
-    bitmask = torch.randint(-(2**31), 2**31, (64, 4000), dtype=torch.int32)
-    names = {"logits": torch.ones(64, 128_000, dtype=dtype), "bitmask": bitmask}
-    kernel = KERNELS[apply_token_bitmask_][contender]
-    race("kernel(logits, bitmask)", 5, label=contender, case=dtype, kernel=kernel, **names)
-
-
-@both_dtypes
-@pytest.mark.contenders("ours", "inductor", "eager")
-def test_RMSNorm_forward_and_backward(race, contender, dtype):
-    inputs = [torch.rand(shape, dtype=dtype, requires_grad=True) for shape in ((4096, 4096), 4096)]
-    kernel, grad = KERNELS[rms_norm][contender], torch.ones_like(inputs[0])
-
-    def step():
-        torch.autograd.grad(kernel(*inputs, 1e-5), inputs, grad)
-
-    race("step()", 1, label=contender, case=dtype, step=step)
+@pytest.mark.contenders("empty_parallel()", "x.neg_()")
+def test_waking_the_threads(race, contender):
+    """The tensor is just large enough for torch to use them."""
+    race(contender, 500, x=torch.ones(32_769), **vars(probe))

@@ -1,7 +1,6 @@
 // Finding an operator, fitting values to its schema, and calling it.
 #pragma once
 
-#include <ATen/Parallel.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 
 #include "rtorchptr/cpp/hooks/operator_index.h"
@@ -28,12 +27,20 @@ inline rust::Vec<rust::String> op_overload_names(const Overloads& overloads) {
   return names;
 }
 
+inline rust::Vec<rust::String> op_names() {
+  rust::Vec<rust::String> names;
+  for (const c10::OperatorName& it : c10::Dispatcher::singleton().getAllOpNames()) {
+    names.push_back(rust::String::lossy(it.name));
+  }
+  return names;
+}
+
 inline bool op_is_ours(const Overloads& overloads) noexcept {
   return std::ranges::all_of(overloads.all, &Overload::is_ours);
 }
 
 // `src/ffi/op_call.rs` has the same.
-enum Use : uint8_t { kRead, kWrite, kResize };
+enum Use : uint8_t { kRead, kWrite, kResize, kView };
 enum Outcome : uint8_t { kDone, kMisfit, kRefused, kNotAllowed, kThrown };
 
 // The stack for one overload.
@@ -91,8 +98,9 @@ struct Binding {
     if (maker.make(value, *argument.real_type(), made)) {
       return true;
     }
-    // As in Python, one number does for an `int[2]`.
-    const std::vector<Value> repeated(value.tag == Tag::Int ? argument.N().value_or(0) : 0, value);
+    // As in Python, one number does for an `int[2]`, and failing all else for a list of any length.
+    const size_t count = value.tag == Tag::Int ? argument.N().value_or(is_lenient) : 0;
+    const c10::SmallVector<Value, 4> repeated(count, value);
     return !repeated.empty() && maker.make(Value::at(Tag::List, repeated.data(), repeated.size()),
                                            *argument.real_type(), made);
   }
@@ -158,7 +166,8 @@ inline uint8_t op_call(const Overloads& overloads, const Void* values, size_t le
     bool is_lent = true;
     each_tensor(binding.stack[place], [&](const at::Tensor& tensor) {
       is_lent = is_lent && borrow(operands, *tensor.unsafeGetTensorImpl(),
-                                  binding.use_of(schema, schema.arguments()[place]));
+                                  overload->is_view ? kView
+ : binding.use_of(schema, schema.arguments()[place]));
     });
     if (!is_lent) {
       return kRefused;
@@ -187,10 +196,6 @@ inline uint8_t op_call(const Overloads& overloads, const Void* values, size_t le
                                           : Value::at(Tag::List, results.data(), results.size());
   static_cast<const Sink*>(sink)->accept(static_cast<const Sink*>(sink)->context, &all, 1);
   return kDone;
-}
-
-inline size_t num_threads() {
-  return at::get_num_threads();
 }
 
 }  // namespace rtorchptr::ops

@@ -7,6 +7,7 @@
 #include <c10/core/DeviceGuard.h>
 #include <c10/util/ScopeExit.h>
 
+#include "rtorchptr/cpp/access.h"
 #include "rtorchptr/cpp/op_errors.h"
 #include "rtorchptr/cpp/op_results.h"
 
@@ -26,13 +27,22 @@ struct Formula {
   std::vector<size_t> targets;
 };
 
+// What every kernel of one operator must agree on.
+struct Traits {
+  bool is_pure;
+  bool is_composite;
+  std::optional<c10::ScalarType> autocast;
+
+  bool operator==(const Traits&) const = default;
+};
+
 // It is never freed. Each pointer is set once, maybe while other threads are calling the operator.
 struct Operator {
   using ByBackend = std::array<std::atomic<const Void*>, c10::num_backends + 1>;
 
   const c10::FunctionSchema schema;
   const std::string name;
-  const bool is_pure;
+  const Traits traits;
   const bool mutates;
   const Callbacks rust;
   // That of no backend takes any device, and that of Meta is the shape function.
@@ -56,7 +66,7 @@ class Kernel final : public c10::OperatorKernel {
   void operator()(const c10::OperatorHandle& handle, c10::DispatchKeySet keys,
                   torch::jit::Stack* stack) {
     const auto arguments = std::span(*stack).last(op_.schema.arguments().size());
-    Results results = keys.highestBackendKey() == c10::BackendComponent::MetaBit
+    Results results = op_.traits.is_composite ? run_composite(arguments) : keys.highestBackendKey() == c10::BackendComponent::MetaBit
                           ? run_on_shapes(handle, arguments)
                           : run(keys.highestBackendKey(), arguments);
     stack->resize(stack->size() - arguments.size());
@@ -108,6 +118,26 @@ class Kernel final : public c10::OperatorKernel {
           users_of_storage(*tensor) <= before || op_.rust.protect(*tensor->unsafeGetTensorImpl()),
           op_.name, " has kept a WriteGuard on memory that compiled code is going to use again. ",
           "Drop the guard before the kernel returns");
+    }
+    return results;
+  }
+
+  // It runs in the caller's modes, on whatever kind of tensor that has.
+  Results run_composite(Arguments arguments) const {
+    Results results =
+        results_of(op_.slot(c10::BackendComponent::InvalidBit), arguments, nullptr);
+    // The schema says that no result is a view of an argument, and an exported program relies on it.
+    const auto unaliased = [&](const at::Tensor& result) {
+      bool is_alias = false;
+      for (const IValue& argument : arguments) {
+        each_tensor(argument, [&](const at::Tensor& it) {
+          is_alias |= base_of(it).is_same(base_of(result)) || IValue(it).isAliasOf(result);
+        });
+      }
+      return is_alias ? result.clone() : result;
+    };
+    for (IValue& result : results) {
+      result = map_tensors(result, unaliased);
     }
     return results;
   }
@@ -183,21 +213,26 @@ class Kernel final : public c10::OperatorKernel {
 
   // Compiled code believes the shape function, and would read past a smaller result.
   void check_results(const Void* shape, Arguments arguments, const Results& results) const {
-    std::vector<c10::SymInt> symbols;
+    Symbols symbols{.are_real = true};
     call(shape, arguments, &symbols, [&](const Value& described) {
       Viewer viewer(&symbols);
-      for (size_t place = 0; place < results.size(); ++place) {
-        const Value found = viewer.view(results[place], *op_.schema.returns()[place].real_type());
+      c10::SmallVector<Value, 4> found;
+      for (size_t place = 0; const c10::Argument& declared : op_.schema.returns()) {
+        found.push_back(viewer.view(results[place], *declared.real_type()));
+        learn_unknowns(found.back(), part_of(described, place++), symbols);
+      }
+      for (size_t place = 0; place < found.size(); ++place) {
         const Value& expected = part_of(described, place);
-        TORCH_CHECK(is_as_described(found, expected), op_.name, " returned ", spell(found),
-                    ", where its shape function says ", spell(expected));
+        TORCH_CHECK(is_as_described(found[place], expected, symbols), op_.name, " returned ",
+                    spell(found[place], symbols), ", where its shape function says ",
+                    spell(expected, symbols));
       }
     });
   }
 
   Results run_on_shapes(const c10::OperatorHandle& handle, Arguments arguments) const {
     check_arguments(handle, arguments);
-    std::vector<c10::SymInt> symbols;
+    Symbols symbols;
     if (const Void* shape = op_.slot(c10::BackendComponent::MetaBit)) {
       return results_of(shape, arguments, &symbols);
     }
@@ -220,7 +255,7 @@ class Kernel final : public c10::OperatorKernel {
         continue;
       }
       try {
-        std::vector<c10::SymInt> symbols;
+        Symbols symbols;
         const Void* check = op_.checks[backend];
         return check ? call(check, arguments, &symbols, [](const Value&) {}) : void();
       } catch (const c10::Error&) {
@@ -234,7 +269,7 @@ class Kernel final : public c10::OperatorKernel {
 
   // With `symbols` it is a shape function, and its results are on the meta device.
   Results results_of(const Void* function, Arguments arguments,
-                     std::vector<c10::SymInt>* symbols) const {
+                     Symbols* symbols) const {
     Results results;
     call(function, arguments, symbols, [&](const Value& reply) {
       for (size_t place = 0; const c10::Argument& declared : op_.schema.returns()) {
@@ -257,7 +292,7 @@ class Kernel final : public c10::OperatorKernel {
 
   // Calls one of Rust's functions, and `take` with its reply. No exception passes through Rust.
   template <typename Take>
-  void call(const Void* function, Arguments arguments, std::vector<c10::SymInt>* symbols,
+  void call(const Void* function, Arguments arguments, Symbols* symbols,
             const Take& take) const {
     Viewer viewer(symbols);
     c10::SmallVector<Value, 8> values;

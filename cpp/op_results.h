@@ -42,19 +42,36 @@ inline at::Tensor make_plain(at::Tensor tensor) {
   return is_plain ? tensor : tensor.clone(at::MemoryFormat::Contiguous);
 }
 
-// A number may be any, since the compiler is told that it depends on the data.
-inline bool is_as_described(const Value& found, const Value& described) {
-  if (found.tag != described.tag) {
-    return false;
+// Takes each size that depends on the data from the first dimension that has it.
+inline void learn_unknowns(const Value& found, const Value& described, Symbols& symbols) {
+  if (found.tag == Tag::Int && described.tag == Tag::Formula && described.items().size() == 1) {
+    symbols.unknown.try_emplace(described.items()[0].first, found.first);
+  } else if (found.tag == described.tag && (found.tag == Tag::List || found.tag == Tag::Spec)) {
+    for (size_t place = 0; place < std::min(found.items().size(), described.items().size()); ++place) {
+      learn_unknowns(found.items()[place], described.items()[place], symbols);
+    }
   }
-  const auto is_same = [](const Value& a, const Value& b) {
-    return a.first == b.first && a.second == b.second;
-  };
+}
+
+// A size, or the code of a dtype.
+inline int64_t number_in_spec(const Value& value, Symbols& symbols) {
+  return value.tag == Tag::Formula ? Maker{&symbols}.integer(value).expect_int() : value.first;
+}
+
+// A number may be any, since the compiler is told that it depends on the data.
+inline bool is_as_described(const Value& found, const Value& described, Symbols& symbols) {
+  if (found.tag != described.tag) {
+    return found.tag == Tag::Int && described.tag == Tag::Formula;
+  }
   switch (found.tag) {
     case Tag::List:
-      return std::ranges::equal(found.items(), described.items(), is_as_described);
+      return std::ranges::equal(found.items(), described.items(), [&](auto& a, auto& b) {
+        return is_as_described(a, b, symbols);
+      });
     case Tag::Spec:
-      return std::ranges::equal(found.items(), described.items(), is_same);
+      return std::ranges::equal(found.items(), described.items(), [&](auto& a, auto& b) {
+        return a.first == number_in_spec(b, symbols);
+      });
     case Tag::Str:
       return found.text() == described.text();
     case Tag::Bool:
@@ -62,18 +79,18 @@ inline bool is_as_described(const Value& found, const Value& described) {
     case Tag::Float:
       return true;
     default:
-      return is_same(found, described);
+      return found.first == described.first && found.second == described.second;
   }
 }
 
 // For an error: "Float[2, 3]", or "[Float[2], None]".
-inline std::string spell(const Value& value) {
+inline std::string spell(const Value& value, Symbols& symbols) {
   std::string text;
   if (value.tag == Tag::List || value.tag == Tag::Spec) {
     const bool is_tensor = value.tag == Tag::Spec;
     for (const Value& item : value.items().subspan(is_tensor)) {
       text +=
-          c10::str(text.empty() ? "" : ", ", is_tensor ? std::to_string(item.first) : spell(item));
+          c10::str(text.empty() ? "" : ", ", is_tensor ? std::to_string(number_in_spec(item, symbols)) : spell(item, symbols));
     }
     const auto dtype = [&] { return c10::toString(scalar_type(value.items()[0].first)); };
     return c10::str(is_tensor ? dtype() : "", "[", text, "]");

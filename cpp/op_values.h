@@ -3,12 +3,14 @@
 #pragma once
 
 #include <ATen/ScalarOps.h>
+#include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/core/ivalue.h>
 #include <ATen/core/jit_type.h>
 #include <ATen/ops/empty.h>
 
 #include <bit>
 #include <forward_list>
+#include <map>
 #include <span>
 
 #include "rtorchptr/cpp/tensor.h"
@@ -38,6 +40,7 @@ enum class Tag : uint32_t {
   Operation,
   Failure,
   Other,
+  Unknown,
 };
 
 struct Value {
@@ -77,11 +80,31 @@ inline const char* describe(const Value& value) {
                                 : "an integer beyond 64 bits";
 }
 
+// What the formulas in one call of a shape function stand for.
+struct Symbols {
+  // The kernel has run, and its results have told each size that depends on the data.
+  bool are_real = false;
+  std::vector<c10::SymInt> given{};
+  std::map<int64_t, c10::SymInt> unknown{};
+
+  const c10::SymInt& unknown_size(int64_t number) {
+    if (!unknown.contains(number)) {
+      TORCH_CHECK(!are_real, "a SymInt::unknown() must be the whole size of one dimension");
+      // Only Python can make a symbol. `src/ops/tracing.py` defines this.
+      const auto make = c10::Dispatcher::singleton().findSchemaOrThrow("_rtorchptr::unknown_size", "");
+      std::vector<IValue> stack;
+      make.callBoxed(stack);
+      unknown[number] = stack.back().toSymInt();
+    }
+    return unknown[number];
+  }
+};
+
 // Looks into `IValue`s, which must outlive what it gives.
 class Viewer {
  public:
   // For a shape function, which may have symbols.
-  explicit Viewer(std::vector<c10::SymInt>* symbols = nullptr) : symbols_(symbols) {}
+  explicit Viewer(Symbols* symbols = nullptr) : symbols_(symbols) {}
 
   Value view(const IValue& value, const c10::Type& declared) {
     if (value.isTensor()) [[likely]] {
@@ -106,7 +129,10 @@ class Viewer {
       }
       return keep(Tag::List, std::move(items));
     } else if (value.isSymInt()) {
-      return integer(value.toSymInt());
+      // A `Scalar` has no room for a symbol.
+      return type.kind() == TypeKind::NumberType
+                 ? Value{Tag::Int, value.toSymInt().guard_int(__FILE__, __LINE__)}
+                 : integer(value.toSymInt());
     } else if (value.isDouble() || value.isSymFloat()) {
       return Value::real(Tag::Float, value.toSymFloat().guard_float(__FILE__, __LINE__));
     } else if (value.isBool() || value.isSymBool()) {
@@ -132,8 +158,8 @@ class Viewer {
     if (!symbols_ || !value.is_symbolic()) {
       return {Tag::Int, value.guard_int(__FILE__, __LINE__)};
     }
-    symbols_->push_back(value);
-    return keep(Tag::Formula, {{Tag::Symbol, std::ssize(*symbols_) - 1}});
+    symbols_->given.push_back(value);
+    return keep(Tag::Formula, {{Tag::Symbol, std::ssize(symbols_->given) - 1}});
   }
 
   Value spec(const at::Tensor& tensor) {
@@ -144,14 +170,14 @@ class Viewer {
     return keep(Tag::Spec, std::move(items));
   }
 
-  std::vector<c10::SymInt>* symbols_;
+  Symbols* symbols_;
   std::forward_list<std::vector<Value>> lists_;
 };
 
 // Makes `IValue`s of a declared type.
 struct Maker {
   // For the results of a shape function.
-  const std::vector<c10::SymInt>* symbols = nullptr;
+  Symbols* symbols = nullptr;
   // As in `tensor + 1`.
   bool takes_numbers_as_tensors = false;
 
@@ -234,15 +260,6 @@ struct Maker {
     return true;
   }
 
- private:
-  at::Tensor tensor(std::span<const Value> spec) const {
-    std::vector<c10::SymInt> sizes;
-    for (const Value& size : spec.subspan(1)) {
-      sizes.push_back(integer(size));
-    }
-    return at::empty_symint(sizes, at::TensorOptions(at::kMeta).dtype(scalar_type(spec[0].first)));
-  }
-
   c10::SymInt integer(const Value& value) const {
     std::vector<c10::SymInt> stack;
     for (const Value& step : value.tag == Tag::Int ? std::span(&value, 1) : value.items()) {
@@ -250,14 +267,25 @@ struct Maker {
         const c10::SymInt right = std::move(stack.back());
         stack.pop_back();
         stack.back() = apply(step.first, stack.back(), right);
+      } else if (step.tag == Tag::Unknown) {
+        stack.push_back(symbols->unknown_size(step.first));
       } else {
         TORCH_CHECK(step.tag == Tag::Int || step.tag == Tag::Symbol, "this formula is not known");
-        TORCH_CHECK(step.tag == Tag::Int || step.first < std::ssize(*symbols),
+        TORCH_CHECK(step.tag == Tag::Int || step.first < std::ssize(symbols->given),
                     "this symbol is from another call");
-        stack.push_back(step.tag == Tag::Int ? c10::SymInt(step.first) : (*symbols)[step.first]);
+        stack.push_back(step.tag == Tag::Int ? c10::SymInt(step.first) : symbols->given[step.first]);
       }
     }
     return stack.back();
+  }
+
+ private:
+  at::Tensor tensor(std::span<const Value> spec) const {
+    std::vector<c10::SymInt> sizes;
+    for (const Value& size : spec.subspan(1)) {
+      sizes.push_back(integer(size));
+    }
+    return at::empty_symint(sizes, at::TensorOptions(at::kMeta).dtype(scalar_type(spec[0].first)));
   }
 
   static c10::SymInt apply(int64_t operation, const c10::SymInt& a, const c10::SymInt& b) {

@@ -107,8 +107,8 @@ pub enum Error {
     #[error("{call} needs a tensor subclass with __torch_dispatch__, and was given none")]
     NoPythonDispatch { call: &'static str },
 
-    #[error("there is no operator {name:?}. Name it with its overload, as in \"aten::add.Tensor\"")]
-    UnknownOperator { name: String },
+    #[error("there is no operator {name:?}. {advice}")]
+    UnknownOperator { name: String, advice: String },
 
     #[error("the stack does not fit {schema}: {reason}")]
     BadStack { schema: String, reason: String },
@@ -269,13 +269,13 @@ impl From<DataError> for Error {
                 Self::LengthMismatch { expected, found }
             }
             DataError::OutOfMemory { nbytes } => Self::OutOfMemory { nbytes },
-            DataError::WrongValue { .. } | DataError::ResultCount { .. } => {
+            DataError::WrongValue { .. } | DataError::NotNumber { .. } | DataError::ResultCount { .. } => {
                 Self::BadCall(error.to_string())
             }
             DataError::OutOfRange { .. }
+| DataError::NoRow { .. } | DataError::NotBool | DataError::NoCast { .. } | DataError::ItemCount { .. }
             | DataError::NoBackward { .. }
             | DataError::NotASize { .. } => Self::Invalid(error.to_string()),
-            DataError::NoThreads { .. } => Self::Torch(error.to_string()),
         }
     }
 }

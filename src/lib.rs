@@ -84,7 +84,7 @@ mod process;
 #[path = "private.rs"]
 pub mod __private;
 
-pub use access::{IntoUniqueError, ReadGuard, UniqueTensor, WriteGuard};
+pub use access::{Contiguous, IntoUniqueError, ReadGuard, UniqueTensor, WriteGuard};
 pub use c10::{
     IValue, InferenceMode, Nested, NoGrad, StorageCreate, StorageRequest, inference_mode,
     interpreter, no_grad,
@@ -108,10 +108,13 @@ pub use python::TensorRef;
 /// Makes a function a torch operator, once it has been through [`register!`].
 ///
 /// The schema comes from the signature, and a [`WriteGuard`] or a [`TensorMut`] marks its argument as
-/// mutated. After the name may come:
+/// mutated. Its doc comment reaches Python. After the name may come:
 ///
 /// | Option | Says |
 /// |---|---|
+/// | `signature = (x, *, by = 0.5)` | Default values and keyword-only arguments, as PyO3 spells them. |
+/// | `composite` | It only calls other operators, so torch sees through it and needs no `shape` or `backward`. |
+/// | `autocast = F32` | Under autocast, the floating point tensors that it reads come as this dtype: `F32`, `F16` or `BF16`. |
 /// | `device = "cuda"` | Which kind of device this kernel is for. Otherwise any, or with a guard the CPU. |
 /// | `shape = x` | The results, as an expression over the arguments. Each tensor is a [`Spec`](ops::Spec) there, and each integer a [`SymInt`](ops::SymInt). |
 /// | `backward = other(grad, x) -> x` | The operator that gives the gradients, what it takes, and whose they are. |
@@ -122,7 +125,7 @@ pub use rtorchptr_macros::op_of_engine as op;
 pub use rtorchptr_types::guard::{ANY_RANK, Item, Untyped};
 pub use rtorchptr_types::ops::ErrorClass;
 pub use rtorchptr_types::{
-    Counters, DType, Dims, Element, Error as DataError, Float, Geometry, Layout, MAX_DIMS, Size,
+    Counters, DType, Dims, Element, ElementOrBool, Error as DataError, Float, Number, num_traits, with_number, Geometry, Layout, MAX_DIMS, Size,
     half, num_complex, with_float,
 };
 pub use runtime::borrows::strict_borrows;
@@ -132,7 +135,8 @@ pub use tensor::{Allocator, AllocatorRef, Buffer, Pool};
 
 /// Registers functions that have [`op`], in order and for the life of the process.
 ///
-/// `register!(py, a, b)` imports torch first. With no Python, write `register!([a, b])`.
+/// `register!(module, a, b)` imports torch first, and also makes each an attribute of the module, which
+/// `register!(py, a, b)` does not. With no Python, write `register!([a, b])`.
 ///
 /// # Errors
 /// If one of the names is taken, or an operator's backward is not registered by the end.
@@ -141,8 +145,34 @@ macro_rules! register {
     ([$($op:ty),* $(,)?]) => {
         $crate::__ops::register::<$crate::__ops::Interface>(&[$($crate::__ops::Registration::of::<$op>()),*])
     };
-    ($py:expr, $($op:ty),+ $(,)?) => {
-        $crate::python::init($py).map_err($crate::Error::from).and_then(|()| $crate::register!([$($op),*]))
+    ($home:expr, $($op:ty),+ $(,)?) => {
+        $crate::__ops::register_in(&$home, &[$($crate::__ops::Registration::of::<$op>()),*], $crate::python::init)
+    };
+}
+
+/// What a kernel needs, for `use rtorchptr::prelude::*`. With the feature `rayon`, it has rayon's too.
+pub mod prelude {
+    #[cfg(feature = "rayon")]
+    pub use rtorchptr_types::rayon::prelude::*;
+
+    #[cfg(feature = "rayon")]
+    pub use crate::ops::{TorchThreads, parallel};
+    pub use crate::ops::{Scalar, Spec, SymInt, named};
+    pub use crate::{
+        Buffer, Contiguous, DType, Device, Error, Float, Number, Op, ReadGuard, Result, TensorMut,
+        TensorPtr, Untyped, WriteGuard, ensure, op, register, with_float, with_number,
+    };
+}
+
+/// Returns an [`Error::Invalid`], which is a `ValueError` in Python, unless a condition holds. The
+/// message is as for `format!`.
+#[macro_export]
+macro_rules! ensure {
+    ($condition:expr, $($message:tt)+) => {
+        match $condition {
+            true => {}
+            false => return Err($crate::Error::Invalid(format!($($message)+)).into()),
+        }
     };
 }
 
@@ -150,9 +180,12 @@ macro_rules! register {
 #[doc(hidden)]
 pub mod __ops {
     pub use rtorchptr_types::ops::{
-        Argument, Backward, BackwardInput, Failure, Interface as IsInterface, Operator, Output,
+        Argument, Backward, BackwardInput, Defaults, Failure, Interface as IsInterface, Operator, Output,
         Registration, Reply, Signature, Stack, register,
     };
+
+    #[cfg(feature = "python")]
+    pub use rtorchptr_types::ops::register_in;
 
     pub use crate::ops::interface::Engine as Interface;
 }

@@ -8,13 +8,27 @@
 
 namespace rtorchptr::ops {
 
+// Whether it reads no element. A schema cannot say: `reshape` has the same, and may copy.
+inline bool only_makes_a_view(const c10::OperatorName& op) {
+  constexpr std::string_view kNames[] = {
+      "alias",     "chunk",  "detach",   "diagonal",  "expand",    "expand_as", "movedim",
+      "narrow",    "permute", "select",  "slice",     "split",     "split_with_sizes", "squeeze",
+      "sym_size",  "t",      "transpose", "unbind",   "unflatten", "unfold",    "unsqueeze",
+      "view",      "view_as"};
+  const std::string_view name = op.name;
+  // `narrow.Tensor` reads its start.
+  return name.starts_with("aten::") && std::ranges::count(kNames, name.substr(6)) &&
+         !(name == "aten::narrow" && op.overload_name == "Tensor");
+}
+
 // The handle dangles once Python has deleted the library that defined the operator.
 struct Overload {
   explicit Overload(const c10::OperatorHandle& op)
-      : op(op), is_ours(op.debug() == kRegisteredByUs), check(check_for(op.operator_name().name)) {}
+      : op(op), is_ours(op.debug() == kRegisteredByUs), is_view(only_makes_a_view(op.operator_name())), check(check_for(op.operator_name().name)) {}
 
   const c10::OperatorHandle op;
   const bool is_ours;
+  const bool is_view;
   const Check check;
   std::atomic<bool> is_live = true;
 };

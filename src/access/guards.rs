@@ -2,7 +2,7 @@
 
 #![expect(unsafe_code)]
 
-use rtorchptr_types::guard::{ANY_RANK, Guard, Item, Mode, Read, Untyped, Write};
+use rtorchptr_types::guard::{self, ANY_RANK, Guard, Item, Mode, Read, Untyped, Write};
 
 use super::loan::Loan;
 use super::tracking::Tracking;
@@ -57,6 +57,20 @@ pub type ReadGuard<T = Untyped, const N: usize = ANY_RANK> = Guard<Loan, Read, T
 /// # Ok::<(), rtorchptr::Error>(())
 /// ```
 pub type WriteGuard<T = Untyped, const N: usize = ANY_RANK> = Guard<Loan, Write, T, N>;
+
+/// A tensor's elements as one slice, for reading. They are copied only if they are not contiguous.
+///
+/// It is an argument, or comes from a [`ReadGuard`]'s `contiguous`, and keeps that guard's rules.
+///
+/// ```
+/// use rtorchptr::prelude::*;
+///
+/// #[op("mine::cube", shape = x)]
+/// fn cube(x: Contiguous<f32>) -> Result<TensorPtr> {
+///     Buffer::collect(x.iter().map(|x| x * x * x))?.into_tensor(x.shape())
+/// }
+/// ```
+pub type Contiguous<T = Untyped, const N: usize = ANY_RANK> = guard::Contiguous<Loan, T, N>;
 
 /// Guards.
 ///

@@ -18,5 +18,5 @@ mod storage_bytes;
 pub(crate) mod tracking;
 mod unique;
 
-pub use guards::{ReadGuard, WriteGuard};
+pub use guards::{Contiguous, ReadGuard, WriteGuard};
 pub use unique::{IntoUniqueError, UniqueTensor};

@@ -63,6 +63,12 @@ impl Operands {
         self.add_elements(Ok(Dense { geometry, storage }), Access::Write)
     }
 
+    /// Borrows only the tensor itself. A view may be made of elements that others are writing to.
+    #[inline]
+    pub(crate) fn add_viewed(&mut self, tensor: &TensorImpl) -> Result<()> {
+        self.insert_object(&mut table::lock(), tensor, Access::Read)
+    }
+
     /// Ends the borrows early.
     #[inline]
     pub(crate) fn clear(&mut self) {

@@ -2,10 +2,11 @@
 
 pub(crate) use bridge::*;
 
-/// What an operator does to a tensor, beside resizing it. `cpp/op_call.h` has the same.
+/// What an operator does to a tensor, where it does more than make a view. `cpp/op_call.h` has the same.
 pub(crate) mod usage {
     pub(crate) const READ: u8 = 0;
     pub(crate) const WRITE: u8 = 1;
+    pub(crate) const RESIZE: u8 = 2;
 }
 
 /// What `op_call` gives. `cpp/op_call.h` has the same.
@@ -26,6 +27,7 @@ unsafe impl Sync for Overloads {}
 mod bridge {
     unsafe extern "C++" {
         include!("rtorchptr/cpp/op_call.h");
+        include!("rtorchptr/cpp/op_threads.h");
 
         #[namespace = "c10"]
         type TensorImpl = crate::ffi::tensor::TensorImpl;
@@ -35,6 +37,8 @@ mod bridge {
 
         /// Null if there are none.
         fn op_find(name: &str, overload: &str, takes_any: bool) -> Result<UniquePtr<Overloads>>;
+        /// Those of all operators, without their overloads.
+        fn op_names() -> Result<Vec<String>>;
         fn op_is_ours(overloads: &Overloads) -> bool;
         fn op_overload_names(overloads: &Overloads) -> Result<Vec<String>>;
 
@@ -70,5 +74,12 @@ mod bridge {
         ) -> Result<String>;
 
         fn num_threads() -> Result<usize>;
+        /// Shares out the indices below `count` among torch's threads. Each calls `run` with `context`,
+        /// and with the start and the end of its own.
+        unsafe fn parallel_for(
+            count: usize,
+            context: *const Void,
+            run: unsafe fn(*const Void, usize, usize),
+        );
     }
 }

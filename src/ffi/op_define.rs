@@ -15,7 +15,7 @@ mod bridge {
         type StorageImpl = crate::ffi::storage::StorageImpl;
 
         /// On success `run` may be given `kernel`, `shape` or `check` for good, with so many values and
-        /// a sink. The last two may be null. Calls must not overlap. It gives the operator's name if this
+        /// a sink. The last two and `options` may be null. Calls must not overlap. It gives the schema's text if this
         /// is its first kernel, and otherwise nothing.
         ///
         /// `is_exclusive` says whether nobody else has a result's bytes. `protect` is given each
@@ -23,7 +23,7 @@ mod bridge {
         #[allow(clippy::too_many_arguments)]
         unsafe fn op_define(
             definition: *const Void,
-            is_pure: bool,
+            options: *const Void,
             kernel: *const Void,
             shape: *const Void,
             check: *const Void,

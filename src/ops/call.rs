@@ -32,7 +32,7 @@ impl Overloads {
         let exactly = overload.filter(|&it| it != "default").unwrap_or("");
         let found = dispatcher::locked(|| ffi::op_find(name, exactly, overload.is_none()))?;
         let Some(all) = found.as_ref() else {
-            return Err(Error::UnknownOperator { name: whole.into() });
+            return Err(Error::UnknownOperator { name: whole.into(), advice: advice(name)? });
         };
         let is_ours = ffi::op_is_ours(all);
         let is_allowed = |it: &String| is_ours || allowed::is_allowed(name, it);
@@ -59,7 +59,8 @@ impl Overloads {
             let added = match usage {
                 usage::READ => operands.add(tensor, Access::Read),
                 usage::WRITE => operands.add(tensor, Access::Write),
-                _ => operands.add_resizable(tensor),
+                usage::RESIZE => operands.add_resizable(tensor),
+                _ => operands.add_viewed(tensor),
             };
             added.map_err(|error| *refused = Err(error)).is_ok()
         }
@@ -131,7 +132,18 @@ impl fmt::Debug for Overloads {
     }
 }
 
-/// What `torch.get_num_threads()` gives on this thread.
-pub fn num_threads() -> Result<usize> {
-    Ok(ffi::num_threads()?)
+/// What may have been meant, where `name` has no such overload or is unknown itself.
+#[cold]
+fn advice(name: &str) -> Result<String> {
+    if let Some(all) = dispatcher::locked(|| ffi::op_find(name, "", true))?.as_ref() {
+        return Ok(format!("Its overloads are {}", ffi::op_overload_names(all)?.join(", ")));
+    }
+    let bare = name.rsplit(':').next().unwrap_or(name);
+    let whole = if name.contains("::") { name.into() } else { format!("aten::{bare}") };
+    let most = (bare.len() / 3).max(1);
+    let names = ffi::op_names()?.into_iter().filter(|it| it.len().abs_diff(whole.len()) <= most);
+    Ok(match names.map(|it| (strsim::osa_distance(&it, &whole), it)).min() {
+        Some((distance, nearest)) if distance <= most => format!("Did you mean {nearest:?}?"),
+        _ => "Name it as in \"aten::add\", after importing the library that has it".into(),
+    })
 }

@@ -30,14 +30,10 @@ struct Kernel {
 pub unsafe fn define(definition: &Definition, options: Option<&Value>) -> Result<()> {
     let Definition { kernel, shape, borrowed, .. } = *definition;
     // SAFETY: the options are a live value, whose second item is the address of a `Function`.
-    let (is_pure, check) = unsafe {
+    let check = unsafe {
         let options = options.map(|it| Raw::slice(it, 1)[0].items(tag::LIST)).transpose()?;
-        let word = |place: usize, tag| options?.get(place)?.words(tag).ok().map(|[word, _]| word);
-        (
-            word(0, tag::BOOL) == Some(1),
-            word(1, tag::INT)
-                .map(|it| mem::transmute::<*const (), Function>(ptr::with_exposed_provenance(it))),
-        )
+        let address = options.and_then(|it| it.get(1)?.words(tag::INT).ok());
+        address.map(|[it, _]| mem::transmute::<*const (), Function>(ptr::with_exposed_provenance(it)))
     };
     let functions = [(Some(kernel), borrowed), (shape, 0), (check, 0)];
     let all = Box::new(
@@ -45,7 +41,7 @@ pub unsafe fn define(definition: &Definition, options: Option<&Value>) -> Result
     );
     let [kernel, shape, check] =
         all.each_ref().map(|it| it.as_ref().map_or(ptr::null(), ptr::from_ref).cast());
-    // SAFETY: the caller vouches for `definition`. C++ gives `run` only those three, with values and a
+    // SAFETY: the caller vouches for `definition` and `options`. C++ gives `run` only those three, with values and a
     // sink that are good for the call, and they are leaked below if it has kept them.
     let new = dispatcher::locked(|| unsafe {
         let run = |kernel: *const Void, values: *const Void, len, sink: *const Void| {
@@ -53,11 +49,12 @@ pub unsafe fn define(definition: &Definition, options: Option<&Value>) -> Result
             gil::detach(|| (*kernel.cast::<Kernel>()).run(values.cast(), len, sink));
         };
         let definition = ptr::from_ref(definition).cast();
-        op_define(definition, is_pure, kernel, shape, check, run, is_exclusive, protect)
+        let options = options.map_or(ptr::null(), ptr::from_ref).cast();
+        op_define(definition, options, kernel, shape, check, run, is_exclusive, protect)
     })
     .map_err(|exception| Error::Invalid(exception.what().into()))?;
     mem::forget(all);
-    if new.is_empty() { Ok(()) } else { register(&new, is_pure) }
+    if new.is_empty() { Ok(()) } else { register(&new) }
 }
 
 fn is_exclusive(storage: &StorageImpl) -> bool {
@@ -66,7 +63,7 @@ fn is_exclusive(storage: &StorageImpl) -> bool {
 
 /// Without Python there is no compiler.
 #[cfg(not(feature = "python"))]
-fn register(_: &str, _: bool) -> Result<()> {
+fn register(_: &str) -> Result<()> {
     Ok(())
 }
 

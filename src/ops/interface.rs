@@ -8,7 +8,8 @@ use rtorchptr_types::abi::{self, Definition, Sink, Value};
 use rtorchptr_types::guard::Wanted;
 use rtorchptr_types::ops::{Failure, Interface, take_error};
 
-use super::call::{Overloads, num_threads};
+use super::call::Overloads;
+use super::threads::{fan_out, num_threads};
 use super::define::define;
 use super::failure::failure;
 use crate::access::loan::Loan;
@@ -77,6 +78,10 @@ unsafe impl Interface for Engine {
 
     fn num_threads() -> Result<usize> {
         num_threads()
+    }
+
+    fn fan_out(count: usize, task: &(dyn Fn(usize) + Sync)) {
+        fan_out(count, task);
     }
 
     #[inline]

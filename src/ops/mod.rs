@@ -24,9 +24,10 @@ pub(crate) mod call;
 pub(crate) mod define;
 mod failure;
 pub(crate) mod interface;
+pub(crate) mod threads;
 #[cfg(feature = "python")]
 mod tracing;
 
-use crate::{Device, Result, TensorPtr};
+use crate::{DType, Device, Result, TensorPtr};
 
 rtorchptr_types::own_operators!(interface::Engine);

@@ -8,9 +8,11 @@ import functools
 import importlib
 import re
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch._library.fake_impl import FakeImplCtx
 from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
@@ -26,11 +28,27 @@ _library = torch.library.Library("_rtorchptr", "FRAGMENT")
 _vmap_libraries: list[torch.library.Library] = []
 _never_merged: set[OpOverload] = set()
 _ZEROS = {"int": 0, "SymInt": 0, "float": 0.0, "bool": False}
+# Of the call whose shape function is running.
+_fake_context: ContextVar[FakeImplCtx] = ContextVar("fake_context")
 
 
-def register(name: str, is_pure: bool) -> None:
+def _unknown_size() -> torch.SymInt:
+    """What a shape function's `SymInt::unknown()` stands for."""
+    if not (context := _fake_context.get(None)):
+        raise NotImplementedError("a size depends on the data, and a meta tensor has none")
+    return context.new_dynamic_size()
+
+
+_library.define("unknown_size() -> SymInt")
+_library.impl("unknown_size", _unknown_size, "CompositeExplicitAutograd")
+
+
+def register(schema: str) -> None:
     """Adds the rules that the operator needs."""
-    op = _find(name)
+    op = _find(schema.partition("(")[0])
+    if op._can_decompose():
+        return
+    is_pure = torch.Tag.nondeterministic_seeded not in op.tags
     arguments, results = (
         [str(it.type) for it in side] for side in (op._schema.arguments, op._schema.returns)
     )
@@ -39,13 +57,13 @@ def register(name: str, is_pure: bool) -> None:
     # effect would keep the call too, but is refused inside `torch.cond`.
     if not results or (mutates and not is_pure):
         torch.fx.node.has_side_effect(op)
-    twin = _define_twin(op) if mutates and not gives_only_tensors else None
+    twin = _define_twin(op, schema) if mutates and not gives_only_tensors else None
     if not is_pure and torch.__version__ < "2.15":
         _never_merged.update(filter(None, [op, twin]))
     if mutates or op in _never_merged:
         rule = functools.partial(_functionalize, twin)
         torch.library.register_torch_dispatch(op, FunctionalTensorMode, rule)
-    if any(re.search("int|float|bool", it) for it in results):
+    if results:
         torch.library.register_torch_dispatch(op, FakeTensorMode, _fake)
     # torch's own loop takes none of these. This key gives way to a user's `register_vmap`.
     if (
@@ -69,6 +87,19 @@ def _mutated(op: OpOverload) -> list[int]:
     return [place for place, it in enumerate(op._schema.arguments) if it.alias_info]
 
 
+def _in_order(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+    """A value for each of the schema's arguments."""
+    rest = op._schema.arguments[len(args) :]
+    return [*args, *(kwargs.get(it.name, it.default_value) for it in rest)]
+
+
+def _call(op: OpOverload, values: Sequence[Any]) -> Any:
+    """Calls it with what `_in_order` gives."""
+    pairs = zip(op._schema.arguments, values, strict=True)
+    keywords = {it.name: value for it, value in pairs if it.kwarg_only}
+    return op(*values[: len(values) - len(keywords)], **keywords)
+
+
 def _with_copies(
     op: OpOverload, args: Sequence[Any], needs_copy: Callable[[torch.Tensor], bool]
 ) -> tuple[list[Any], list[tuple[torch.Tensor, torch.Tensor]]]:
@@ -87,7 +118,7 @@ def _with_copies(
     ], pairs
 
 
-def _define_twin(op: OpOverload) -> OpOverload:
+def _define_twin(op: OpOverload, schema: str) -> OpOverload:
     """One that mutates nothing, and gives the new values before its results.
 
     torch cannot functionalise an operator that mutates and also returns anything but plain tensors.
@@ -95,12 +126,12 @@ def _define_twin(op: OpOverload) -> OpOverload:
 
     def run(*args: Any) -> tuple[Any, ...]:
         copied, pairs = _with_copies(op, args, lambda _: True)
-        results = op(*copied)
+        results = _call(op, copied)
         return [copy for _, copy in pairs], *(results if isinstance(results, tuple) else [results])
 
     name = "functional__" + re.sub(r"::|\.", "__", op.name())
-    arguments, results = str(op._schema).partition("(")[2].split(" -> ")
-    arguments = re.sub(r"\(a\d+!\)", "", arguments)
+    arguments, results = schema.partition("(")[2].split(" -> ")
+    arguments = re.sub(r"\(a\d+!\)|\*, |=None", "", arguments)
     tags = [torch.Tag.nondeterministic_seeded]
     _library.define(f"{name}({arguments} -> (Tensor[], {results.strip('()')})", tags=tags)
     _library.impl(name, run, "CompositeExplicitAutograd")
@@ -118,7 +149,7 @@ def _functionalize(
     is_for_inductor = inductor.watch(op)
     if twin:
         with mode:
-            values, *results = twin(*args, **kwargs)
+            values, *results = twin(*_in_order(op, args, kwargs))
             mutated = tree_leaves([args[place] for place in _mutated(op) if place < len(args)])
             for tensor, value in zip((it for it in mutated if it is not None), values, strict=True):
                 tensor.copy_(value)
@@ -161,6 +192,14 @@ def _may_be_misplaced(tensor: torch.Tensor, is_for_inductor: bool) -> bool:
 
 
 def _fake(mode: Any, op: OpOverload, types: Any, args: Any, kwargs: Any) -> Any:
+    outer = _fake_context.set(FakeImplCtx(mode, op))  # type: ignore[no-untyped-call]
+    try:
+        return _with_unknown_numbers(mode, op, types, args, kwargs)
+    finally:
+        _fake_context.reset(outer)
+
+
+def _with_unknown_numbers(mode: Any, op: OpOverload, types: Any, args: Any, kwargs: Any) -> Any:
     """A shape function cannot know a number, and a tracer would take its answer for a constant."""
     if not mode.shape_env or torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "Meta"):
         return mode.__torch_dispatch__(op, types, args, kwargs)
@@ -187,12 +226,12 @@ def _fake(mode: Any, op: OpOverload, types: Any, args: Any, kwargs: Any) -> Any:
     return tuple(found) if isinstance(results, tuple) else found[0]
 
 
-def _vmap(op: OpOverload, *args: Any) -> Any:
+def _vmap(op: OpOverload, *args: Any, **kwargs: Any) -> Any:
     from torch._functorch.autograd_function import custom_function_call_vmap_helper
     from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
 
     def loop(info: Any, dims: Any, *args: Any) -> tuple[Any, Any]:
-        for place in (it for it in _mutated(op) if it < len(args)):
+        for place in _mutated(op):
             pairs = zip(tree_leaves(args[place]), tree_leaves(dims[place]), strict=True)
             if any(tensor is not None and dim is None for tensor, dim in pairs):
                 name = op._schema.arguments[place].name
@@ -203,7 +242,7 @@ def _vmap(op: OpOverload, *args: Any) -> Any:
                 lambda it, dim: it if dim is None else it.select(dim, index), args, dims
             )
 
-        each = [tree_flatten(op(*example(index))) for index in range(info.batch_size)]
+        each = [tree_flatten(_call(op, example(index))) for index in range(info.batch_size)]
         if not op._schema.returns:
             return None, None
         if not each:
@@ -213,7 +252,7 @@ def _vmap(op: OpOverload, *args: Any) -> Any:
         return each[0][1].unflatten(stacked), each[0][1].unflatten(out_dims)
 
     interpreter: Any = retrieve_current_functorch_interpreter()
-    return custom_function_call_vmap_helper(interpreter, loop, op, *args)
+    return custom_function_call_vmap_helper(interpreter, loop, op, *_in_order(op, args, kwargs))
 
 
 def _stack(op: OpOverload, parts: tuple[Any, ...]) -> Any:

@@ -38,9 +38,9 @@ fn with_module<R>(
 }
 
 /// Adds the rules for a new operator, if Python has called us.
-pub(super) fn register(name: &str, is_pure: bool) -> Result<()> {
+pub(super) fn register(schema: &str) -> Result<()> {
     if gil::is_held() {
-        with_module(TRACING, |module| module.call_method1("register", (name, is_pure)).map(drop))?;
+        with_module(TRACING, |module| module.call_method1("register", (schema,)).map(drop))?;
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! What this layer does around a fork.
 
+use std::cell::Cell;
 use std::sync::MutexGuard;
 
 use rtorchptr_runtime::fork::{Frozen, Handler};
@@ -7,6 +8,8 @@ use rtorchptr_runtime::fork::{Frozen, Handler};
 use super::backlog::{self, Backlog};
 use super::lock::Locked;
 use super::{borrows, shutdown, table, thread_state};
+
+thread_local!(static IS_FORKED: Cell<bool> = const { Cell::new(false) });
 
 /// Every lock, in the reverse of the order of taking.
 struct Locks {
@@ -17,6 +20,11 @@ struct Locks {
 }
 
 /// Enrols the handler. `is_first` says whether this copy's table is the one in use.
+/// Whether this is the thread that a forked child started with.
+pub(crate) fn made_this_thread() -> bool {
+    IS_FORKED.get()
+}
+
 pub(crate) fn enrol(is_first: bool) {
     static FIRST: Handler = Handler::new(|| freeze(true));
     static LATER: Handler = Handler::new(|| freeze(false));
@@ -34,6 +42,7 @@ impl Frozen for Locks {
         self.backlog.after_fork();
         self.runtime.iter_mut().for_each(borrows::own::after_fork);
         drop(self);
+        IS_FORKED.set(true);
         thread_state::after_fork_in_child();
         shutdown::after_fork_in_child();
     }

@@ -2,7 +2,7 @@
 
 #![expect(unsafe_code)]
 
-use crate::{DataPtr, Element, Error, Result, TensorPtr};
+use crate::{DataPtr, ElementOrBool, Error, Result, TensorPtr};
 
 rtorchptr_types::buffers! {
     /// Elements that start zeroed and are aligned to 64 bytes. Fill it as a slice, then hand it over.
@@ -35,7 +35,7 @@ rtorchptr_types::buffers! {
     Pool;
 }
 
-impl<T: Element> Buffer<T> {
+impl<T: ElementOrBool> Buffer<T> {
     /// As [`TensorPtr::from_owner`]. If Python never sees the tensor, its last user frees the buffer
     /// on the spot, with or without the GIL.
     ///
@@ -43,7 +43,7 @@ impl<T: Element> Buffer<T> {
     /// If `shape` does not take exactly this many elements.
     pub fn into_tensor(self, shape: &[usize]) -> Result<TensorPtr> {
         // SAFETY: dropping a buffer only frees it, or hands it to its pool.
-        let bytes = unsafe { DataPtr::from_owner(self).needing_no_gil() };
-        TensorPtr::filling(bytes, T::DTYPE, shape)
+        let bytes = unsafe { DataPtr::from_owner(self.0.into_bytes()).needing_no_gil() };
+        TensorPtr::filling(bytes, T::TENSOR_DTYPE, shape)
     }
 }

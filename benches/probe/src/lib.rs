@@ -1,5 +1,6 @@
 //! Functions for the benchmarks in Python to call, and the C++ peer of `benches/pointers.rs`.
 
+mod loops;
 mod operators;
 
 use rtorchptr::{TensorPtr, WeakTensorPtr};
@@ -21,6 +22,7 @@ mod probe {
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        super::loops::add_to(module)?;
         super::operators::add_to(module)
     }
 

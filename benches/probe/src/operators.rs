@@ -1,4 +1,4 @@
-//! Operators that do next to nothing, and loops of `aten::add`, for `benches/test_ops.py`.
+//! Operators that do next to nothing, and calls of torch's, for `benches/test_ops.py`.
 
 use std::hint::black_box;
 
@@ -42,6 +42,21 @@ macro_rules! on_crate {
                 let add = Op::find(name)?;
                 py.detach(|| (0..times).try_for_each(|_| add.call::<TensorPtr>((&x, &x)).map(drop)))
             }
+
+            #[pyfunction]
+            pub(super) fn typed_add(py: Python<'_>, x: TensorPtr, times: usize) -> Result<()> {
+                py.detach(|| (0..times).try_for_each(|_| x.add(&x).map(drop)))
+            }
+
+            /// `dozen` in `benches/test_ops.py` is the same.
+            #[pyfunction]
+            pub(super) fn dozen(py: Python<'_>, x: TensorPtr, w: TensorPtr) -> Result<TensorPtr> {
+                py.detach(|| {
+                    let scores = x.matmul(&w.t()?)?.mul(0.5)?.softmax(-1)?;
+                    let mixed = scores.matmul(&w)?.add(&x)?.relu()?;
+                    mixed.view([2, -1])?.transpose(0, 1)?.tanh()?.sum_dim(0, false)?.unsqueeze(0)
+                })
+            }
         }
     };
 }
@@ -56,11 +71,21 @@ fn tch_add(py: Python<'_>, times: usize) {
     });
 }
 
+#[pyfunction]
+fn empty_parallel() -> rtorchptr_ext::Result<()> {
+    rtorchptr_ext::parallel(|| ())
+}
+
 pub(crate) fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     linked::define(module.py())?;
     ext::define(module.py())?;
     peer_register();
     module.add("linked_add", wrap_pyfunction!(linked::add, module)?)?;
     module.add("ext_add", wrap_pyfunction!(ext::add, module)?)?;
+    module.add("linked_typed_add", wrap_pyfunction!(linked::typed_add, module)?)?;
+    module.add("ext_typed_add", wrap_pyfunction!(ext::typed_add, module)?)?;
+    module.add("linked_dozen", wrap_pyfunction!(linked::dozen, module)?)?;
+    module.add("ext_dozen", wrap_pyfunction!(ext::dozen, module)?)?;
+    module.add_function(wrap_pyfunction!(empty_parallel, module)?)?;
     module.add_function(wrap_pyfunction!(tch_add, module)?)
 }

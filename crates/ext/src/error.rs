@@ -87,9 +87,9 @@ impl From<DataError> for Error {
             DataError::WrongDType { expected, found } => Self::WrongDType { expected, found },
             DataError::OutOfMemory { nbytes } => Self::OutOfMemory { nbytes },
             DataError::NotFloat { .. }
+| DataError::NotNumber { .. }
             | DataError::WrongValue { .. }
             | DataError::ResultCount { .. } => Self::WrongKind(error.to_string()),
-            DataError::NoThreads { .. } => Self::Torch(error.to_string()),
             _ => Self::Invalid(error.to_string()),
         }
     }

@@ -64,7 +64,7 @@ pub mod python;
 
 pub use device::Device;
 pub use error::{Error, Result};
-pub use guards::{ReadGuard, WriteGuard};
+pub use guards::{Contiguous, ReadGuard, WriteGuard};
 pub use modes::{InferenceMode, NoGrad, inference_mode, no_grad};
 #[cfg(feature = "rayon")]
 pub use ops::parallel;
@@ -74,10 +74,13 @@ pub use release::{counters, flush, flush_timeout};
 /// Makes a function a torch operator, once it has been through [`register!`].
 ///
 /// The schema comes from the signature, and a [`WriteGuard`] or a [`TensorMut`] marks its argument as
-/// mutated. After the name may come:
+/// mutated. Its doc comment reaches Python. After the name may come:
 ///
 /// | Option | Says |
 /// |---|---|
+/// | `signature = (x, *, by = 0.5)` | Default values and keyword-only arguments, as PyO3 spells them. |
+/// | `composite` | It only calls other operators, so torch sees through it and needs no `shape` or `backward`. |
+/// | `autocast = F32` | Under autocast, the floating point tensors that it reads come as this dtype: `F32`, `F16` or `BF16`. |
 /// | `device = "cuda"` | Which kind of device this kernel is for. Otherwise any, or with a guard the CPU. |
 /// | `shape = x` | The results, as an expression over the arguments. Each tensor is a [`Spec`](ops::Spec) there, and each integer a [`SymInt`](ops::SymInt). |
 /// | `backward = other(grad, x) -> x` | The operator that gives the gradients, what it takes, and whose they are. |
@@ -88,19 +91,45 @@ pub use rtorchptr_macros::op_of_ext as op;
 pub use rtorchptr_types::guard::{ANY_RANK, Item, Untyped};
 pub use rtorchptr_types::ops::ErrorClass;
 pub use rtorchptr_types::{
-    Counters, DType, Dims, Element, Error as DataError, Float, Geometry, Layout, MAX_DIMS, half,
+    Counters, DType, Dims, Element, ElementOrBool, Error as DataError, Float, Number, num_traits, with_number, Geometry, Layout, MAX_DIMS, half,
     num_complex, with_float,
 };
 pub use tensor::TensorPtr;
 pub use tensor_ref::TensorRef;
 pub use weak::WeakTensorPtr;
 
+/// What a kernel needs, for `use rtorchptr_ext::prelude::*`. With the feature `rayon`, it has rayon's too.
+pub mod prelude {
+    #[cfg(feature = "rayon")]
+    pub use rtorchptr_types::rayon::prelude::*;
+
+    #[cfg(feature = "rayon")]
+    pub use crate::ops::{TorchThreads, parallel};
+    pub use crate::ops::{Scalar, Spec, SymInt, named};
+    pub use crate::{
+        Buffer, Contiguous, DType, Device, Error, Float, Number, Op, ReadGuard, Result, TensorMut,
+        TensorPtr, Untyped, WriteGuard, ensure, op, register, with_float, with_number,
+    };
+}
+
+/// Returns an [`Error::Invalid`], which is a `ValueError` in Python, unless a condition holds. The
+/// message is as for `format!`.
+#[macro_export]
+macro_rules! ensure {
+    ($condition:expr, $($message:tt)+) => {
+        match $condition {
+            true => {}
+            false => return Err($crate::Error::Invalid(format!($($message)+)).into()),
+        }
+    };
+}
+
 /// What `#[op]` and `register!` expand to. It is not stable.
 #[doc(hidden)]
 pub mod __ops {
     pub use rtorchptr_types::ops::{
-        Argument, Backward, BackwardInput, Failure, Interface as IsInterface, Operator, Output,
-        Registration, Reply, Signature, Stack, register,
+        Argument, Backward, BackwardInput, Defaults, Failure, Interface as IsInterface, Operator, Output,
+        Registration, Reply, Signature, Stack, register_in,
     };
 
     pub use crate::ops::interface::Package as Interface;

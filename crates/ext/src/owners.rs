@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 use rtorchptr_types::abi::{Memory, Stream};
 use rtorchptr_types::{Aligned, bytemuck, contain_panic};
 
-use crate::{DType, Element, Error, Geometry, Result, TensorPtr, table};
+use crate::{DType, Element, ElementOrBool, Error, Geometry, Result, TensorPtr, table};
 
 rtorchptr_types::buffers! {
     /// Elements that start zeroed and are aligned to 64 bytes. Fill it as a slice, then hand it over.
@@ -21,14 +21,14 @@ rtorchptr_types::buffers! {
     Pool;
 }
 
-impl<T: Element> Buffer<T> {
+impl<T: ElementOrBool> Buffer<T> {
     /// As [`TensorPtr::from_owner`]. If Python never sees the tensor, its last user frees the buffer
     /// on the spot, with or without the GIL.
     ///
     /// # Errors
     /// If `shape` does not take exactly this many elements.
     pub fn into_tensor(self, shape: &[usize]) -> Result<TensorPtr> {
-        filling(self, writable, T::DTYPE, shape, Memory::EXCLUSIVE | Memory::NEEDS_NO_GIL)
+        filling(self.0.into_bytes(), writable, T::TENSOR_DTYPE, shape, Memory::EXCLUSIVE | Memory::NEEDS_NO_GIL)
     }
 }
 

@@ -3,12 +3,13 @@
 use std::iter::zip;
 
 use proc_macro2::{Span, TokenStream};
-use quote::{format_ident, quote, quote_spanned};
+use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::spanned::Spanned;
-use syn::{Error, Ident, Index, ItemFn, Result, ReturnType};
+use syn::{Error, Expr, ExprLit, Lit, Ident, Index, ItemFn, Result, ReturnType};
 
-use crate::function::{Parameter, Passed, parameters};
-use crate::options::{Backward, BackwardInput, Options, is_python_keyword};
+use crate::function::{Parameter, Passed, doc, parameters};
+use crate::options::{Backward, BackwardInput, Options};
+use crate::signature::Signature;
 
 pub(crate) fn operator(
     root: &TokenStream,
@@ -31,9 +32,7 @@ pub(crate) fn operator(
     let locals = Vec::from_iter(
         places.iter().map(|place| format_ident!("_{place}", span = Span::mixed_site())),
     );
-    let names = parameters.iter().map(|Parameter { name, .. }| {
-        if is_python_keyword(name) { format!("{name}_") } else { name.clone() }
-    });
+    let names = parameters.iter().map(|it| &it.name);
     let (takers, passed): (Vec<_>, Vec<_>) = zip(&parameters, &locals)
         .map(|(Parameter { owned, passed, .. }, local)| match passed {
             Passed::ByValue => (quote!(get), quote!(#local)),
@@ -48,7 +47,11 @@ pub(crate) fn operator(
         Vec::from_iter(owned.iter().map(|it| quote!(<#it as #ops::Argument<#interface>>)));
 
     let (name, device) = (&options.name, optional(options.device.as_ref().map(|it| quote!(#it))));
-    let (has_shape, is_pure) = (options.shape.is_some(), options.is_pure);
+    let Options { is_pure, is_composite, .. } = options;
+    let (has_shape, doc) = (options.shape.is_some(), doc(&function.attrs));
+    let autocast = optional(options.autocast.as_ref().map(|it| quote!(#root::DType::#it)));
+    let positional = optional(options.signature.as_ref().map(|it| it.positional.to_token_stream()));
+    let defaults = options.signature.as_ref().map(|it| defaults(it, &parameters)).transpose()?;
     let shape = options.shape.as_ref().map(|shape| {
         quote! {
             #(#[allow(unused_variables)] let #idents = #stack.get::<Self, #arguments::Shape>(#places)?;)*
@@ -77,12 +80,21 @@ pub(crate) fn operator(
             const SIGNATURE: #ops::Signature = #ops::Signature {
                 name: #name,
                 device: #device,
+                doc: #doc,
                 is_pure: #is_pure,
+                is_composite: #is_composite,
+                autocast: #autocast,
+                positional: #positional,
                 arguments: &[#((#names, #arguments::TYPE)),*],
                 results: #output::TYPES,
                 backward: #backward,
             };
             const HAS_SHAPE: bool = #has_shape;
+
+            #[allow(unused_variables)]
+            fn defaults(__defaults: &mut #ops::Defaults<'_, #interface>) {
+                #defaults
+            }
 
             #[inline]
             fn kernel(#stack: #ops::Stack<'_>, #reply: #ops::Reply<'_, #interface>) -> #outcome {
@@ -108,6 +120,31 @@ fn optional(value: Option<TokenStream>) -> TokenStream {
         quote!(::core::option::Option::None),
         |it| quote!(::core::option::Option::Some(#it)),
     )
+}
+
+/// Statements that add each default, as a value of its parameter's type.
+fn defaults(signature: &Signature, parameters: &[Parameter]) -> Result<TokenStream> {
+    signature.check(parameters)?;
+    let each = zip(&signature.arguments, parameters).filter_map(|((_, default), parameter)| {
+        let (default, Parameter { name, declared, .. }) = (default.as_ref()?, parameter);
+        Some(if matches!(default, Expr::Path(it) if it.path.is_ident("None")) {
+            // What the option may hold, such as a guard, need not be a value.
+            quote!(let _: #declared = #default; __defaults.add(#name, ());)
+        } else if is_float_literal(default) {
+            // As an `f32`, 0.1 would show as 0.10000000149.
+            quote!(let _: #declared = #default; __defaults.add(#name, #default);)
+        } else {
+            quote!(let __value: #declared = #default; __defaults.add(#name, __value);)
+        })
+    });
+    Ok(each.collect())
+}
+
+fn is_float_literal(value: &Expr) -> bool {
+    match value {
+        Expr::Unary(negated) => is_float_literal(&negated.expr),
+        other => matches!(other, Expr::Lit(ExprLit { lit: Lit::Float(_), .. })),
+    }
 }
 
 /// A `Backward`, and an item that compiles only if that operator takes and gives the right types.

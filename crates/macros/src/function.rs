@@ -4,14 +4,15 @@ use proc_macro2::TokenStream;
 use quote::{ToTokens, quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
-use syn::{Error, FnArg, Ident, Pat, Result, Signature, Type};
+use syn::{Attribute, Error, Expr, ExprLit, Lit, FnArg, Ident, Pat, Result, Signature, Type};
 
-use crate::options::is_identifier;
+use crate::options::{is_identifier, is_python_keyword};
 
 pub(crate) struct Parameter {
     pub(crate) ident: Ident,
     /// In the schema.
     pub(crate) name: String,
+    pub(crate) declared: Type,
     /// What is taken from torch. For a reference, that is what it refers to.
     pub(crate) owned: TokenStream,
     pub(crate) passed: Passed,
@@ -66,7 +67,9 @@ fn parameter(input: &FnArg) -> Result<Parameter> {
         }
         other => (other.to_token_stream(), Passed::ByValue),
     };
-    Ok(Parameter { name: ident.unraw().to_string(), ident, owned, passed })
+    let name = ident.unraw().to_string();
+    let name = if is_python_keyword(&name) { name + "_" } else { name };
+    Ok(Parameter { name, ident, declared: (*typed.ty).clone(), owned, passed })
 }
 
 fn needs_the_gil(name: &Ident) -> bool {
@@ -82,4 +85,16 @@ fn owner_of(referent: &Type) -> TokenStream {
         }
         other => other.to_token_stream(),
     }
+}
+
+/// The text of the function's doc comment.
+pub(crate) fn doc(attributes: &[Attribute]) -> String {
+    let line = |attribute: &Attribute| match &attribute.meta.require_name_value().ok()?.value {
+        Expr::Lit(ExprLit { lit: Lit::Str(text), .. }) if attribute.path().is_ident("doc") => {
+            Some(text.value())
+        }
+        _ => None,
+    };
+    let lines = Vec::from_iter(attributes.iter().filter_map(line));
+    Vec::from_iter(lines.iter().map(|it| it.strip_prefix(' ').unwrap_or(it))).join("\n")
 }

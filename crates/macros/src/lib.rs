@@ -5,6 +5,7 @@
 mod expand;
 mod function;
 mod options;
+mod signature;
 
 use proc_macro::TokenStream;
 use quote::quote;

@@ -4,7 +4,7 @@ use crate::{DType, Dims, MAX_DIMS};
 
 /// The message of `Error::Borrowed`, in each crate that has one.
 pub const BORROWED: &str = "some of these elements are already borrowed, and only readers can share. \
-                            Drop the other guard first, or clone the tensor";
+                            Drop the other guard first, borrow only a part of the tensor, or clone it";
 /// That of `Error::NoInterpreter`.
 pub const NO_INTERPRETER: &str =
     "this needs a Python that is running, has imported torch, and is not exiting";
@@ -52,8 +52,20 @@ pub enum Error {
     #[error("expected float16, bfloat16, float32 or float64, not {found}")]
     NotFloat { found: DType },
 
+    #[error("expected integers or floating point numbers, not {found}")]
+    NotNumber { found: DType },
+
+    #[error("{value} cannot be converted to {dtype}")]
+    NoCast { value: String, dtype: DType },
+
     #[error("expected a {expected}-dimensional tensor, not one of shape {shape:?}")]
     WrongRank { expected: usize, shape: Dims },
+
+    #[error("there is no row {row} among {rows}")]
+    NoRow { row: usize, rows: usize },
+
+    #[error("this bool tensor has a byte that is neither 0 nor 1. Pass `tensor != 0`, or read it as u8")]
+    NotBool,
 
     #[error("the tensor has {expected} elements and the slice has {found}")]
     LengthMismatch { expected: usize, found: usize },
@@ -70,12 +82,12 @@ pub enum Error {
     #[error("expected {expected} results, not {found}")]
     ResultCount { expected: usize, found: usize },
 
+    #[error("expected {expected} items, not {found}")]
+    ItemCount { expected: usize, found: usize },
+
     #[error("{value} is out of range for {of}")]
     OutOfRange { value: i64, of: &'static str },
 
     #[error("{backward} is the backward of {op}, and is not registered. Add it to register!")]
     NoBackward { op: &'static str, backward: &'static str },
-
-    #[error("could not start {threads} threads: {cause}")]
-    NoThreads { threads: usize, cause: String },
 }

@@ -17,11 +17,13 @@ pub mod python;
 pub use data::aligned::{Aligned, AlignedBytes, BytePool};
 pub use data::counters::Counters;
 pub use data::dims::{Dims, MAX_DIMS};
-pub use data::dtype::{DType, Element};
+pub use data::dtype::{DType, Element, ElementOrBool};
 pub use data::float::Float;
 pub use data::geometry::Geometry;
 pub use data::geometry_ref::GeometryRef;
 pub use data::layout::{Layout, MemoryFormat};
+pub use data::number::Number;
+pub use data::typed::Typed;
 pub use data::size::Size;
 pub use data::strided;
 pub use error::{BORROWED, Error, NO_INTERPRETER, Result};
@@ -29,4 +31,6 @@ pub use guard::Access;
 #[cfg(feature = "ndarray")]
 pub use ndarray;
 pub use panic::{contain_panic, unpoisoned};
-pub use {bytemuck, half, num_complex};
+#[cfg(feature = "rayon")]
+pub use rayon;
+pub use {bytemuck, half, num_complex, num_traits};

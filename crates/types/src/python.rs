@@ -9,7 +9,7 @@ use pyo3::exceptions::{
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyCFunction, PyDict, PyFloat, PyString, PyTuple};
 
-use crate::guard::{Guard, Item, Loan, Mode, Wanted};
+use crate::guard::{Contiguous, Guard, Item, Loan, Mode, Read, Wanted};
 use crate::ops::{ErrorClass, Failure};
 use crate::{DType, Dims, Error, Layout, Size};
 
@@ -64,10 +64,22 @@ impl<'py, L: LendObject, M: Mode, T: Item, const N: usize> FromPyObject<'_, 'py>
     }
 }
 
+/// From whatever a guard takes.
+impl<'py, L: LendObject<Error: Into<PyErr>>, T: Item, const N: usize> FromPyObject<'_, 'py>
+    for Contiguous<L, T, N>
+{
+    type Error = PyErr;
+
+    #[inline]
+    fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        Guard::<L, Read, T, N>::extract(object)?.contiguous().map_err(Into::into)
+    }
+}
+
 impl From<Error> for PyErr {
     fn from(error: Error) -> Self {
         let new: fn(String) -> Self = match error {
-            Error::WrongDType { .. } | Error::NotFloat { .. } => PyTypeError::new_err,
+            Error::WrongDType { .. } | Error::NotFloat { .. } | Error::NotNumber { .. } => PyTypeError::new_err,
             Error::OutOfMemory { .. } => PyMemoryError::new_err,
             _ => PyValueError::new_err,
         };

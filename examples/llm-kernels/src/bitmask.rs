@@ -3,34 +3,34 @@
 use std::hint::{black_box, select_unpredictable};
 
 use multiversion::multiversion;
-use rayon::prelude::*;
-use rtorchptr_ext::{
-    Error, Float, ReadGuard, Result, Untyped, WriteGuard, op, parallel, with_float,
-};
+use rtorchptr_ext::prelude::*;
 
 const BITS: usize = 32;
 
 /// Sets each logit whose bit is 0 to minus infinity. Token `t` has bit `t % 32` of word `t / 32`.
 #[op("llm::apply_token_bitmask_", pure)]
-pub fn apply(logits: WriteGuard<Untyped, 2>, bitmask: ReadGuard<i32, 2>) -> Result<()> {
+pub fn apply(logits: WriteGuard<Untyped, 2>, bitmask: Contiguous<i32, 2>) -> Result<()> {
     let [batch, vocabulary] = logits.dims();
-    let expected = [batch, vocabulary.div_ceil(BITS)];
-    if bitmask.dims() != expected {
-        let found = bitmask.dims();
-        return Err(Error::Invalid(format!("the bitmask has shape {found:?}, not {expected:?}")));
-    }
+    let (found, expected) = (bitmask.dims(), [batch, vocabulary.div_ceil(BITS)]);
+    ensure!(found == expected, "the bitmask has shape {found:?}, not {expected:?}");
     with_float!(logits.dtype(), T => mask_rows(logits.typed::<T>()?, bitmask))
 }
 
-fn mask_rows<T: Float>(mut logits: WriteGuard<T, 2>, bitmask: ReadGuard<i32, 2>) -> Result<()> {
-    let rows = logits.par_rows_mut()?.zip(bitmask.par_rows()?);
-    // For wider logits the compiler would use AVX2's masked stores, which are slow on AMD.
-    let mask_row = if size_of::<T>() == 2 { mask_row_with_avx2 } else { mask_row };
-    parallel(|| rows.for_each(|(logits, words)| mask_row(logits, words)))
+fn mask_rows<T: Float>(mut logits: WriteGuard<T, 2>, bitmask: Contiguous<i32, 2>) -> Result<()> {
+    let mask_row = if size_of::<T>() == 2 { mask_narrow_row } else { mask_wide_row };
+    let rows = logits.par_rows_mut()?.zip(bitmask.par_rows());
+    rows.on_torch_threads().for_each(|(logits, words)| mask_row(logits, words));
+    Ok(())
 }
 
-#[multiversion(targets("x86_64+avx2"))]
-fn mask_row_with_avx2<T: Float>(logits: &mut [T], words: &[i32]) {
+#[multiversion(targets("x86_64+avx512f+avx512bw", "x86_64+avx2"))]
+fn mask_narrow_row<T: Float>(logits: &mut [T], words: &[i32]) {
+    mask_row(logits, words);
+}
+
+/// With AVX2 the compiler would use masked stores, which are slow on AMD.
+#[multiversion(targets("x86_64+avx512f+avx512bw"))]
+fn mask_wide_row<T: Float>(logits: &mut [T], words: &[i32]) {
     mask_row(logits, words);
 }
 

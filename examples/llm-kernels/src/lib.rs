@@ -10,6 +10,5 @@ use rtorchptr_ext::register;
 
 #[pymodule(gil_used = true)]
 fn llm_kernels(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    let py = module.py();
-    Ok(register!(py, bitmask::apply, rms_norm::forward, rms_norm::backward)?)
+    Ok(register!(module, bitmask::apply, rms_norm::forward, rms_norm::backward)?)
 }

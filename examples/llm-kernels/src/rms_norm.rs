@@ -3,68 +3,80 @@
 use std::iter::zip;
 
 use multiversion::multiversion;
-use rayon::prelude::*;
-use rtorchptr_ext::{Buffer, Error, Float, ReadGuard, Result, TensorPtr, op, parallel, with_float};
+use rtorchptr_ext::prelude::*;
 
 /// How many sums run side by side, so that the compiler can use vectors.
 const LANES: usize = 16;
 /// The weight's gradient is summed over this many rows at a time, whatever the number of threads.
 const BLOCK: usize = 64;
 
-#[op("llm::rms_norm", pure, shape = x, backward = backward(grad, x, weight, eps) -> (x, weight))]
-pub fn forward(x: ReadGuard, weight: ReadGuard, eps: f32) -> Result<TensorPtr> {
-    with_float!(x.dtype(), T => normalise::<T>(x.typed()?, weight.typed()?, eps))
+/// Scales each row to a root mean square of 1, and then by `weight`. It computes in float32.
+#[op(
+    "llm::rms_norm",
+    pure,
+    signature = (x, weight, eps = 1e-6),
+    shape = x,
+    backward = backward(grad, x, weight, eps) -> (x, weight),
+)]
+pub fn forward(x: Contiguous, weight: Contiguous, eps: f32) -> Result<TensorPtr> {
+    check_weight(weight.shape(), x.shape())?;
+    with_float!(x.dtype(), T => normalise::<T>(x.typed()?, &weight.typed()?, eps))
 }
 
+/// The gradients of `x` and of `weight`.
 #[op("llm::rms_norm_backward", pure, shape = (x, weight))]
 pub fn backward(
-    grad: ReadGuard,
-    x: ReadGuard,
-    weight: ReadGuard,
+    grad: Contiguous,
+    x: Contiguous,
+    weight: Contiguous,
     eps: f32,
 ) -> Result<(TensorPtr, TensorPtr)> {
-    if grad.shape() != x.shape() {
-        return Err(Error::Invalid("the gradient must have the shape of x".into()));
-    }
-    with_float!(x.dtype(), T => gradients::<T>(grad.typed()?, x.typed()?, weight.typed()?, eps))
+    check_weight(weight.shape(), x.shape())?;
+    ensure!(grad.shape() == x.shape(), "the gradient must have the shape of x");
+    with_float!(x.dtype(), T => gradients::<T>(grad.typed()?, x.typed()?, &weight.typed()?, eps))
 }
 
-fn normalise<T: Float>(x: ReadGuard<T>, weight: ReadGuard<T>, eps: f32) -> Result<TensorPtr> {
-    let weight = widened(&weight, x.shape())?;
-    let mut y = Buffer::<T>::zeroed(x.numel())?;
-    let rows = y.par_chunks_mut(weight.len()).zip(x.par_rows()?);
-    parallel(|| rows.for_each(|(y, x)| normalise_row(y, x, &weight, eps)))?;
+fn check_weight(weight: &[usize], x: &[usize]) -> Result<()> {
+    let fits = matches!((weight, x), ([len @ (1..)], [.., width]) if len == width);
+    ensure!(fits, "a weight of {weight:?} cannot scale rows of {x:?}");
+    Ok(())
+}
+
+fn normalise<T: Float>(x: Contiguous<T>, weight: &[T], eps: f32) -> Result<TensorPtr> {
+    let mut y = Buffer::<T>::zeroed(x.len())?;
+    let rows = y.par_chunks_mut(weight.len()).zip(x.par_rows());
+    rows.on_torch_threads().for_each(|(y, x)| normalise_row(y, x, weight, eps));
     y.into_tensor(x.shape())
 }
 
 #[multiversion(targets = "simd")]
-fn normalise_row<T: Float>(y: &mut [T], x: &[T], weight: &[f32], eps: f32) {
+fn normalise_row<T: Float>(y: &mut [T], x: &[T], weight: &[T], eps: f32) {
     let scale = scale(x, eps);
     for (y, (x, weight)) in zip(y, zip(x, weight)) {
-        *y = T::from_f32(x.to_f32() * scale * weight);
+        *y = T::from_f32(x.to_f32() * scale * weight.to_f32());
     }
 }
 
 fn gradients<T: Float>(
-    grad: ReadGuard<T>,
-    x: ReadGuard<T>,
-    weight: ReadGuard<T>,
+    grad: Contiguous<T>,
+    x: Contiguous<T>,
+    weight: &[T],
     eps: f32,
 ) -> Result<(TensorPtr, TensorPtr)> {
-    let weight = widened(&weight, x.shape())?;
-    let (width, mut dx) = (weight.len(), Buffer::<T>::zeroed(x.numel())?);
-    let rows = dx.par_chunks_mut(width).zip(grad.par_rows()?).zip(x.par_rows()?);
+    let weight = Vec::from_iter(weight.iter().map(|it| it.to_f32()));
+    let (width, mut dx) = (weight.len(), Buffer::<T>::zeroed(x.len())?);
+    let rows = dx.par_chunks_mut(width).zip(grad.par_rows()).zip(x.par_rows());
     let add_row = |mut dw: Vec<f32>, ((dx, grad), x)| {
         row_gradients(dx, &mut dw, grad, x, &weight, eps);
         dw
     };
     let blocks: Vec<_> =
-        parallel(|| rows.fold_chunks(BLOCK, || vec![0.; width], add_row).collect())?;
+        rows.fold_chunks(BLOCK, || vec![0.; width], add_row).on_torch_threads().collect();
 
     let mut dw = vec![0.; width];
     blocks.iter().for_each(|block| zip(&mut dw, block).for_each(|(sum, part)| *sum += part));
-    let dw = Vec::from_iter(dw.into_iter().map(T::from_f32));
-    Ok((dx.into_tensor(x.shape())?, TensorPtr::from_owner(dw, &[width])?))
+    let dw = Buffer::collect(dw.into_iter().map(T::from_f32))?;
+    Ok((dx.into_tensor(x.shape())?, dw.into_tensor(&[width])?))
 }
 
 /// Sets `dx`, and adds to `dw`.
@@ -83,18 +95,6 @@ fn row_gradients<T: Float>(
         let (grad, normal) = (grad.to_f32(), x.to_f32() * scale);
         *dx = T::from_f32((grad * weight - normal * pull) * scale);
         *dw += grad * normal;
-    }
-}
-
-/// The weight as `f32`, once it is known to fit.
-fn widened<T: Float>(weight: &ReadGuard<T>, x: &[usize]) -> Result<Vec<f32>> {
-    match (weight.shape(), x) {
-        (&[len], &[.., width]) if len == width && width > 0 => {
-            Ok(weight.iter().map(|it| it.to_f32()).collect())
-        }
-        (shape, _) => {
-            Err(Error::Invalid(format!("a weight of {shape:?} cannot scale rows of {x:?}")))
-        }
     }
 }
 

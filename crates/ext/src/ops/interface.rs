@@ -3,6 +3,7 @@
 #![expect(unsafe_code)]
 
 use std::any::Any;
+use std::ffi::c_void;
 use std::ptr::{NonNull, null_mut};
 
 use pyo3::prelude::*;
@@ -106,6 +107,17 @@ unsafe impl Interface for Package {
         let ask = table::get()?.num_threads;
         // SAFETY: it takes only its result.
         unsafe { table::give(|out| ask(out)) }
+    }
+
+    fn fan_out(count: usize, task: &(dyn Fn(usize) + Sync)) {
+        /// # Safety
+        /// `task` is the address of the argument of that name.
+        unsafe extern "C" fn call(task: *mut c_void, index: usize) {
+            // SAFETY: the caller's promise. It is `Sync`, and outlives the entry's call.
+            (unsafe { *task.cast::<&(dyn Fn(usize) + Sync)>() })(index);
+        }
+        // SAFETY: the context is what `call` takes it for, and the trait says that it does not unwind.
+        unsafe { (table::found().fan_out)(count, call, (&raw const task).cast_mut().cast()) }
     }
 
     #[inline]

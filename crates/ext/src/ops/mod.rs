@@ -12,7 +12,7 @@
 //!
 //! #[pymodule(gil_used = true)]
 //! fn mine(module: &Bound<'_, PyModule>) -> PyResult<()> {
-//!     Ok(register!(module.py(), scale)?) // torch.ops.mine.scale_
+//!     Ok(register!(module, scale)?) // torch.ops.mine.scale_, and mine.scale_
 //! }
 //!
 //! fn a_plus_twice_b(a: &TensorPtr, b: &TensorPtr) -> Result<TensorPtr> {
@@ -24,20 +24,21 @@
 
 pub(crate) mod interface;
 
-use crate::{Device, Result, TensorPtr};
+use crate::{DType, Device, Result, TensorPtr};
 
 rtorchptr_types::own_operators!(interface::Package);
 
 /// Registers functions that have [`op`](crate::op), in order and for the life of the process. It
 /// imports torch and `rtorchptr` first.
 ///
+/// `register!(module, a, b)` also makes each an attribute of the module, which `register!(py, a, b)`
+/// does not.
+///
 /// # Errors
 /// If one of the names is taken, or an operator's backward is not registered by the end.
 #[macro_export]
 macro_rules! register {
-    ($py:expr, $($op:ty),+ $(,)?) => {
-        $crate::python::init($py).map_err($crate::Error::from).and_then(|()| {
-            $crate::__ops::register::<$crate::__ops::Interface>(&[$($crate::__ops::Registration::of::<$op>()),*])
-        })
+    ($home:expr, $($op:ty),+ $(,)?) => {
+        $crate::__ops::register_in(&$home, &[$($crate::__ops::Registration::of::<$op>()),*], $crate::python::init)
     };
 }

@@ -60,6 +60,7 @@ static TABLE: Table = Table {
     num_threads: ops::num_threads,
     holds_gil: threads::holds_gil,
     define_op_with: ops::define_op_with,
+    fan_out: ops::fan_out,
 };
 
 #[expect(unsafe_code)]

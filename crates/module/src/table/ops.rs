@@ -2,7 +2,8 @@
 
 #![expect(unsafe_code)]
 
-use std::slice;
+use std::ffi::c_void;
+use std::{ptr, slice};
 
 use rtorchptr::__private::{self as engine, Overloads};
 use rtorchptr_types::abi::{self, Definition, Sink, Value};
@@ -37,4 +38,16 @@ entries! {
 pub(super) unsafe extern "C" fn release_op(op: *mut abi::Overloads) {
     // SAFETY: it came from `find_op`.
     drop(unsafe { Box::from_raw(op.cast::<Overloads>()) });
+}
+
+/// # Safety
+/// The table's rules.
+pub(super) unsafe extern "C" fn fan_out(
+    count: usize,
+    task: unsafe extern "C" fn(*mut c_void, usize),
+    context: *mut c_void,
+) {
+    let context = context.expose_provenance();
+    // SAFETY: the extension keeps its context valid for the call, on any thread.
+    engine::fan_out(count, &|index| unsafe { task(ptr::with_exposed_provenance_mut(context), index) });
 }

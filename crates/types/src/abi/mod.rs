@@ -143,8 +143,15 @@ pub struct Table {
     pub num_threads: unsafe extern "C" fn(*mut usize) -> Status,
     /// Whether this thread holds the GIL.
     pub holds_gil: unsafe extern "C" fn() -> bool,
-    /// As `define_op`, with a `LIST` of options. The first is a `BOOL`: whether the operator is pure. The
-    /// second is an `INT`: the address of a [`Function`] that takes what a shape function does, and fails
-    /// if the kernel would refuse that.
+    /// As `define_op`, with a `LIST` of options. Any at the end may be left out.
+    /// 0. A `BOOL`: whether the operator is pure.
+    /// 1. An `INT`: the address of a [`Function`] that takes what a shape function does, and fails if
+    ///    the kernel would refuse that.
+    /// 2. A `BOOL`: whether it is composite, so that the kernel runs above autograd, in the caller's modes.
+    /// 3. `NONE`, or the `DTYPE` that autocast gives its floating point tensors.
+    /// 4. A `LIST` with a `NAMED` for each argument that has a default value.
     pub define_op_with: unsafe extern "C" fn(*const Definition, *const Value) -> Status,
+    /// Calls the function with each index below the count, side by side on torch's threads, and waits
+    /// for them. This thread has index 0. It must be called without the GIL.
+    pub fan_out: unsafe extern "C" fn(usize, unsafe extern "C" fn(*mut c_void, usize), *mut c_void),
 }

@@ -48,7 +48,7 @@ pub mod tag {
     pub const NAMED: u32 = 12;
     /// What stands for a tensor in a shape function. Items: its dtype, and then each size.
     pub const SPEC: u32 = 13;
-    /// A symbolic integer. Items: `INT`s, `SYMBOL`s and `OPERATION`s, in postfix order.
+    /// A symbolic integer. Items: `INT`s, `SYMBOL`s, `UNKNOWN`s and `OPERATION`s, in postfix order.
     pub const FORMULA: u32 = 14;
     /// Its place among the symbols that this call of a shape function was given.
     pub const SYMBOL: u32 = 15;
@@ -60,6 +60,8 @@ pub mod tag {
     pub const FAILURE: u32 = 17;
     /// Something that no other tag can say.
     pub const OTHER: u32 = 18;
+    /// A size that depends on the data. A number tells it from the others in the same results.
+    pub const UNKNOWN: u32 = 19;
 }
 
 /// A kernel or a shape function. It takes so many arguments, and gives its sink one value: `NONE`, the

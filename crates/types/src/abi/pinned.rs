@@ -68,6 +68,7 @@ fn the_entries_are_as_released() {
         320 num_threads(*mut usize) -> Status;
         328 holds_gil() -> bool;
         336 define_op_with(*const Definition, *const Value) -> Status;
+        344 fan_out(usize, unsafe extern "C" fn(*mut c_void, usize), *mut c_void) -> ();
     }
 }
 
@@ -150,6 +151,7 @@ fn the_codes_are_as_released() {
             OPERATION,
             FAILURE,
             OTHER,
+            UNKNOWN,
         ]
     });
     counts_up(&[Contiguous, Preserve, ChannelsLast, ChannelsLast3d].map(|it| it as u32));

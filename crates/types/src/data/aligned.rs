@@ -34,6 +34,28 @@ impl AlignedBytes {
         Ok(Self { padded, len: nbytes, home: None })
     }
 
+    /// `nbytes` that `write` gives their values, which saves zeroing them first.
+    ///
+    /// # Errors
+    /// If they cannot be allocated.
+    ///
+    /// # Safety
+    /// `write` initialises that many bytes from the address that it is given, or panics.
+    #[inline]
+    #[expect(unsafe_code)]
+    pub unsafe fn written(nbytes: usize, write: impl FnOnce(*mut u8)) -> Result<Self> {
+        let (mut padded, whole) = (Vec::<u8>::new(), nbytes.saturating_add(ALIGNMENT));
+        padded.try_reserve_exact(whole).map_err(|_| Error::OutOfMemory { nbytes })?;
+        let start = padding_before(padded.as_ptr());
+        padded.resize(start, 0);
+        write(padded.spare_capacity_mut().as_mut_ptr().cast());
+        // SAFETY: there is room for them, since `start` is less than `ALIGNMENT`, and the caller
+        // says that they have been written.
+        unsafe { padded.set_len(start + nbytes) };
+        padded.resize(padded.capacity(), 0);
+        Ok(Self { padded: padded.into(), len: nbytes, home: None })
+    }
+
     /// Keeps the first `nbytes`, if there are more. The allocation stays as it is.
     pub fn truncate(&mut self, nbytes: usize) {
         self.len = self.len.min(nbytes);
@@ -41,9 +63,14 @@ impl AlignedBytes {
 
     #[inline]
     fn range(&self) -> Range<usize> {
-        let start = self.padded.as_ptr().addr().wrapping_neg() % ALIGNMENT;
+        let start = padding_before(self.padded.as_ptr());
         start..start + self.len
     }
+}
+
+#[inline]
+fn padding_before(allocation: *const u8) -> usize {
+    allocation.addr().wrapping_neg() % ALIGNMENT
 }
 
 impl Deref for AlignedBytes {

@@ -7,56 +7,64 @@
 macro_rules! buffers {
     ($(#[$buffer:meta])* Buffer; $(#[$pool:meta])* Pool;) => {
         $(#[$buffer])*
-        pub struct Buffer<T: $crate::Element> {
-            bytes: $crate::AlignedBytes,
-            element: std::marker::PhantomData<T>,
-        }
+        pub struct Buffer<T: $crate::ElementOrBool>($crate::Typed<T>);
 
-        impl<T: $crate::Element> Buffer<T> {
+        impl<T: $crate::ElementOrBool> Buffer<T> {
             /// `len` zeros.
             ///
             /// # Errors
             /// If they cannot be allocated.
             pub fn zeroed(len: usize) -> Result<Self> {
-                let bytes = $crate::AlignedBytes::zeroed(len.saturating_mul(size_of::<T>()))?;
-                Ok(Self { bytes, element: std::marker::PhantomData })
+                Ok(Self($crate::Typed::zeroed(len)?))
+            }
+
+            /// The values of an iterator that knows its length. A `Vec` that is too large to be
+            /// allocated aborts the process, and this does not.
+            ///
+            /// # Errors
+            /// If they cannot be allocated.
+            #[inline(always)]
+            pub fn collect(values: impl IntoIterator<Item = T, IntoIter: ExactSizeIterator>) -> Result<Self> {
+                Ok(Self($crate::Typed::collect(values.into_iter())?))
             }
 
             /// Keeps the first `len` elements, if there are more. A pool still gets all of them back.
             pub fn truncate(&mut self, len: usize) {
-                self.bytes.truncate(len.saturating_mul(size_of::<T>()));
+                self.0.truncate(len);
             }
         }
 
-        impl<T: $crate::Element> std::ops::Deref for Buffer<T> {
+        impl<T: $crate::ElementOrBool> std::ops::Deref for Buffer<T> {
             type Target = [T];
 
+            #[inline]
             fn deref(&self) -> &[T] {
-                $crate::bytemuck::cast_slice(&self.bytes)
+                &self.0
             }
         }
 
-        impl<T: $crate::Element> std::ops::DerefMut for Buffer<T> {
+        impl<T: $crate::ElementOrBool> std::ops::DerefMut for Buffer<T> {
+            #[inline]
             fn deref_mut(&mut self) -> &mut [T] {
-                $crate::bytemuck::cast_slice_mut(&mut self.bytes)
+                &mut self.0
             }
         }
 
-        impl<T: $crate::Element> AsRef<[T]> for Buffer<T> {
+        impl<T: $crate::ElementOrBool> AsRef<[T]> for Buffer<T> {
             fn as_ref(&self) -> &[T] {
                 self
             }
         }
 
-        impl<T: $crate::Element> AsMut<[T]> for Buffer<T> {
+        impl<T: $crate::ElementOrBool> AsMut<[T]> for Buffer<T> {
             fn as_mut(&mut self) -> &mut [T] {
                 self
             }
         }
 
-        impl<T: $crate::Element> std::fmt::Debug for Buffer<T> {
+        impl<T: $crate::ElementOrBool> std::fmt::Debug for Buffer<T> {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.debug_struct("Buffer").field("dtype", &T::DTYPE).field("len", &self.len()).finish()
+                f.debug_struct("Buffer").field("dtype", &T::TENSOR_DTYPE).field("len", &self.len()).finish()
             }
         }
 
@@ -106,7 +114,7 @@ macro_rules! buffers {
 
             fn take_with(&self, len: usize, clean: impl FnOnce(&mut [u8])) -> Result<Buffer<T>> {
                 let bytes = self.bytes.take(len.saturating_mul(size_of::<T>()), clean)?;
-                Ok(Buffer { bytes, element: std::marker::PhantomData })
+                Ok(Buffer(bytes.into()))
             }
 
             /// How many buffers are waiting to be reused.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use bytemuck::Pod;
+use bytemuck::{CheckedBitPattern, NoUninit, Pod, Zeroable};
 use half::{bf16, f16};
 use num_complex::Complex;
 
@@ -135,20 +135,50 @@ impl fmt::Display for DType {
 
 /// A Rust type that a tensor's elements can be read and written as.
 ///
-/// `u8` also serves for `bool`, for the float8 types and for the other one-byte dtypes that Rust
-/// has no type for.
+/// Any bits are a valid one. `u8` also serves for `bool`, for the float8 types and for the other
+/// one-byte dtypes that Rust has no type for.
+#[diagnostic::on_unimplemented(
+    message = "a tensor's elements cannot be `{Self}` here",
+    note = "use f16, bf16, f32, f64, i8 to i64, u8 to u64 or a Complex. Indices are i64",
+    note = "for bools, make a tensor with Buffer::collect, and read one with read::<bool>()"
+)]
 pub trait Element: Pod + Send + Sync + sealed::Sealed {
     /// The dtype of a tensor made from these.
     const DTYPE: DType;
 }
 
+/// An [`Element`], or `bool`, which is checked on its way from torch to be 0 or 1.
+#[diagnostic::on_unimplemented(
+    message = "a tensor has no elements of `{Self}`",
+    note = "use f16, bf16, f32, f64, i8 to i64, u8 to u64, bool or a Complex. Indices are i64",
+    note = "if a guard has no element type, give it one as in ReadGuard<f32>, or call typed::<T>()"
+)]
+pub trait ElementOrBool:
+    NoUninit + Zeroable + CheckedBitPattern + Send + Sync + sealed::Sealed
+{
+    #[doc(hidden)]
+    const TENSOR_DTYPE: DType;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Element> ElementOrBool for T {
+    const TENSOR_DTYPE: DType = T::DTYPE;
+}
+
+#[diagnostic::do_not_recommend]
+impl ElementOrBool for bool {
+    const TENSOR_DTYPE: DType = DType::Bool;
+}
+
 mod sealed {
     pub trait Sealed {}
+    impl Sealed for bool {}
 }
 
 macro_rules! elements {
     ($($type:ty => $dtype:ident),* $(,)?) => {$(
         impl sealed::Sealed for $type {}
+        #[diagnostic::do_not_recommend]
         impl Element for $type {
             const DTYPE: DType = DType::$dtype;
         }

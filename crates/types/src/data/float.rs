@@ -72,16 +72,16 @@ floats! {
 #[macro_export]
 macro_rules! with_float {
     ($dtype:expr, $name:ident => $body:expr) => {
-        $crate::with_float!(@each $dtype, $name, $body,
+        $crate::with_float!(@each $dtype, $name, $body, NotFloat,
             F16 $crate::half::f16, BF16 $crate::half::bf16, F32 f32, F64 f64)
     };
-    (@each $dtype:expr, $name:ident, $body:expr, $($variant:ident $type:ty),*) => {
+    (@each $dtype:expr, $name:ident, $body:expr, $refusal:ident, $($variant:ident $type:ty),*) => {
         match $dtype {
             $($crate::DType::$variant => {
                 type $name = $type;
                 $body
             })*
-            found => Err($crate::Error::NotFloat { found }.into()),
+            found => Err($crate::Error::$refusal { found }.into()),
         }
     };
 }

@@ -11,3 +11,5 @@ pub(crate) mod geometry_ref;
 pub(crate) mod layout;
 pub(crate) mod size;
 pub mod strided;
+pub(crate) mod number;
+pub(crate) mod typed;

@@ -5,7 +5,7 @@
 use ndarray::{ArrayView, ArrayViewMut, Dimension, ShapeBuilder, StrideShape};
 
 use super::{ANY_RANK, Guard, Loan, Mode, Write};
-use crate::{Element, GeometryRef};
+use crate::{ElementOrBool, GeometryRef};
 
 /// The rank of a guard, as a type.
 #[derive(Debug)]
@@ -43,7 +43,7 @@ pub fn array_shape<D: Dimension>(geometry: &GeometryRef<'_>) -> StrideShape<D> {
     }
 }
 
-impl<L: Loan, M: Mode, T: Element, const N: usize> Guard<L, M, T, N> {
+impl<L: Loan, M: Mode, T: ElementOrBool, const N: usize> Guard<L, M, T, N> {
     /// The elements with their shape, whatever the strides. The view has the guard's rank.
     pub fn as_array(&self) -> ArrayView<'_, T, <Rank<N> as ArrayRank>::Dim>
     where
@@ -56,7 +56,7 @@ impl<L: Loan, M: Mode, T: Element, const N: usize> Guard<L, M, T, N> {
     }
 }
 
-impl<L: Loan, T: Element, const N: usize> Guard<L, Write, T, N> {
+impl<L: Loan, T: ElementOrBool, const N: usize> Guard<L, Write, T, N> {
     /// As [`as_array`](Self::as_array), for writing.
     pub fn as_array_mut(&mut self) -> ArrayViewMut<'_, T, <Rank<N> as ArrayRank>::Dim>
     where

@@ -2,12 +2,12 @@
 
 #![expect(unsafe_code)]
 
-use std::ops::{Index, IndexMut};
 use std::ptr;
 
-use super::rows::Rows;
+use super::offsets::Offsets;
+use super::rows::Address;
 use super::{Guard, Item, Loan, Mode, Write};
-use crate::{Element, Error, strided};
+use crate::{ElementOrBool, Error, strided};
 
 impl<L: Loan, M: Mode, T: Item, const N: usize> Guard<L, M, T, N> {
     /// The bytes of the elements.
@@ -35,13 +35,14 @@ impl<L: Loan, T: Item, const N: usize> Guard<L, Write, T, N> {
     /// As [`as_bytes`](Self::as_bytes), for writing.
     #[inline]
     pub fn as_mut_bytes(&mut self) -> Result<&mut [u8], L::Error> {
+        const { Self::assert_takes_any_bytes() };
         // SAFETY: as in `as_bytes`. The loan was made for writing (fact 7), so nobody else reads them
         // either (6), and the guard is borrowed exclusively.
         self.all().map(|all| unsafe { &mut *all })
     }
 }
 
-impl<L: Loan, M: Mode, T: Element, const N: usize> Guard<L, M, T, N> {
+impl<L: Loan, M: Mode, T: ElementOrBool, const N: usize> Guard<L, M, T, N> {
     /// The elements.
     ///
     /// # Errors
@@ -53,10 +54,23 @@ impl<L: Loan, M: Mode, T: Element, const N: usize> Guard<L, M, T, N> {
     }
 
     /// The elements in row-major order, whatever the strides.
-    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &T> + Clone + Send {
-        // SAFETY: `Rows` gives the address of each of the loan's elements (fact 5), and the rest is as
-        // in `as_slice`.
-        Rows::of(&self.loan).elements().map(|element| unsafe { &*element.get() })
+    #[inline(always)]
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &T> + ExactSizeIterator + Clone + Send {
+        // SAFETY: these are the addresses of the loan's elements (fact 5), and the rest is as in
+        // `as_slice`.
+        self.addresses().map(|element| unsafe { &*element })
+    }
+
+    /// The address of each element, in row-major order.
+    #[inline(always)]
+    fn addresses(&self) -> impl DoubleEndedIterator<Item = *mut T> + ExactSizeIterator + Clone + Send {
+        let (first, is_dense) = (Address(self.loan.first().cast::<T>()), self.is_contiguous());
+        let mut offsets = Offsets::new(self.shape(), self.strides());
+        // The compiler makes a copy of the caller's loop for each answer to `is_dense`, as long as that
+        // loop is small. So `offsets.at` must stay short.
+        (0..self.numel()).map(
+            #[inline(always)]
+            move |index| first.get().wrapping_add(if is_dense { index } else { offsets.at(index) }))
     }
 
     /// A copy of the elements in row-major order, whatever the strides.
@@ -75,21 +89,9 @@ impl<L: Loan, M: Mode, T: Element, const N: usize> Guard<L, M, T, N> {
         }
         Ok(values)
     }
-
-    #[inline]
-    #[track_caller]
-    fn at(&self, index: &[usize]) -> *mut T {
-        let shape = self.shape();
-        assert!(
-            index.len() == shape.len() && index.iter().zip(shape).all(|(at, size)| at < size),
-            "index {index:?} is not within shape {shape:?}"
-        );
-        let offset = index.iter().zip(self.strides()).map(|(at, stride)| at * stride).sum();
-        self.loan.first().cast::<T>().wrapping_add(offset)
-    }
 }
 
-impl<L: Loan, T: Element, const N: usize> Guard<L, Write, T, N> {
+impl<L: Loan, T: ElementOrBool, const N: usize> Guard<L, Write, T, N> {
     /// As [`as_slice`](Self::as_slice), for writing.
     #[inline]
     pub fn as_mut_slice(&mut self) -> Result<&mut [T], L::Error> {
@@ -98,9 +100,10 @@ impl<L: Loan, T: Element, const N: usize> Guard<L, Write, T, N> {
     }
 
     /// As [`iter`](Self::iter), for writing.
-    pub fn iter_mut(&mut self) -> impl DoubleEndedIterator<Item = &mut T> + Send {
+    #[inline(always)]
+    pub fn iter_mut(&mut self) -> impl DoubleEndedIterator<Item = &mut T> + ExactSizeIterator + Send {
         // SAFETY: as in `as_mut_slice`. Each comes once, and no two lie at one address (fact 7).
-        Rows::of(&self.loan).elements().map(|element| unsafe { &mut *element.get() })
+        self.addresses().map(|element| unsafe { &mut *element })
     }
 
     /// Overwrites the elements with `values` in row-major order, whatever the strides.
@@ -118,28 +121,5 @@ impl<L: Loan, T: Element, const N: usize> Guard<L, Write, T, N> {
             strided::scatter(self.loan.geometry(), self.loan.first(), values.as_ptr().cast())
         };
         Ok(())
-    }
-}
-
-/// One element, as in `matrix[[row, column]]`. It panics if that is out of bounds.
-impl<L: Loan, M: Mode, T: Element, const N: usize, const RANK: usize> Index<[usize; RANK]>
-    for Guard<L, M, T, N>
-{
-    type Output = T;
-
-    #[inline]
-    fn index(&self, index: [usize; RANK]) -> &T {
-        // SAFETY: as in `as_slice`, and `at` gives only one of the loan's elements (fact 5).
-        unsafe { &*self.at(&index) }
-    }
-}
-
-impl<L: Loan, T: Element, const N: usize, const RANK: usize> IndexMut<[usize; RANK]>
-    for Guard<L, Write, T, N>
-{
-    #[inline]
-    fn index_mut(&mut self, index: [usize; RANK]) -> &mut T {
-        // SAFETY: as in `as_mut_slice`, and `at` gives only one of the loan's elements (fact 5).
-        unsafe { &mut *self.at(&index) }
     }
 }

@@ -1,6 +1,6 @@
 //! What a guard's type asks of a tensor.
 
-use crate::{DType, Element, Error, GeometryRef, Result};
+use crate::{DType, ElementOrBool, Error, GeometryRef, Result};
 
 /// Reading, or writing too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,14 +19,21 @@ pub const ANY_RANK: usize = usize::MAX;
 #[derive(Debug)]
 pub enum Untyped {}
 
-/// What a guard is over: an [`Element`], or [`Untyped`].
+/// What a guard is over: an [`ElementOrBool`], or [`Untyped`].
+#[diagnostic::on_unimplemented(
+    message = "a tensor has no elements of `{Self}`",
+    note = "use f16, bf16, f32, f64, i8 to i64, u8 to u64, bool or a Complex. Indices are i64"
+)]
 pub trait Item: sealed::Sealed + 'static {
     #[doc(hidden)]
     const HELD_AS: Option<DType>;
+    #[doc(hidden)]
+    const IS_BOOL: bool = matches!(Self::HELD_AS, Some(DType::Bool));
 }
 
-impl<T: Element> Item for T {
-    const HELD_AS: Option<DType> = Some(T::DTYPE);
+#[diagnostic::do_not_recommend]
+impl<T: ElementOrBool> Item for T {
+    const HELD_AS: Option<DType> = Some(T::TENSOR_DTYPE);
 }
 
 impl Item for Untyped {
@@ -57,7 +64,7 @@ impl Mode for Write {
 
 mod sealed {
     pub trait Sealed {}
-    impl<T: crate::Element> Sealed for T {}
+    impl<T: crate::ElementOrBool> Sealed for T {}
     impl Sealed for super::Untyped {}
 
     pub trait SealedMode {}
@@ -70,7 +77,7 @@ mod sealed {
 pub struct Wanted {
     /// Whether it writes.
     pub access: Access,
-    /// That of its [`Element`], if it has one.
+    /// That of its [`ElementOrBool`], if it has one.
     pub dtype: Option<DType>,
     /// Or [`ANY_RANK`].
     pub rank: usize,
@@ -93,7 +100,7 @@ impl Wanted {
 
     #[cold]
     fn explain(self, found: DType, geometry: &GeometryRef<'_>) -> Result<()> {
-        if let Some(expected) = self.dtype.filter(|&expected| expected != found.held_as()) {
+        if let Some(expected) = self.dtype.filter(|it| ![found, found.held_as()].contains(it)) {
             return Err(Error::WrongDType { expected, found });
         }
         if self.rank != ANY_RANK && self.rank != geometry.shape().len() {

@@ -2,8 +2,12 @@
 
 #[cfg(feature = "ndarray")]
 mod array;
+mod bools;
+mod contiguous;
 mod elements;
+mod index;
 mod kinds;
+mod offsets;
 mod rows;
 
 use std::fmt;
@@ -11,9 +15,11 @@ use std::marker::PhantomData;
 
 #[cfg(feature = "ndarray")]
 pub use array::{ArrayRank, Rank, array_shape};
+pub use contiguous::Contiguous;
+use index::Near;
 pub use kinds::{ANY_RANK, Access, Item, Mode, Read, Untyped, Wanted, Write};
 
-use crate::{DType, Element, Error, GeometryRef};
+use crate::{DType, ElementOrBool, Error, GeometryRef};
 
 /// Some elements in host memory, borrowed.
 ///
@@ -47,9 +53,11 @@ pub struct Elements {
 ///
 /// # Invariants
 /// `loan` was lent for `M`. Its elements are held as `T`, unless that is [`Untyped`], and have `N`
-/// dimensions, unless that is [`ANY_RANK`].
+/// dimensions, unless that is [`ANY_RANK`]. If `T` is `bool`, each is 0 or 1. `near` is a copy of
+/// what the loan says.
 pub struct Guard<L, M, T, const N: usize> {
     loan: L,
+    near: Near,
     kind: PhantomData<fn(M) -> T>,
 }
 
@@ -61,8 +69,19 @@ impl<L: Loan, M: Mode, T: Item, const N: usize> Guard<L, M, T, N> {
     #[doc(hidden)]
     #[inline(always)]
     #[expect(unsafe_code)]
-    pub unsafe fn lent_by<E>(lend: impl FnOnce(Wanted) -> Result<L, E>) -> Result<Self, E> {
-        lend(Self::WANTED).map(|loan| Self { loan, kind: PhantomData })
+    pub unsafe fn lent_by<E: From<Error>>(
+        lend: impl FnOnce(Wanted) -> Result<L, E>,
+    ) -> Result<Self, E> {
+        let loan = lend(Self::WANTED)?;
+        if T::IS_BOOL {
+            // SAFETY: the caller has lent a bool tensor for this access.
+            unsafe { bools::make_valid(&loan, M::ACCESS) }?;
+        }
+        Ok(Self { near: Near::of(&loan), loan, kind: PhantomData })
+    }
+
+    const fn assert_takes_any_bytes() {
+        assert!(!T::IS_BOOL, "not every byte is a bool. To write bytes, take a guard of u8");
     }
 
     /// The tensor's dtype. A guard of `u8` may be over `bool` or a float8 type.
@@ -80,6 +99,9 @@ impl<L: Loan, M: Mode, T: Item, const N: usize> Guard<L, M, T, N> {
     /// As [`shape`](Self::shape), for a guard that has its rank in its type.
     #[inline]
     pub fn dims(&self) -> [usize; N] {
+        const {
+            assert!(N != ANY_RANK, "dims() needs the rank, as in ReadGuard<f32, 2>. Or use shape()")
+        };
         std::array::from_fn(|dim| self.shape()[dim])
     }
 
@@ -106,7 +128,7 @@ impl<L: Loan, M: Mode, T: Item, const N: usize> Guard<L, M, T, N> {
     /// # Errors
     /// If the tensor has another dtype.
     #[inline]
-    pub fn typed<U: Element>(self) -> Result<Guard<L, M, U, N>, L::Error> {
+    pub fn typed<U: ElementOrBool>(self) -> Result<Guard<L, M, U, N>, L::Error> {
         self.cast()
     }
 
@@ -120,9 +142,12 @@ impl<L: Loan, M: Mode, T: Item, const N: usize> Guard<L, M, T, N> {
     }
 
     #[inline]
+    #[expect(unsafe_code)]
     fn cast<U: Item, const RANK: usize>(self) -> Result<Guard<L, M, U, RANK>, L::Error> {
-        Guard::<L, M, U, RANK>::WANTED.check(self.dtype(), self.loan.geometry())?;
-        Ok(Guard { loan: self.loan, kind: PhantomData })
+        let (dtype, loan) = (self.dtype(), self.loan);
+        let check = |wanted: Wanted| wanted.check(dtype, loan.geometry()).map(|()| loan);
+        // SAFETY: the loan was made for `M`, and is given only if it passes the check.
+        Ok(unsafe { Guard::lent_by(check) }?)
     }
 }
 

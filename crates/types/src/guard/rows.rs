@@ -7,86 +7,82 @@ use std::ptr;
 #[cfg(feature = "rayon")]
 use rayon::prelude::*;
 
+use super::offsets::{innermost_run, offset_of};
 use super::{Guard, Item, Loan, Mode, Write};
-use crate::{Element, Result};
+use crate::{ElementOrBool, Error, Result};
 
 /// A pointer into a loan, which any thread may have.
 #[derive(Clone, Copy)]
-pub(super) struct Place<T>(*mut T);
+pub(super) struct Address<T>(pub(super) *mut T);
 
 // SAFETY: it is only an address. Whoever follows it answers for that.
-unsafe impl<T> Send for Place<T> {}
+unsafe impl<T> Send for Address<T> {}
+// SAFETY: as for `Send`.
+unsafe impl<T> Sync for Address<T> {}
 
-impl<T> Place<T> {
-    #[inline]
+impl<T> Address<T> {
+    #[inline(always)]
     pub(super) fn get(&self) -> *mut T {
         self.0
     }
 }
 
-/// Where the rows of a loan are. A scalar has one, of one element.
-pub(super) struct Rows<'a, L> {
-    loan: &'a L,
+/// Where the rows of a loan are, as slices of `U`. A scalar has one, of one element.
+#[derive(Clone, Copy)]
+struct Rows<'a, U> {
+    first: Address<U>,
     count: usize,
     len: usize,
-    step: usize,
+    /// How many `U` an element takes, or 0 if there are no elements and the strides may be anything.
+    scale: usize,
+    shape: &'a [usize],
+    strides: &'a [usize],
 }
 
-impl<L> Clone for Rows<'_, L> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<L> Copy for Rows<'_, L> {}
-
-impl<'a, L: Loan> Rows<'a, L> {
-    pub(super) fn of(loan: &'a L) -> Self {
+impl<'a, U: Copy> Rows<'a, U> {
+    /// Fails unless each row is one slice.
+    #[inline(always)]
+    fn of(loan: &'a impl Loan) -> Result<Self> {
         let geometry = loan.geometry();
-        let (&len, outer) = geometry.shape().split_last().unwrap_or((&1, &[]));
-        let step = geometry.strides().last().copied().unwrap_or(1);
-        Self { loan, count: outer.iter().product(), len, step }
+        let (&len, shape) = geometry.shape().split_last().unwrap_or((&1, &[]));
+        let (&step, strides) = geometry.strides().split_last().unwrap_or((&1, &[]));
+        let count = shape.iter().product();
+        if step != 1 && len > 1 && count > 0 {
+            return Err(geometry.not_contiguous());
+        }
+        let scale = if len == 0 { 0 } else { geometry.width() / size_of::<U>() };
+        let first = Address(loan.first().cast());
+        Ok(Self { first, count, len: len * scale, scale, shape, strides })
     }
 
-    /// As [`of`](Self::of), if each row is one slice.
-    fn dense(loan: &'a L) -> Result<Self> {
-        let (rows, geometry) = (Self::of(loan), loan.geometry());
-        if rows.step == 1 || rows.len <= 1 || rows.count == 0 {
-            return Ok(rows);
-        }
-        Err(geometry.not_contiguous())
+    #[inline(always)]
+    fn starting_at(&self, offset: usize) -> *mut [U] {
+        let start = self.first.get().wrapping_add(offset.wrapping_mul(self.scale));
+        ptr::slice_from_raw_parts_mut(start, self.len)
+    }
+
+    /// `row` is less than their number.
+    #[inline]
+    fn nth(&self, row: usize) -> *mut [U] {
+        self.starting_at(offset_of(row, self.shape, self.strides))
     }
 
     #[inline]
-    fn start(&self, mut row: usize) -> *mut u8 {
-        let (first, geometry) = (self.loan.first(), self.loan.geometry());
-        let (shape, strides) = (geometry.shape(), geometry.strides());
-        if self.len == 0 || shape.len() < 2 {
-            return first;
-        }
-        let mut offset = 0;
-        for dim in (1..shape.len() - 1).rev() {
-            offset += row % shape[dim] * strides[dim];
-            row /= shape[dim];
-        }
-        first.wrapping_add((offset + row * strides[0]) * geometry.width())
+    fn get(&self, row: usize) -> Result<*mut [U]> {
+        if row < self.count { Ok(self.nth(row)) } else { Err(Error::NoRow { row, rows: self.count }) }
     }
 
-    /// A dense row, as however many `U` it takes.
-    #[inline]
-    fn slice<U>(&self, row: usize) -> *mut [U] {
-        let len = self.len * self.loan.geometry().width() / size_of::<U>();
-        ptr::slice_from_raw_parts_mut(self.start(row).cast(), len)
-    }
-
-    pub(super) fn elements<T: Copy>(
-        self,
-    ) -> impl DoubleEndedIterator<Item = Place<T>> + Clone + Send {
-        let count = if self.len == 0 { 0 } else { self.count };
-        (0..count).flat_map(move |row| {
-            let start = Place(self.start(row).cast::<T>());
-            (0..self.len).map(move |at| Place(start.get().wrapping_add(at * self.step)))
-        })
+    #[inline(always)]
+    fn iter(self) -> impl ExactSizeIterator<Item = *mut [U]> + DoubleEndedIterator + Clone + Send {
+        let (_, step, uneven_dims) = innermost_run(self.shape, self.strides);
+        let step = step.wrapping_mul(self.scale);
+        (0..self.count).map(
+            #[inline(always)]
+            move |row| match uneven_dims {
+                0 => ptr::slice_from_raw_parts_mut(self.first.get().wrapping_add(row * step), self.len),
+                _ => self.nth(row),
+            },
+        )
     }
 }
 
@@ -95,63 +91,85 @@ impl<L: Loan, M: Mode, T: Item, const N: usize> Guard<L, M, T, N> {
     ///
     /// # Errors
     /// Unless the last stride is 1. The others may be anything.
+    #[inline(always)]
     pub fn byte_rows(
         &self,
     ) -> Result<impl ExactSizeIterator<Item = &[u8]> + DoubleEndedIterator, L::Error> {
-        let rows = Rows::dense(&self.loan)?;
-        // SAFETY: a dense row is some of the loan's elements (fact 5). They stay in place (4), are
+        // SAFETY: a row is some of the loan's elements (fact 5). They stay in place (4), are
         // initialised (9), and nobody writes to them while the guard is borrowed (6).
-        Ok((0..rows.count).map(move |row| unsafe { &*rows.slice(row) }))
+        Ok(Rows::of(&self.loan)?.iter().map(|row| unsafe { &*row }))
     }
 }
 
 impl<L: Loan, T: Item, const N: usize> Guard<L, Write, T, N> {
     /// As [`byte_rows`](Self::byte_rows), for writing.
+    #[inline(always)]
     pub fn byte_rows_mut(
         &mut self,
     ) -> Result<impl ExactSizeIterator<Item = &mut [u8]> + DoubleEndedIterator, L::Error> {
-        let rows = Rows::dense(&self.loan)?;
+        const { Self::assert_takes_any_bytes() };
         // SAFETY: as in `byte_rows`. The loan was made for writing, so no two rows overlap (fact 7) and
         // nobody else reads them (6). Each comes once, and the guard is borrowed exclusively.
-        Ok((0..rows.count).map(move |row| unsafe { &mut *rows.slice(row) }))
+        Ok(Rows::of(&self.loan)?.iter().map(|row| unsafe { &mut *row }))
     }
 }
 
-impl<L: Loan, M: Mode, T: Element, const N: usize> Guard<L, M, T, N> {
+impl<L: Loan, M: Mode, T: ElementOrBool, const N: usize> Guard<L, M, T, N> {
     /// Each run of elements along the last dimension, in row-major order.
     ///
     /// # Errors
     /// Unless the last stride is 1. The others may be anything.
+    #[inline(always)]
     pub fn rows(
         &self,
     ) -> Result<impl ExactSizeIterator<Item = &[T]> + DoubleEndedIterator, L::Error> {
-        Ok(self.byte_rows()?.map(bytemuck::cast_slice))
+        // SAFETY: as in `byte_rows`, and the elements are `T` (fact 7).
+        Ok(Rows::of(&self.loan)?.iter().map(|row| unsafe { &*row }))
     }
 
-    /// As [`rows`](Self::rows), on rayon's threads.
+    /// One of the [`rows`](Self::rows), counted in their order.
+    ///
+    /// # Errors
+    /// As for those, and if there is no such row.
+    #[inline]
+    pub fn row(&self, index: usize) -> Result<&[T], L::Error> {
+        // SAFETY: as in `rows`.
+        Ok(unsafe { &*Rows::of(&self.loan)?.get(index)? })
+    }
+
+    /// As [`rows`](Self::rows), as a parallel iterator.
     #[cfg(feature = "rayon")]
     pub fn par_rows(&self) -> Result<impl IndexedParallelIterator<Item = &[T]>, L::Error> {
-        let rows = Rows::dense(&self.loan)?;
-        // SAFETY: as in `byte_rows`, and the elements are `T` (fact 7).
-        Ok((0..rows.count).into_par_iter().map(move |row| unsafe { &*rows.slice(row) }))
+        let rows = Rows::of(&self.loan)?;
+        // SAFETY: as in `rows`.
+        Ok((0..rows.count).into_par_iter().map(move |row| unsafe { &*rows.nth(row) }))
     }
 }
 
-impl<L: Loan, T: Element, const N: usize> Guard<L, Write, T, N> {
+impl<L: Loan, T: ElementOrBool, const N: usize> Guard<L, Write, T, N> {
     /// As [`rows`](Self::rows), for writing.
+    #[inline(always)]
     pub fn rows_mut(
         &mut self,
     ) -> Result<impl ExactSizeIterator<Item = &mut [T]> + DoubleEndedIterator, L::Error> {
-        Ok(self.byte_rows_mut()?.map(bytemuck::cast_slice_mut))
+        // SAFETY: as in `byte_rows_mut`, and the elements are `T` (fact 7).
+        Ok(Rows::of(&self.loan)?.iter().map(|row| unsafe { &mut *row }))
     }
 
-    /// As [`rows_mut`](Self::rows_mut), on rayon's threads.
+    /// As [`row`](Self::row), for writing.
+    #[inline]
+    pub fn row_mut(&mut self, index: usize) -> Result<&mut [T], L::Error> {
+        // SAFETY: as in `rows_mut`.
+        Ok(unsafe { &mut *Rows::of(&self.loan)?.get(index)? })
+    }
+
+    /// As [`rows_mut`](Self::rows_mut), as a parallel iterator.
     #[cfg(feature = "rayon")]
     pub fn par_rows_mut(
         &mut self,
     ) -> Result<impl IndexedParallelIterator<Item = &mut [T]>, L::Error> {
-        let rows = Rows::dense(&self.loan)?;
-        // SAFETY: as in `byte_rows_mut`, and the elements are `T` (fact 7).
-        Ok((0..rows.count).into_par_iter().map(move |row| unsafe { &mut *rows.slice(row) }))
+        let rows = Rows::of(&self.loan)?;
+        // SAFETY: as in `rows_mut`.
+        Ok((0..rows.count).into_par_iter().map(move |row| unsafe { &mut *rows.nth(row) }))
     }
 }

@@ -2,12 +2,15 @@
 
 use std::ops::Deref;
 
+use num_complex::Complex64;
+
 use super::convert::{FromValue, ToValue};
 use super::interface::Interface;
 use super::raw::{Lists, Raw};
+use super::scalar::Scalar;
 use super::shape::{Spec, SymInt};
 use super::signature::{Limit, Taken, Type};
-use crate::guard::{Guard, Item, Mode};
+use crate::guard::{Contiguous, Guard, Item, Mode, Read};
 use crate::{Access, DType, Layout, MemoryFormat};
 
 /// The type of a kernel's argument.
@@ -61,6 +64,16 @@ impl<I: Interface, M: Mode, T: Item, const N: usize> Argument<I> for Guard<I::Lo
     type Shape = Spec;
 }
 
+impl<I: Interface, T: Item, const N: usize> Argument<I> for Contiguous<I::Loan, T, N> {
+    const TYPE: Type = <Guard<I::Loan, Read, T, N> as Argument<I>>::TYPE;
+    type Shape = Spec;
+}
+
+impl<I: Interface, T: Argument<I>, const N: usize> Argument<I> for [T; N] {
+    const TYPE: Type = T::TYPE.array(N);
+    type Shape = [T::Shape; N];
+}
+
 impl<I: Interface, T: Argument<I>> Argument<I> for Option<T> {
     const TYPE: Type = T::TYPE.optional();
     type Shape = Option<T::Shape>;
@@ -94,6 +107,8 @@ integers!(i8 i16 i32 i64 isize u8 u16 u32 u64 usize);
 plain! {
     f32 | f64 => "float", Self;
     bool => "bool", Self;
+    Complex64 => "complex", Self;
+    Scalar => "Scalar", Self;
     String => "str", Self;
     DType => "ScalarType", Self;
     Layout => "Layout", Self;

@@ -7,6 +7,8 @@ use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
+use once_cell::race::OnceBox;
+
 use super::convert::{FromValue, ToValue, for_tuples};
 use super::interface::Interface;
 use super::raw::{Lists, Raw};
@@ -89,6 +91,23 @@ impl<I: Interface> Op<I> {
         taken
             .expect("a call that succeeds gives its results")
             .unwrap_or_else(|panic| resume_unwind(panic))
+    }
+}
+
+/// An operator that is found when it is first called.
+#[expect(missing_debug_implementations, reason = "it is only ever a hidden static")]
+pub struct Kept<I: Interface>(&'static str, OnceBox<Op<I>>);
+
+impl<I: Interface> Kept<I> {
+    /// The name is as for [`Op::find`].
+    pub const fn new(name: &'static str) -> Self {
+        Self(name, OnceBox::new())
+    }
+
+    /// As [`Op::call`].
+    #[inline]
+    pub fn call<R: FromValue<I>>(&self, arguments: impl Arguments<I>) -> Result<R, I::Error> {
+        self.1.get_or_try_init(|| Op::find(self.0).map(Box::new))?.call(arguments)
     }
 }
 

@@ -9,7 +9,7 @@ use num_complex::Complex64;
 use super::interface::Interface;
 use super::raw::{Lists, Raw};
 use crate::abi::tag;
-use crate::guard::{Guard, Item, Mode};
+use crate::guard::{Contiguous, Guard, Item, Mode, Read};
 use crate::{DType, Dims, Error, Layout, MemoryFormat};
 
 /// What can be given to an operator.
@@ -127,6 +127,12 @@ impl<I: Interface, T: ToValue<I> + ?Sized> ToValue<I> for &T {
     }
 }
 
+impl<I: Interface> ToValue<I> for Box<dyn ToValue<I>> {
+    fn to_value<'a>(&'a self, lists: &'a Lists) -> Raw<'a> {
+        (**self).to_value(lists)
+    }
+}
+
 impl<I: Interface, T: ToValue<I>> ToValue<I> for Option<T> {
     #[inline]
     fn to_value<'a>(&'a self, lists: &'a Lists) -> Raw<'a> {
@@ -170,6 +176,20 @@ impl<I: Interface, M: Mode, T: Item, const N: usize> FromValue<I> for Guard<I::L
         let handle = value.handle()?;
         // SAFETY: by `Raw`'s invariant it is a handle, and by `Interface`'s promise the loan is as wanted.
         unsafe { Self::lent_by(|wanted| I::lend(handle, wanted)) }
+    }
+}
+
+impl<I: Interface, T: FromValue<I>, const N: usize> FromValue<I> for [T; N] {
+    fn from_value(value: Raw<'_>) -> Result<Self, I::Error> {
+        let items = Vec::<T>::from_value(value)?;
+        items.try_into().map_err(|it: Vec<T>| Error::ItemCount { expected: N, found: it.len() }.into())
+    }
+}
+
+impl<I: Interface, T: Item, const N: usize> FromValue<I> for Contiguous<I::Loan, T, N> {
+    #[inline]
+    fn from_value(value: Raw<'_>) -> Result<Self, I::Error> {
+        <Guard<I::Loan, Read, T, N> as FromValue<I>>::from_value(value)?.contiguous()
     }
 }
 

@@ -17,7 +17,7 @@ use crate::guard::{Loan, Wanted};
 pub unsafe trait Interface: 'static {
     type Tensor: Clone + std::fmt::Debug + 'static;
     type Device: Copy + std::fmt::Debug;
-    type Loan: Loan;
+    type Loan: Loan<Error = Self::Error>;
     type Error: From<Error>;
     type Overloads: Send + Sync;
 
@@ -40,6 +40,8 @@ pub unsafe trait Interface: 'static {
         sink: Sink<abi::Value>,
     ) -> Result<(), Self::Error>;
     fn num_threads() -> Result<usize, Self::Error>;
+    /// It comes after a `num_threads` that has succeeded, and `task` does not panic.
+    fn fan_out(count: usize, task: &(dyn Fn(usize) + Sync));
 
     /// Runs `f` on this thread without the GIL, and tells the crate's PyO3.
     fn detached<R: Send>(f: impl FnOnce() -> R + Send) -> R;

@@ -7,6 +7,7 @@ use std::borrow::Borrow;
 use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use super::call::{Named, named};
 use super::convert::{FromValue, ToValue};
 use super::failure::Failure;
 use super::interface::Interface;
@@ -32,11 +33,25 @@ pub trait Operator: 'static {
     /// Whether [`shape`](Self::shape) does anything.
     const HAS_SHAPE: bool;
 
+    /// Adds those that its `signature` has.
+    fn defaults(defaults: &mut Defaults<'_, Self::Interface>);
+
     /// On success it has sent its reply.
     fn kernel(stack: Stack<'_>, reply: Reply<'_, Self::Interface>) -> Result<(), Failure>;
 
     /// As [`kernel`](Self::kernel).
     fn shape(stack: Stack<'_>, reply: Reply<'_, Self::Interface>) -> Result<(), Failure>;
+}
+
+/// The default values of an operator's arguments.
+#[expect(missing_debug_implementations, reason = "only #[op] sees it")]
+pub struct Defaults<'a, I: Interface>(Vec<Named<'a, Box<dyn ToValue<I>>>>);
+
+impl<'a, I: Interface> Defaults<'a, I> {
+    /// That of the argument `name`.
+    pub fn add(&mut self, name: &'a str, value: impl ToValue<I> + 'static) {
+        self.0.push(named(name, Box::new(value)));
+    }
 }
 
 /// The arguments of one call, which fit the schema.
@@ -141,12 +156,12 @@ fn panicked(payload: Box<dyn Any + Send>) -> Failure {
 
 /// An [`Operator`], as a value.
 #[derive(Debug)]
-pub struct Registration<I> {
-    signature: Signature,
+pub struct Registration<I: Interface> {
+    pub(super) signature: Signature,
+    defaults: fn(&mut Defaults<'_, I>),
     kernel: Function,
     shape: Option<Function>,
     check: Function,
-    interface: PhantomData<I>,
 }
 
 impl<I: Interface> Registration<I> {
@@ -158,7 +173,7 @@ impl<I: Interface> Registration<I> {
             kernel: function::<O, Kernel>,
             shape,
             check: function::<O, Check>,
-            interface: PhantomData,
+            defaults: O::defaults,
         }
     }
 
@@ -177,7 +192,11 @@ impl<I: Interface> Registration<I> {
             kernel,
             shape,
         };
-        let options = (signature.is_pure, check as usize);
+        let mut defaults = Defaults(Vec::new());
+        signature.left_out().for_each(|name| defaults.add(name, ()));
+        (self.defaults)(&mut defaults);
+        let options =
+            (signature.is_pure, check as usize, signature.is_composite, signature.autocast, defaults.0);
         // SAFETY: the values borrow from this frame, and the functions keep the table's rules.
         unsafe {
             I::define_op_with(&definition, &ToValue::<I>::to_value(&options, &lists).record())

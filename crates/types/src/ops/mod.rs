@@ -5,27 +5,35 @@ mod arguments;
 mod attachment;
 mod call;
 mod convert;
+#[cfg(feature = "python")]
+mod export;
 mod failure;
 mod interface;
 mod kernel;
+mod method_table;
+mod methods;
 mod outputs;
 mod own;
-#[cfg(feature = "rayon")]
-mod parallel;
 mod raw;
+mod scalar;
+#[cfg(feature = "rayon")]
+mod threads;
 mod shape;
 mod signature;
 mod value;
 
 pub use arguments::{Argument, TensorMut};
-pub use call::{Arguments, Named, Op, named};
+pub use call::{Arguments, Kept, Named, Op, named};
 pub use convert::{FromValue, ToValue};
 pub use failure::{ErrorClass, Failure, take_error};
 pub use interface::Interface;
-pub use kernel::{Operator, Registration, Stack, register};
+pub use kernel::{Defaults, Operator, Registration, Stack, register};
 pub use outputs::{Output, Reply};
 #[cfg(feature = "rayon")]
-pub use parallel::parallel;
+pub use threads::{OnTorchThreads, parallel};
+pub use scalar::Scalar;
+#[cfg(feature = "python")]
+pub use export::{Home, register_in};
 pub use raw::{Lists, Raw};
 pub use shape::{Spec, SymInt};
 pub use signature::{Backward, BackwardInput, Signature, Type};

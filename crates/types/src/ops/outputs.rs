@@ -11,6 +11,7 @@ use super::convert::{ToValue, for_tuples};
 use super::failure::Failure;
 use super::interface::Interface;
 use super::raw::Lists;
+use super::scalar::Scalar;
 use super::signature::Type;
 use crate::DType;
 use crate::abi::{Sink, Value, cause};
@@ -70,7 +71,8 @@ macro_rules! one_result {
 macro_rules! plain {
     ($($type:ty)*) => { one_result!(I: $([I: Interface] $type),*); };
 }
-plain!(i8 i16 i32 i64 isize u8 u16 u32 u64 usize f32 f64 bool String DType);
+plain!(i8 i16 i32 i64 isize u8 u16 u32 u64 usize f32 f64 bool Scalar String DType);
+one_result!(I: [I: Interface, T: Argument<I> + ToValue<I>, const N: usize] [T; N]);
 one_result!(I: [I: Interface, T: Argument<I> + ToValue<I>] Vec<T>, [I: Interface, T: Argument<I> + ToValue<I>] Option<T>);
 
 macro_rules! tuple {

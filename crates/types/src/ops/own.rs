@@ -6,7 +6,7 @@
 macro_rules! own_operators {
     ($interface:ty) => {
         pub use $crate::MemoryFormat;
-        pub use $crate::ops::{Named, Spec, SymInt, named};
+        pub use $crate::ops::{Named, Scalar, Spec, SymInt, named};
 
         /// An operator that torch's dispatcher has, found by its name. See the [module](self).
         pub type Op = $crate::ops::Op<$interface>;
@@ -17,21 +17,43 @@ macro_rules! own_operators {
         /// Any argument or result, for a call whose types are known only as the program runs.
         pub type Value = $crate::ops::Value<TensorPtr, Device>;
 
-        /// Runs `f` without the GIL, with rayon on as many threads as `torch.get_num_threads()`.
+        /// Adds `on_torch_threads` to rayon's iterators.
+        #[cfg(feature = "rayon")]
+        pub trait TorchThreads: $crate::rayon::iter::IndexedParallelIterator {
+            /// Has what follows, such as `for_each` or `collect`, run on torch's own threads. There
+            /// are `torch.get_num_threads()` of them, and they run without the GIL.
+            ///
+            /// The calling thread times the first items. If all would take under about 10 µs, it
+            /// does the rest too.
+            ///
+            /// torch's modes and its current stream belong to a thread, and the others have the
+            /// defaults. So take guards and call operators outside the loop.
+            #[track_caller]
+            fn on_torch_threads(self) -> impl $crate::rayon::iter::ParallelIterator<Item = Self::Item> {
+                $crate::ops::OnTorchThreads::<$interface, Self>::new(self)
+            }
+        }
+
+        #[cfg(feature = "rayon")]
+        impl<P: $crate::rayon::iter::IndexedParallelIterator> TorchThreads for P {}
+
+        /// Runs `f` without the GIL, in a pool of rayon's whose workers are torch's own threads.
         ///
-        /// Use it around `par_rows` and any other parallel iterator. Rayon's global pool ignores that
-        /// number, and hangs in a forked worker. Inside any pool of rayon's, `f` stays in that pool.
+        /// Use it around a parallel sort, a `join` or a library that uses rayon. Rayon's global pool
+        /// ignores `torch.get_num_threads()`, and hangs in a forked worker. Inside any pool of rayon's,
+        /// `f` stays in that pool.
         ///
-        /// torch's modes and its current stream belong to a thread, and the pool's have the defaults.
-        /// So take guards and call operators outside `f`.
+        /// It calls on every thread however little there is to do, and waits for all that `f` has
+        /// spawned. For one loop, [`on_torch_threads`](TorchThreads::on_torch_threads) costs less.
         ///
         /// # Errors
-        /// If the threads cannot be started.
+        /// If torch cannot be reached.
         #[cfg(feature = "rayon")]
         pub fn parallel<R: Send>(f: impl FnOnce() -> R + Send) -> Result<R> {
             $crate::ops::parallel::<$interface, R>(f)
         }
 
+        $crate::own_methods!($interface);
         $crate::own_operators!($interface, TensorPtr: HANDLE, Spec, to_tensor, lend_tensor, |it| tensor(it));
         $crate::own_operators!($interface, Device: plain("Device"), Self, to_device, to_device, |it| device(*it));
     };

@@ -1,6 +1,7 @@
 //! What a shape function works on: tensors with no elements, and sizes that may be symbols.
 
 use std::ops::{Add, Div, Mul, Rem, Sub};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use smallvec::{SmallVec, smallvec};
 
@@ -66,6 +67,13 @@ impl Spec {
 pub struct SymInt(SmallVec<[Raw<'static>; 1]>);
 
 impl SymInt {
+    /// A size that depends on the data, such as the number of boxes that are kept. Its clones stand for
+    /// the same number. It must be the whole size of one dimension, and others may be computed from it.
+    pub fn unknown() -> Self {
+        static NEXT: AtomicUsize = AtomicUsize::new(0);
+        Self(smallvec![Raw::new(tag::UNKNOWN, [NEXT.fetch_add(1, Relaxed), 0])])
+    }
+
     /// The number, unless it is symbolic.
     pub fn as_int(&self) -> Option<i64> {
         let [only] = self.0[..] else { return None };

@@ -24,6 +24,8 @@ pub struct Type {
     taken: Taken,
     has_optional_items: bool,
     is_list: bool,
+    /// That of an array.
+    len: Option<usize>,
     is_optional: bool,
     limit: Limit,
 }
@@ -49,6 +51,7 @@ impl Type {
             taken,
             has_optional_items: false,
             is_list: false,
+            len: None,
             is_optional: false,
             limit: Limit::None,
         }
@@ -65,7 +68,12 @@ impl Type {
     /// Refuses what taking the argument would, from the value that a shape function is given.
     pub(super) fn check(self, value: Raw<'_>) -> Result<(), Error> {
         match (value.tag(), self.limit) {
-            (tag::LIST, _) => value.items(tag::LIST)?.iter().try_for_each(|&item| self.check(item)),
+            (tag::LIST, _) => match (value.items(tag::LIST)?, self.len) {
+                (items, Some(expected)) if items.len() != expected => {
+                    Err(Error::ItemCount { expected, found: items.len() })
+                }
+                (items, _) => items.iter().try_for_each(|&item| self.check(item)),
+            },
             (tag::INT, Limit::Integer(least, most, of)) => match value.words(tag::INT)?[0] as i64 {
                 value if (least..=most).contains(&value.into()) => Ok(()),
                 value => Err(Error::OutOfRange { value, of }),
@@ -90,6 +98,10 @@ impl Type {
         Self { has_optional_items: self.is_optional, is_list: true, is_optional: false, ..self }
     }
 
+    pub(super) const fn array(self, len: usize) -> Self {
+        Self { len: Some(len), ..self.list() }
+    }
+
     pub(super) const fn optional(self) -> Self {
         assert!(!self.is_optional, "an operator cannot have an Option of an Option");
         assert!(
@@ -107,11 +119,19 @@ impl Type {
         matches!(self.taken, Taken::ReadGuard | Taken::WriteGuard)
     }
 
-    fn spell(self, place: usize) -> String {
-        let alias = if self.is_mutated() { format!("(a{place}!)") } else { String::new() };
-        let marks = [(self.has_optional_items, "?"), (self.is_list, "[]"), (self.is_optional, "?")];
-        let marks = marks.into_iter().filter_map(|(has, mark)| has.then_some(mark));
-        format!("{}{alias}{}", self.name, String::from_iter(marks))
+    /// A result has no `place`.
+    fn spell(self, place: Option<usize>) -> String {
+        let alias = place.filter(|_| self.is_mutated()).map_or(String::new(), |it| format!("(a{it}!)"));
+        let mark = |is_optional| if is_optional { "?" } else { "" };
+        let brackets = match self.len {
+            // torch knows a length only for a list of plain integers, and then takes one for all.
+            Some(len @ 1..) if self.name == "SymInt" && place.is_some() && !self.has_optional_items => {
+                format!("[{len}]")
+            }
+            _ => if self.is_list { "[]" } else { "" }.into(),
+        };
+        let (items, whole) = (mark(self.has_optional_items), mark(self.is_optional));
+        format!("{}{alias}{items}{brackets}{whole}", self.name)
     }
 }
 
@@ -141,8 +161,13 @@ pub struct Backward {
 pub struct Signature {
     pub name: &'static str,
     pub device: Option<&'static str>,
+    pub doc: &'static str,
     pub is_pure: bool,
+    pub is_composite: bool,
+    pub autocast: Option<DType>,
     pub arguments: &'static [(&'static str, Type)],
+    /// How many of the arguments come before `*`, if there is a `signature`.
+    pub positional: Option<usize>,
     pub results: &'static [Type],
     pub backward: Option<Backward>,
 }
@@ -160,6 +185,15 @@ impl Signature {
             assert!(
                 is_for_host || !argument.is_guard(),
                 "a guard is for host memory. On another device, take a TensorPtr or a TensorMut"
+            );
+            assert!(
+                !self.is_composite || !argument.is_guard(),
+                "torch cannot see through a guard. A composite operator takes a &TensorPtr or a TensorMut"
+            );
+            let place = self.arguments.len() - rest.len();
+            assert!(
+                !matches!(self.positional, Some(count) if place >= count) || !argument.is_mutated(),
+                "torch would take a mutated keyword-only argument for an out=. Put it before the `*`"
             );
             assert!(
                 self.backward.is_none() || !argument.is_mutated(),
@@ -183,17 +217,21 @@ impl Signature {
         }
     }
 
-    /// The options at the end may be left out.
+    /// Those that are `None` unless given. With no `signature`, that is the options at the end.
+    pub(super) fn left_out(&self) -> impl Iterator<Item = &'static str> {
+        let is_left_out = |it: &&(_, Type)| self.positional.is_none() && it.1.is_optional;
+        self.arguments.iter().rev().take_while(is_left_out).map(|it| it.0)
+    }
+
+    /// Without the defaults, since torch's parser cannot read them all.
     pub(super) fn schema(&self) -> String {
-        let required =
-            self.arguments.iter().rposition(|(_, it)| !it.is_optional).map_or(0, |at| at + 1);
         let mut schema = format!("{}(", self.name);
         for (place, (name, argument)) in self.arguments.iter().enumerate() {
             let comma = if place == 0 { "" } else { ", " };
-            let default = if place < required { "" } else { "=None" };
-            _ = write!(schema, "{comma}{} {name}{default}", argument.spell(place));
+            let star = if self.positional == Some(place) { "*, " } else { "" };
+            _ = write!(schema, "{comma}{star}{} {name}", argument.spell(Some(place)));
         }
-        let results = Vec::from_iter(self.results.iter().map(|result| result.spell(0)));
+        let results = Vec::from_iter(self.results.iter().map(|result| result.spell(None)));
         format!("{schema}) -> ({})", results.join(", "))
     }
 
