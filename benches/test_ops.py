@@ -59,11 +59,16 @@ def dozen(x, w):
     return mixed.view(2, -1).transpose(0, 1).tanh().sum(0).unsqueeze(0)
 
 
-@pytest.mark.contenders("ext_dozen(x, w)", "dozen(x, w)", "linked_dozen(x, w)")
-def test_a_dozen_calls_on_small_tensors(race, contender):
+@pytest.mark.contenders(
+    "for _ in range(250): ext_dozen(x, w)",
+    "for _ in range(250): dozen(x, w)",
+    "for _ in range(250): linked_dozen(x, w)",
+    "tch_dozen(250)",
+)
+def test_250_times_a_dozen_calls_on_small_tensors(race, contender):
     x, w = torch.rand(4, 8), torch.rand(4, 8)
     assert probe.ext_dozen(x, w).equal(dozen(x, w))
-    race(contender, 500, x=x, w=w, dozen=dozen, **vars(probe))
+    race(contender, 2, x=x, w=w, dozen=dozen, **vars(probe))
 
 
 @pytest.mark.contenders("empty_parallel()", "x.neg_()")

@@ -3,6 +3,7 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 
+#include "rtorchptr/cpp/access.h"
 #include "rtorchptr/cpp/hooks/operator_index.h"
 #include "rtorchptr/cpp/op_errors.h"
 #include "rtorchptr/cpp/written_arguments.h"
@@ -43,6 +44,13 @@ inline bool op_is_ours(const Overloads& overloads) noexcept {
 enum Use : uint8_t { kRead, kWrite, kResize, kView };
 enum Outcome : uint8_t { kDone, kMisfit, kRefused, kNotAllowed, kThrown };
 
+struct Operand {
+  const TensorImpl* tensor;
+  Use use;
+
+  bool operator==(const Operand&) const = default;
+};
+
 // The stack for one overload.
 struct Binding {
   // Where there is a `why`, it gets the reason for a misfit.
@@ -52,34 +60,38 @@ struct Binding {
       return why && (*why = c10::str(reason...), false);
     };
     const std::vector<c10::Argument>& arguments = schema.arguments();
-    c10::SmallVector<const Value*, 16> given(arguments.size());
-    bool has_keyword = false;
-    for (size_t place = 0; const Value& value : values) {
-      if (value.tag != Tag::Named) {
-        if (has_keyword) {
-          return refuse("a positional argument follows a keyword argument");
-        } else if (place == arguments.size() || arguments[place].kwarg_only()) {
-          return refuse("it takes ", place, " positional arguments at most");
-        }
-        given[place++] = &value;
-        continue;
-      }
-      const std::string_view name = value.items()[0].text();
-      const size_t found =
-          std::ranges::find(arguments, name, &c10::Argument::name) - arguments.begin();
-      if (found == arguments.size() || given[found]) {
-        return refuse(
-            "`", name,
-            found == arguments.size() ? "` is none of its arguments" : "` is given twice");
-      }
-      has_keyword = true;
-      given[found] = &value.items()[1];
+    const auto first_keyword = std::ranges::find(values, Tag::Named, &Value::tag);
+    const size_t positional = first_keyword - values.begin();
+    const auto keywords = values.subspan(positional);
+    if (positional > 0 && (positional > arguments.size() || arguments[positional - 1].kwarg_only())) {
+      return refuse("it takes ", std::ranges::count(arguments, false, &c10::Argument::kwarg_only),
+                    " positional arguments at most");
     }
+    const auto name_of = [](const Value& keyword) { return keyword.items()[0].text(); };
+    for (const Value& keyword : keywords) {
+      if (keyword.tag != Tag::Named) {
+        return refuse("a positional argument follows a keyword argument");
+      }
+      const std::string_view name = name_of(keyword);
+      const size_t place = std::ranges::find(arguments, name, &c10::Argument::name) - arguments.begin();
+      if (place == arguments.size()) {
+        return refuse("`", name, "` is none of its arguments");
+      } else if (place < positional || &*std::ranges::find(keywords, name, name_of) != &keyword) {
+        return refuse("`", name, "` is given twice");
+      }
+    }
+    const auto given = [&](size_t place) -> const Value* {
+      if (place < positional) {
+        return &values[place];
+      }
+      const auto found = std::ranges::find(keywords, arguments[place].name(), name_of);
+      return found == keywords.end() ? nullptr : &found->items()[1];
+    };
 
     stack.clear();
     stack.reserve(std::max(arguments.size(), schema.returns().size()));
     for (size_t place = 0; const c10::Argument& argument : arguments) {
-      const Value* value = given[place++];
+      const Value* value = given(place++);
       if (!value && !argument.default_value()) {
         return refuse("`", argument.name(), "` is missing");
       } else if (!value) {
@@ -94,6 +106,10 @@ struct Binding {
 
   static bool make(const Value& value, const c10::Argument& argument, bool is_lenient,
                    IValue& made) {
+    if (value.tag == Tag::Tensor && argument.type()->kind() == TypeKind::TensorType) [[likely]] {
+      made = at::Tensor(share(*reinterpret_cast<TensorImpl*>(value.first)));
+      return true;
+    }
     const Maker maker{.takes_numbers_as_tensors = is_lenient && !is_mutated(argument)};
     if (maker.make(value, *argument.real_type(), made)) {
       return true;
@@ -121,10 +137,9 @@ struct Binding {
   Use use_of(const c10::FunctionSchema& schema, const c10::Argument& argument) const {
     if (is_mutated(argument)) {
       return argument.kwarg_only() || schema.name() == hooks::kResizesSelf ? kResize : kWrite;
-    } else if (!argument.name().starts_with("running_")) [[likely]] {
+    } else if (!may_be_written(argument)) {
       return kRead;
     }
-    // The normalisations update their statistics in training, and their schemas do not say so.
     auto flag = schema.argumentIndexWithName("training");
     flag = flag ? flag : schema.argumentIndexWithName("use_input_stats");
     return flag && stack[*flag].isBool() && stack[*flag].toBool() ? kWrite : kRead;
@@ -148,10 +163,10 @@ inline rust::String op_explain(const Overloads& overloads, const Void* values, s
   return rust::String::lossy(all.empty() ? " it, since it has been deleted" : ":" + all);
 }
 
-inline uint8_t op_call(const Overloads& overloads, const Void* values, size_t len,
+inline uint8_t op_call(rust::Fn<bool(Void*, const Void*, size_t)> borrow, Void* state,
+                       const Overloads& overloads, const Void* values, size_t len,
                        rust::Slice<const bool> allowed, std::unique_ptr<Thrown>& thrown,
-                       Void* operands, rust::Fn<bool(Void*, const TensorImpl&, uint8_t)> borrow,
-                       rust::Fn<void(Void*)> give_back, const Void* sink) {
+                       const Void* sink) {
   Binding binding;
   const auto chosen = binding.choose(overloads, values_at(values, len));
   if (!chosen) {
@@ -161,41 +176,55 @@ inline uint8_t op_call(const Overloads& overloads, const Void* values, size_t le
   }
   const Overload* overload = overloads.all[*chosen].get();
   const c10::FunctionSchema& schema = overload->op.schema();
+  c10::SmallVector<Operand, 8> operands;
   // A kernel of ours borrows for itself.
   for (size_t place = 0; !overload->is_ours && place < binding.stack.size(); ++place) {
-    bool is_lent = true;
     each_tensor(binding.stack[place], [&](const at::Tensor& tensor) {
-      is_lent = is_lent && borrow(operands, *tensor.unsafeGetTensorImpl(),
-                                  overload->is_view ? kView
- : binding.use_of(schema, schema.arguments()[place]));
+      const Use use = overload->only_reads ? kRead : overload->is_view ? kView : binding.use_of(schema, schema.arguments()[place]);
+      const Operand next{tensor.unsafeGetTensorImpl(), use};
+      if (operands.empty() || operands.back() != next) {
+        operands.push_back(next);
+      }
     });
-    if (!is_lent) {
-      return kRefused;
-    }
+  }
+  if (!operands.empty() && !borrow(state, operands.data(), operands.size())) {
+    return kRefused;
   }
   try {
     if (overload->check && !allowed.empty()) {
       overload->check({schema, binding.stack});
+    }
+    // Autograd has nothing to do for such tensors, and each of ATen's inner calls would ask again.
+    const auto is_unobserved = [](const Operand& it) { return tensor_is_unobserved(*it.tensor); };
+    std::optional<at::AutoDispatchBelowAutograd> below;
+    if (overload->is_atens && !operands.empty() && std::ranges::all_of(operands, is_unobserved)) {
+      below.emplace();
     }
     overload->op.callBoxed(binding.stack);
   } catch (const std::exception&) {
     thrown = std::make_unique<Thrown>();
     return kThrown;
   }
-  give_back(operands);
+  borrow(state, operands.data(), 0);
 
+  const auto send = [sink = static_cast<const Sink*>(sink)](const Value& value) {
+    sink->accept(sink->context, &value, 1);
+    return kDone;
+  };
   Viewer viewer;
-  c10::SmallVector<Value, 4> results;
-  for (size_t place = 0; const IValue& result : binding.stack) {
+  const auto view = [&](size_t place) {
     const bool is_declared = place < schema.returns().size();
-    results.push_back(viewer.view(
-        result, is_declared ? *schema.returns()[place++].real_type() : *c10::AnyType::get()));
+    return viewer.view(binding.stack[place],
+                       is_declared ? *schema.returns()[place].real_type() : *c10::AnyType::get());
+  };
+  if (binding.stack.size() <= 1) {
+    return send(binding.stack.empty() ? Value{Tag::None} : view(0));
   }
-  const Value all = results.empty()       ? Value{Tag::None}
-                    : results.size() == 1 ? results[0]
-                                          : Value::at(Tag::List, results.data(), results.size());
-  static_cast<const Sink*>(sink)->accept(static_cast<const Sink*>(sink)->context, &all, 1);
-  return kDone;
+  c10::SmallVector<Value, 4> results;
+  while (results.size() < binding.stack.size()) {
+    results.push_back(view(results.size()));
+  }
+  return send(Value::at(Tag::List, results.data(), results.size()));
 }
 
 }  // namespace rtorchptr::ops

@@ -2,6 +2,7 @@
 
 #include <ATen/core/TensorBase.h>
 #include <c10/core/UndefinedTensorImpl.h>
+#include <torch/csrc/autograd/variable.h>
 
 #include "rtorchptr/cpp/bridge.h"
 
@@ -66,9 +67,26 @@ inline bool tensor_is_ordinary(const TensorImpl& tensor) noexcept {
   return typeid(tensor) == typeid(TensorImpl) && !tensor._is_zerotensor();
 }
 
-// Its storage, borrowed, if that is all that it holds. Otherwise null.
-inline StorageImpl* tensor_only_part(const TensorImpl& tensor) noexcept {
-  const bool is_bare = !tensor.autograd_meta() && is_plain(tensor) && tensor_is_ordinary(tensor);
+// The base of a view that autograd knows nothing else about. Otherwise null.
+inline TensorImpl* base_of_bare_view(const TensorImpl& tensor) {
+  using torch::autograd::DifferentiableViewMeta;
+  const auto* meta = tensor.autograd_meta();
+  if (typeid(*meta) != typeid(DifferentiableViewMeta)) {
+    return nullptr;
+  }
+  const auto& view = static_cast<const DifferentiableViewMeta&>(*meta);
+  const bool is_bare = !view.grad_fn_ && !view.grad_.defined() && !view.fw_grad_ &&
+                       !view.requires_grad_ && view.hooks_.empty() && !view.cpp_hooks_list_ &&
+                       !view.post_acc_grad_hooks_ && view.shared_view_info() &&
+                       view.has_bw_view() && !view.get_backward_view().has_view_fn();
+  return is_bare ? view.get_backward_view().base_.unsafeGetTensorImpl() : nullptr;
+}
+
+// Its storage, and in `base` any tensor that it is a view of, if it holds nothing else. Otherwise
+// null. Both are borrowed.
+inline StorageImpl* tensor_only_parts(const TensorImpl& tensor, TensorImpl** base) noexcept {
+  const bool is_bare = is_plain(tensor) && tensor_is_ordinary(tensor) &&
+                       (!tensor.autograd_meta() || (*base = base_of_bare_view(tensor)));
   return is_bare ? tensor.unsafe_storage().unsafeGetStorageImpl() : nullptr;
 }
 

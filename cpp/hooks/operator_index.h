@@ -21,14 +21,21 @@ inline bool only_makes_a_view(const c10::OperatorName& op) {
          !(name == "aten::narrow" && op.overload_name == "Tensor");
 }
 
+// The normalisations update their statistics in training, and their schemas do not say so.
+inline bool may_be_written(const c10::Argument& argument) {
+  return is_mutated(argument) || argument.name().starts_with("running_");
+}
+
 // The handle dangles once Python has deleted the library that defined the operator.
 struct Overload {
   explicit Overload(const c10::OperatorHandle& op)
-      : op(op), is_ours(op.debug() == kRegisteredByUs), is_view(only_makes_a_view(op.operator_name())), check(check_for(op.operator_name().name)) {}
+      : op(op), is_ours(op.debug() == kRegisteredByUs), is_atens(op.operator_name().name.starts_with("aten::")), is_view(only_makes_a_view(op.operator_name())), only_reads(!is_view && std::ranges::none_of(op.schema().arguments(), may_be_written)), check(check_for(op.operator_name().name)) {}
 
   const c10::OperatorHandle op;
   const bool is_ours;
+  const bool is_atens;
   const bool is_view;
+  const bool only_reads;
   const Check check;
   std::atomic<bool> is_live = true;
 };

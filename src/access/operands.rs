@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 
 use super::region::{Dense, Region};
 use crate::ffi::access::tensor_snapshot;
+use crate::ffi::op_call::{Operand, Usage};
 use crate::runtime::lock::Locked;
 use crate::runtime::thread_state::this_thread;
 use crate::runtime::{changes, table};
@@ -42,31 +43,38 @@ impl Operands {
         Self { borrower, borrows: SmallVec::new(), kept: Vec::new() }
     }
 
-    /// Borrows the tensor itself, and its elements if it is dense, on any device.
+    /// Borrows each tensor itself, and its elements if it is dense and they are used, on any device.
     ///
     /// # Errors
-    /// On a conflict, or if the tensor does not fit its storage, which torch's kernels do not check.
+    /// On a conflict, or if a tensor does not fit its storage, which torch's kernels do not check.
     #[inline]
-    pub(crate) fn add(&mut self, tensor: &TensorImpl, access: Access) -> Result<()> {
-        if access == Access::Read && self.add_fast(tensor).is_some() {
-            return Ok(());
-        }
-        self.add_slow(tensor, access)
+    pub(crate) fn add_all(&mut self, all: &[Operand<'_>]) -> Result<()> {
+        let mut locked = table::lock();
+        let done = all.iter().take_while(|it| self.add_fast(&mut locked, it).is_some()).count();
+        drop(locked);
+        all[done..].iter().try_for_each(|it| self.add_one(it))
     }
 
-    /// As [`add`](Self::add), for an `out=`. A resize can overwrite or free any of its storage.
-    pub(crate) fn add_resizable(&mut self, tensor: &TensorImpl) -> Result<()> {
-        self.add(tensor, Access::Write)?;
+    #[inline(never)]
+    fn add_one(&mut self, operand @ Operand { tensor, usage }: &Operand<'_>) -> Result<()> {
+        if self.add_fast(&mut table::lock(), operand).is_some() {
+            return Ok(());
+        }
+        match usage {
+            Usage::View => Err(Error::Borrowed),
+            Usage::Read => self.add_slow(tensor, Access::Read),
+            Usage::Write => self.add_slow(tensor, Access::Write),
+            Usage::Resize => self.add_resizable(tensor),
+        }
+    }
+
+    /// A resize can overwrite or free any of its storage.
+    fn add_resizable(&mut self, tensor: &TensorImpl) -> Result<()> {
+        self.add_slow(tensor, Access::Write)?;
         let Ok(Dense { storage, .. }) = Dense::stored(tensor) else { return Ok(()) };
         self.insert_object(&mut table::lock(), &*storage, Access::Write)?;
         let geometry = Geometry::contiguous(DType::U8, &[storage.nbytes()?])?;
         self.add_elements(Ok(Dense { geometry, storage }), Access::Write)
-    }
-
-    /// Borrows only the tensor itself. A view may be made of elements that others are writing to.
-    #[inline]
-    pub(crate) fn add_viewed(&mut self, tensor: &TensorImpl) -> Result<()> {
-        self.insert_object(&mut table::lock(), tensor, Access::Read)
     }
 
     /// Ends the borrows early.
@@ -79,9 +87,15 @@ impl Operands {
         }
     }
 
-    #[inline]
-    fn add_fast(&mut self, tensor: &TensorImpl) -> Option<()> {
-        let (mut locked, mut seen) = (table::lock(), MaybeUninit::uninit());
+    #[inline(always)]
+    fn add_fast(&mut self, locked: &mut Locked, &Operand { tensor, usage }: &Operand<'_>) -> Option<()> {
+        match usage {
+            // A view may be made of elements that others are writing to.
+            Usage::View => return self.insert_object(locked, tensor, Access::Read).ok(),
+            Usage::Read => {}
+            Usage::Write | Usage::Resize => return None,
+        }
+        let mut seen = MaybeUninit::uninit();
         // SAFETY: nothing is changing the tensor, so the snapshot is good while `locked` is held.
         let (seen, [shape, strides]) = unsafe {
             (changes::is_hooked()
@@ -97,9 +111,9 @@ impl Operands {
         (fits && geometry.numel() > 0).then_some(())?;
         // A kernel reaches its handles only through calls of ours, which look after themselves.
         if self.borrower != Borrower::KERNEL {
-            self.insert_object(&mut locked, tensor, Access::Read).ok()?;
+            self.insert_object(locked, tensor, Access::Read).ok()?;
         }
-        self.insert(&mut locked, seen.data.addr() + start, &geometry, Access::Read).ok()
+        self.insert(locked, seen.data.addr() + start, &geometry, Access::Read).ok()
     }
 
     #[inline(never)]

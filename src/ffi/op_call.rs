@@ -2,11 +2,25 @@
 
 pub(crate) use bridge::*;
 
-/// What an operator does to a tensor, where it does more than make a view. `cpp/op_call.h` has the same.
-pub(crate) mod usage {
-    pub(crate) const READ: u8 = 0;
-    pub(crate) const WRITE: u8 = 1;
-    pub(crate) const RESIZE: u8 = 2;
+use super::tensor::TensorImpl;
+
+/// A tensor, and what an operator does to it. `cpp/op_call.h` has the same.
+#[repr(C)]
+pub(crate) struct Operand<'a> {
+    pub(crate) tensor: &'a TensorImpl,
+    pub(crate) usage: Usage,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+#[expect(dead_code, reason = "C++ makes them")]
+pub(crate) enum Usage {
+    Read,
+    Write,
+    /// As an `out=`.
+    Resize,
+    /// It makes a view, and reads no element.
+    View,
 }
 
 /// What `op_call` gives. `cpp/op_call.h` has the same.
@@ -29,8 +43,6 @@ mod bridge {
         include!("rtorchptr/cpp/op_call.h");
         include!("rtorchptr/cpp/op_threads.h");
 
-        #[namespace = "c10"]
-        type TensorImpl = crate::ffi::tensor::TensorImpl;
         #[namespace = "rtorchptr"]
         type Void = crate::ffi::Void;
         type Overloads;
@@ -49,21 +61,20 @@ mod bridge {
         fn is_pythons(self: &Thrown) -> bool;
         fn rethrow(self: &Thrown) -> Result<()>;
 
-        /// Before the operator runs, `borrow` gets `operands`, each tensor and its `usage`. After
-        /// it, and before the sink, `give_back` gets `operands`.
+        /// `borrow` is given `state`, and the `Operand`s to borrow in place of any earlier ones: the
+        /// operator's before it runs, and none before the sink.
         ///
         /// `allowed` has a flag for each overload, or is empty for an unchecked call. Any outcome that
         /// has no name here means that it has set `thrown`.
         #[allow(clippy::too_many_arguments)]
         unsafe fn op_call(
+            borrow: unsafe fn(*mut Void, *const Void, usize) -> bool,
+            state: *mut Void,
             overloads: &Overloads,
             values: *const Void,
             len: usize,
             allowed: &[bool],
             thrown: &mut UniquePtr<Thrown>,
-            operands: *mut Void,
-            borrow: unsafe fn(*mut Void, &TensorImpl, u8) -> bool,
-            give_back: unsafe fn(*mut Void),
             sink: *const Void,
         ) -> Result<u8>;
         /// What follows "the arguments do not fit".

@@ -41,8 +41,9 @@ mod bridge {
         fn tensor_is_ordinary(tensor: &TensorImpl) -> bool;
         #[cfg(feature = "python")]
         fn is_plain(tensor: &TensorImpl) -> bool;
-        /// Its storage, borrowed, if that is all that it holds. Otherwise null.
-        fn tensor_only_part(tensor: &TensorImpl) -> *mut StorageImpl;
+        /// Its storage, and in `base` any tensor that it is a view of, if it holds nothing else.
+        /// Otherwise null. Both are borrowed.
+        unsafe fn tensor_only_parts(tensor: &TensorImpl, base: *mut *mut TensorImpl) -> *mut StorageImpl;
         fn tensor_is_nested(tensor: &TensorImpl) -> bool;
         fn tensor_is_conj(tensor: &TensorImpl) -> bool;
         fn tensor_is_neg(tensor: &TensorImpl) -> bool;

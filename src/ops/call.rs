@@ -2,19 +2,18 @@
 
 #![expect(unsafe_code)]
 
-use std::fmt;
+use std::{fmt, slice};
 
 use cxx::UniquePtr;
-use rtorchptr_types::Access;
 use rtorchptr_types::abi::{Sink, Value};
 
 use super::allowed;
 use crate::access::operands::Operands;
 use crate::ffi::Void;
-use crate::ffi::op_call::{self as ffi, outcome, usage};
+use crate::ffi::op_call::{self as ffi, outcome};
 use crate::runtime::dispatcher;
 use crate::runtime::{gil, shutdown};
-use crate::{Error, ErrorClass, Result, TensorImpl};
+use crate::{Error, ErrorClass, Result};
 
 /// The overloads that a name stands for.
 pub struct Overloads {
@@ -49,43 +48,29 @@ impl Overloads {
         is_checked: bool,
         sink: Sink<Value>,
     ) -> Result<()> {
-        type State = (Operands, Result<()>);
+        type State = (Operands, Option<Error>);
         /// # Safety
-        /// `state` is a `State`.
-        unsafe fn borrow(state: *mut Void, tensor: &TensorImpl, usage: u8) -> bool {
+        /// `state` is a `State`, and `all` leads to `len` operands.
+        unsafe fn borrow(state: *mut Void, all: *const Void, len: usize) -> bool {
             // SAFETY: `call` passes its own `state`, which nothing else uses until the operator
-            // returns.
-            let (operands, refused) = unsafe { &mut *state.cast::<State>() };
-            let added = match usage {
-                usage::READ => operands.add(tensor, Access::Read),
-                usage::WRITE => operands.add(tensor, Access::Write),
-                usage::RESIZE => operands.add_resizable(tensor),
-                _ => operands.add_viewed(tensor),
-            };
-            added.map_err(|error| *refused = Err(error)).is_ok()
+            // returns, and C++ the tensors that its stack holds.
+            let ((operands, refusal), all) =
+                unsafe { (&mut *state.cast::<State>(), slice::from_raw_parts(all.cast(), len)) };
+            operands.clear();
+            all.is_empty() || operands.add_all(all).map_err(|error| *refusal = Some(error)).is_ok()
         }
 
         let allowed = if is_checked { &self.allowed[..] } else { &[] };
         let mut thrown = UniquePtr::null();
         let (values, len) = (arguments.as_ptr().cast(), arguments.len());
-        let mut state: State = (Operands::of_call(), Ok(()));
+        let mut state: State = (Operands::of_call(), None);
         let (context, sink) = ((&raw mut state).cast(), (&raw const sink).cast());
         // SAFETY: the caller vouches for the values and the sink, and the context is as `borrow` needs it.
         let mut call = || unsafe {
-            let borrow = |state, tensor: &_, usage| borrow(state, tensor, usage);
-            let give_back = |state: *mut Void| (*state.cast::<State>()).0.clear();
-            match ffi::op_call(
-                &self.found,
-                values,
-                len,
-                allowed,
-                &mut thrown,
-                context,
-                borrow,
-                give_back,
-                sink,
-            )? {
-                outcome::DONE | outcome::REFUSED => Ok(()),
+            let borrow = |state, all, len| borrow(state, all, len);
+            match ffi::op_call(borrow, context, &self.found, values, len, allowed, &mut thrown, sink)? {
+                outcome::DONE => Ok(()),
+                outcome::REFUSED => Err((*context.cast::<State>()).1.take().expect("it says why")),
                 outcome::MISFIT if is_checked && !allowed.contains(&true) => {
                     Err(self.not_allowed())
                 }
@@ -98,8 +83,7 @@ impl Overloads {
             }
         };
         // A Python kernel, a mode or a deleter may take the GIL.
-        shutdown::postpone(&mut call).unwrap_or(Err(Error::NoInterpreter))?;
-        state.1
+        shutdown::postpone(&mut call).unwrap_or(Err(Error::NoInterpreter))
     }
 
     #[cold]

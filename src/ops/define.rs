@@ -4,7 +4,6 @@
 
 use std::{mem, ptr};
 
-use rtorchptr_types::Access;
 use rtorchptr_types::abi::{Definition, Function, Sink, Value, tag};
 use rtorchptr_types::ops::Raw;
 
@@ -14,6 +13,7 @@ use super::tracing::{protect, register};
 use crate::access::keep_alive::{Exclusivity, exclusivity};
 use crate::access::operands::Operands;
 use crate::ffi::Void;
+use crate::ffi::op_call::{Operand, Usage};
 use crate::ffi::op_define::op_define;
 use crate::runtime::dispatcher;
 use crate::runtime::gil;
@@ -96,7 +96,8 @@ impl Kernel {
                 if argument.tag() == tag::LIST { argument.items(tag::LIST)? } else { &[*argument] };
             for item in items.iter().filter(|item| item.tag() == tag::TENSOR) {
                 // SAFETY: by `Raw`'s invariant it is a tensor, beside a strong reference.
-                operands.add(unsafe { &*item.handle()?.cast() }, Access::Read)?;
+                let tensor = unsafe { &*item.handle()?.cast() };
+                operands.add_all(&[Operand { tensor, usage: Usage::Read }])?;
             }
         }
         Ok(())

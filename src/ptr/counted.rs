@@ -30,13 +30,22 @@ mod sealed {
         /// Whether destroying it, once nobody else can reach it, could need no GIL.
         fn frees_without_gil(&self) -> bool;
 
-        /// Its storage, borrowed, if it is a tensor that holds nothing else. Otherwise null.
-        fn only_part(&self) -> *mut crate::ffi::storage::StorageImpl;
+        /// Its storage and the base of a view, if it is a tensor that holds nothing else.
+        fn only_parts(&self) -> Option<super::Parts<'_>>;
 
         /// # Safety
         /// `raw` came from C++'s `new`, and nothing uses it any more.
         unsafe fn delete(raw: *mut Self);
     }
+}
+
+type Parts<'a> = (&'a StorageImpl, Option<&'a TensorImpl>);
+
+#[inline]
+fn only_parts(tensor: &TensorImpl) -> Option<Parts<'_>> {
+    let mut base = std::ptr::null_mut();
+    // SAFETY: `base` has room for a pointer. Each result is null, or an object that `tensor` holds.
+    unsafe { Some((tensor::tensor_only_parts(tensor, &mut base).as_ref()?, base.as_ref())) }
 }
 
 macro_rules! counted {
@@ -63,7 +72,7 @@ macro_rules! counted {
             }
 
             #[inline]
-            fn only_part(&self) -> *mut StorageImpl {
+            fn only_parts(&self) -> Option<Parts<'_>> {
                 $part(self)
             }
 
@@ -80,7 +89,7 @@ counted!(
     tensor::tensor_pyobject,
     tensor::tensor_delete,
     |_| false,
-    tensor::tensor_only_part,
+    only_parts,
     tensor::tensor_undefined
 );
 counted!(
@@ -88,12 +97,12 @@ counted!(
     storage::storage_pyobject,
     storage::storage_delete,
     storage::storage_frees_without_gil,
-    |_| std::ptr::null_mut()
+    |_| None
 );
 counted!(
     GeneratorImpl,
     generator::generator_pyobject,
     generator::generator_delete,
     |_| false,
-    |_| std::ptr::null_mut()
+    |_| None
 );

@@ -236,8 +236,9 @@ unsafe fn release_last<T: Counted>(raw: *mut T) {
     // SAFETY: the caller's reference keeps the object alive until exactly one of these calls takes it.
     unsafe {
         let is_sole = (*raw.cast::<Target>()).counts().is_sole();
-        if is_sole && let Some(storage) = (*raw).only_part().as_ref() {
-            // Only the storage could need the GIL, and its own drop will see to that.
+        if is_sole && let Some((storage, base)) = (*raw).only_parts() {
+            // Only these could need the GIL, and their own drops will see to that.
+            let _base = base.map(IntrusivePtr::retain);
             let _storage = IntrusivePtr::retain(storage);
             ffi::release(raw.cast());
         } else if is_sole && (*raw).frees_without_gil() {

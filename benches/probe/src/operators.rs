@@ -72,6 +72,19 @@ fn tch_add(py: Python<'_>, times: usize) {
 }
 
 #[pyfunction]
+fn tch_dozen(py: Python<'_>, times: usize) {
+    py.detach(|| {
+        let [x, w] = [(); 2].map(|()| tch::Tensor::rand([4, 8], tch::kind::FLOAT_CPU));
+        for _ in 0..times {
+            let scores = (x.matmul(&w.tr()) * 0.5).softmax(-1, None);
+            let mixed = (scores.matmul(&w) + &x).relu();
+            let sums = mixed.view([2, -1]).transpose(0, 1).tanh().sum_dim_intlist(0, false, None);
+            drop(black_box(sums.unsqueeze(0)));
+        }
+    });
+}
+
+#[pyfunction]
 fn empty_parallel() -> rtorchptr_ext::Result<()> {
     rtorchptr_ext::parallel(|| ())
 }
@@ -86,6 +99,7 @@ pub(crate) fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("ext_typed_add", wrap_pyfunction!(ext::typed_add, module)?)?;
     module.add("linked_dozen", wrap_pyfunction!(linked::dozen, module)?)?;
     module.add("ext_dozen", wrap_pyfunction!(ext::dozen, module)?)?;
+    module.add_function(wrap_pyfunction!(tch_dozen, module)?)?;
     module.add_function(wrap_pyfunction!(empty_parallel, module)?)?;
     module.add_function(wrap_pyfunction!(tch_add, module)?)
 }

@@ -3,7 +3,7 @@
 #![expect(unsafe_code)]
 
 use std::ffi::c_void;
-use std::fmt;
+use std::{fmt, thread};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
@@ -75,11 +75,16 @@ impl<I: Interface> Op<I> {
             // value.
             let (taken, value) =
                 unsafe { (&mut *context.cast::<Taken<I, R>>(), Raw::slice(value, 1)[0]) };
-            *taken = Some(catch_unwind(AssertUnwindSafe(|| R::from_value(value))));
+            let take = || R::from_value(value).map(|it| taken.0 = Some(it));
+            match catch_unwind(AssertUnwindSafe(take)) {
+                Ok(Ok(())) => {}
+                failed => taken.1 = Some(failed),
+            }
         }
-        type Taken<I, R> = Option<std::thread::Result<Result<R, <I as Interface>::Error>>>;
+        /// The failure is apart, since copying all of a `Result` that was just stored would stall.
+        type Taken<I, R> = (Option<R>, Option<thread::Result<Result<(), <I as Interface>::Error>>>);
 
-        let mut taken: Taken<I, R> = None;
+        let mut taken: Taken<I, R> = (None, None);
         let sink = Sink { accept: accept::<I, R>, context: (&raw mut taken).cast() };
         arguments.with(&Lists::default(), |values| {
             // SAFETY: the caller's promise, and `Raw`'s invariant.
@@ -88,9 +93,10 @@ impl<I: Interface> Op<I> {
             });
             I::detached(|| OnThisThread(call.into_inner()())).into_inner()
         })?;
-        taken
-            .expect("a call that succeeds gives its results")
-            .unwrap_or_else(|panic| resume_unwind(panic))
+        if let Some(failed) = taken.1 {
+            failed.unwrap_or_else(|panic| resume_unwind(panic))?;
+        }
+        Ok(taken.0.expect("a call that succeeds gives its results"))
     }
 }
 

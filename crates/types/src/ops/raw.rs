@@ -101,7 +101,7 @@ impl<'a> Raw<'a> {
         if self.0.tag == tag { Ok(self.0.words) } else { Err(self.is_not(describe(tag))) }
     }
 
-    #[cold]
+    #[inline]
     pub(super) fn is_not(self, expected: &'static str) -> Error {
         Error::WrongValue { expected, found: describe(self.0.tag) }
     }
@@ -124,7 +124,10 @@ impl<'a> Raw<'a> {
     /// Borrowed for `'a`.
     #[inline]
     pub fn handle(self) -> Result<*mut abi::Tensor, Error> {
-        Ok(ptr::with_exposed_provenance_mut(self.words(tag::TENSOR)?[0]))
+        match self.0.tag {
+            tag::TENSOR => Ok(ptr::with_exposed_provenance_mut(self.0.words[0])),
+            _ => Err(self.is_not("a tensor")),
+        }
     }
 
     /// It counts no reference.
