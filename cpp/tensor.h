@@ -129,8 +129,17 @@ inline bool tensor_requires_grad(const TensorImpl& tensor) noexcept {
   return tensor.requires_grad();
 }
 
-inline rust::Slice<const int64_t> tensor_sizes(const TensorImpl& tensor) {
-  return slice(tensor.sizes());
+// A symbolic one is taken at its present value, as by `int(size)` in Python.
+inline rust::Vec<int64_t> tensor_sizes(const TensorImpl& tensor) {
+  rust::Vec<int64_t> sizes;
+  for (const c10::SymInt& size : tensor.sym_sizes()) {
+    sizes.push_back(size.guard_int(__FILE__, __LINE__));
+  }
+  return sizes;
+}
+
+inline int64_t tensor_size(const TensorImpl& tensor, int64_t dim) {
+  return tensor.sym_size(dim).guard_int(__FILE__, __LINE__);
 }
 
 inline rust::Slice<const int64_t> tensor_strides(const TensorImpl& tensor) {
@@ -142,7 +151,7 @@ inline int64_t tensor_offset(const TensorImpl& tensor) {
 }
 
 inline int64_t tensor_numel(const TensorImpl& tensor) {
-  return tensor.numel();
+  return tensor.sym_numel().guard_int(__FILE__, __LINE__);
 }
 
 inline int64_t tensor_dim(const TensorImpl& tensor) {

@@ -13,7 +13,7 @@ inline bool only_makes_a_view(const c10::OperatorName& op) {
   constexpr std::string_view kNames[] = {
       "alias",     "chunk",  "detach",   "diagonal",  "expand",    "expand_as", "movedim",
       "narrow",    "permute", "select",  "slice",     "split",     "split_with_sizes", "squeeze",
-      "sym_size",  "t",      "transpose", "unbind",   "unflatten", "unfold",    "unsqueeze",
+      "t",      "transpose", "unbind",   "unflatten", "unfold",    "unsqueeze",
       "view",      "view_as"};
   const std::string_view name = op.name;
   // `narrow.Tensor` reads its start.

@@ -15,6 +15,8 @@ from . import __version__
 _TEMPLATE = Path(__file__).with_name("_template")
 _FILES = {
     "Cargo.toml": "Cargo.toml",
+    "build.rs": "build.rs",
+    "config.toml": ".cargo/config.toml",
     "pyproject.toml": "pyproject.toml",
     "README.md": "README.md",
     "lib.rs": "src/lib.rs",
@@ -25,7 +27,7 @@ _FILES = {
 }
 # What the project itself needs, and what Rust keeps for itself.
 _TAKEN = re.compile(
-    "rtorchptr(_ext|_types)?|torch|numpy|pytest|maturin|pip|pyo3(_.*)?|tests|src|"
+    "rtorchptr(_ext|_types)?|torch|aten|prims?|numpy|pytest|maturin|pip|pyo3(_.*)?|tests|src|"
     "std|core|alloc|proc_macro|crate|self|super"
 )
 

@@ -20,6 +20,9 @@ def main() -> int:
     new.add_argument("name", help="of the project, and of the folder that is made for it")
     source = "rtorchptr's source folder or git URL; default: where this one was installed from"
     new.add_argument("--source", help=source)
+    stubs = commands.add_parser("stubs", help="write or update the type stubs of an extension")
+    stubs.add_argument("module", help="its name in Python; it must be installed")
+    stubs.add_argument("--out", metavar="FILE", help="default: MODULE.pyi")
     commands.add_parser("run", help="run a script, and report on the memory of its tensors")
     report = commands.add_parser("report", help="show a report that run --json has saved")
     report.add_argument("file")
@@ -32,6 +35,10 @@ def main() -> int:
     arguments = parser.parse_args()
     if arguments.command == "new":
         return _new.main(arguments.name, arguments.source)
+    if arguments.command == "stubs":
+        from rtorchptr import _stubs
+
+        return _stubs.main(arguments.module, arguments.out)
     if arguments.command == "report":
         from rtorchptr.memory._report import saved
 

@@ -55,7 +55,8 @@ mod bridge {
         /// -1 if it is not at hand.
         fn tensor_plain_numel(tensor: &TensorImpl) -> i64;
         // Copy the slices at once: the next operator on the tensor may move them.
-        fn tensor_sizes(tensor: &TensorImpl) -> Result<&[i64]>;
+        fn tensor_sizes(tensor: &TensorImpl) -> Result<Vec<i64>>;
+        fn tensor_size(tensor: &TensorImpl, dim: i64) -> Result<i64>;
         fn tensor_strides(tensor: &TensorImpl) -> Result<&[i64]>;
         fn tensor_stored_sizes(tensor: &TensorImpl) -> Result<&[i64]>;
         fn tensor_stored_strides(tensor: &TensorImpl) -> Result<&[i64]>;

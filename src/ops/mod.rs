@@ -28,6 +28,8 @@ pub(crate) mod threads;
 #[cfg(feature = "python")]
 mod tracing;
 
+#[cfg(feature = "rayon")]
+use crate::Buffer;
 use crate::{DType, Device, Result, TensorPtr};
 
 rtorchptr_types::own_operators!(interface::Engine);

@@ -223,7 +223,13 @@ def _with_unknown_numbers(mode: Any, op: OpOverload, types: Any, args: Any, kwar
     found = [
         tree_map(unknown, it) if yes else it for it, yes in zip(parts, are_numbers, strict=False)
     ]
-    return tuple(found) if isinstance(results, tuple) else found[0]
+    if isinstance(results, tuple):
+        return tuple(found)
+    if _mutated(op) and isinstance(number := found[0], torch.SymInt | torch.SymFloat):
+        # torch deletes a call whose number has no user, whatever else it does. This check is one,
+        # and is true of NaN too.
+        torch._check((number >= 0) | (number != 0))
+    return found[0]
 
 
 def _vmap(op: OpOverload, *args: Any, **kwargs: Any) -> Any:

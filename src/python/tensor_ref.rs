@@ -117,6 +117,11 @@ impl<'a> TensorRef<'a> {
         self.shape(TensorImpl::plain_sizes, TensorImpl::sizes)
     }
 
+    /// See [`TensorImpl::size`].
+    pub fn size(&self, dim: isize) -> Result<usize> {
+        self.to_owned().size(dim)
+    }
+
     /// See [`TensorImpl::numel`].
     #[inline]
     pub fn numel(&self) -> Result<usize> {

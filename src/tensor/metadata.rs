@@ -45,7 +45,13 @@ impl TensorImpl {
         if let Some(sizes) = self.plain_sizes() {
             return Ok(sizes);
         }
-        self.ask(|| unsigned_dims(ffi::tensor_sizes(self).map_err(self.lacks("sizes"))?))
+        self.ask(|| unsigned_dims(&ffi::tensor_sizes(self).map_err(self.lacks("sizes"))?))
+    }
+
+    /// The size of one dimension, counted from the end if `dim` is negative. In a composite operator,
+    /// the compiler then has code for just this size.
+    pub fn size(&self, dim: isize) -> Result<usize> {
+        self.ask(|| unsigned(ffi::tensor_size(self, dim as i64)?))
     }
 
     /// The step along each dimension, in elements.

@@ -60,6 +60,11 @@ def operators():
     return importlib.import_module("ext_harness").operators()
 
 
+@functools.cache
+def signatures():
+    return importlib.import_module("ext_harness").signatures()
+
+
 class Owner:
     """A storage over a bytearray, and the number of times that it has been freed."""
 

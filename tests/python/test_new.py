@@ -51,7 +51,11 @@ def test_the_project_builds_without_torch_or_cxx_passes_its_test_and_is_portable
     site = Path("my-kernels/site")
     assert "Requires-Dist: rtorchptr>=" in next(site.glob("*/METADATA")).read_text()
     assert (site / "my_kernels/__init__.pyi").exists() and not list(site.glob("*.libs"))
-    assert "2 passed" in run(sys.executable, "-m", "pytest", "tests")
+    assert "3 passed" in run(sys.executable, "-m", "pytest", "tests")
+    stubs = Path("my-kernels/my_kernels.pyi").read_text()
+    run(sys.executable, "-m", "rtorchptr", "stubs", "my_kernels")
+    assert Path("my-kernels/my_kernels.pyi").read_text() == stubs
+    assert "1 passed" in run("cargo", "test")
 
 
 @pytest.mark.parametrize(

@@ -286,7 +286,7 @@ def test_a_registration_that_cannot_work_says_why(ext):
         ("another schema", r"tested::scale_ is registered already as .*float by"),
         ("taken", "tested::taken is defined already"),
         ("nowhere", "abacus"),
-        ("pure", "every kernel of tested::scale_ is pure, or none"),
+        ("pure", "every kernel of tested::scale_ must say the same of pure"),
     ]:
         with pytest.raises(ValueError, match=message):
             ext.register_wrongly(how)

@@ -9,6 +9,7 @@ mod dlpack;
 mod guards;
 #[cfg(all(feature = "tch", feature = "ndarray"))]
 mod interop;
+mod loops;
 mod ops;
 mod pointers;
 mod storage;

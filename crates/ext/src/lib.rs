@@ -127,6 +127,7 @@ macro_rules! ensure {
 /// What `#[op]` and `register!` expand to. It is not stable.
 #[doc(hidden)]
 pub mod __ops {
+    pub use rtorchptr_types::method_table;
     pub use rtorchptr_types::ops::{
         Argument, Backward, BackwardInput, Defaults, Failure, Interface as IsInterface, Operator, Output,
         Registration, Reply, Signature, Stack, register_in,

@@ -34,6 +34,12 @@ impl Tensor<'_> {
         unsafe { table::give(|out| (table::found().number)(self.0, property, out)) }
     }
 
+    #[inline]
+    pub(crate) fn size(self, dim: isize) -> Result<usize> {
+        // SAFETY: the subject is valid on this thread, and the entry writes `out` on success.
+        unsafe { table::give(|out| (table::found().size_of_dim)(self.0, dim, out)) }
+    }
+
     pub(crate) fn numbers(self, property: u32) -> Result<Dims> {
         // SAFETY: the subject is valid on this thread, and the sink for the call.
         let ask =
@@ -131,6 +137,12 @@ macro_rules! queries {
         #[doc(alias = "shape")]
         pub fn sizes(&self) -> Result<Dims> {
             self.tensor().numbers(property::SIZES)
+        }
+
+        /// The size of one dimension, counted from the end if `dim` is negative. In a composite operator,
+        /// the compiler then has code for just this size.
+        pub fn size(&self, dim: isize) -> Result<usize> {
+            self.tensor().size(dim)
         }
 
         /// The step along each dimension, in elements.

@@ -6,7 +6,7 @@ use multiversion::multiversion;
 use rtorchptr_ext::prelude::*;
 
 /// How many sums run side by side, so that the compiler can use vectors.
-const LANES: usize = 16;
+const LANES: usize = 32;
 /// The weight's gradient is summed over this many rows at a time, whatever the number of threads.
 const BLOCK: usize = 64;
 
@@ -43,10 +43,8 @@ fn check_weight(weight: &[usize], x: &[usize]) -> Result<()> {
 }
 
 fn normalise<T: Float>(x: Contiguous<T>, weight: &[T], eps: f32) -> Result<TensorPtr> {
-    let mut y = Buffer::<T>::zeroed(x.len())?;
-    let rows = y.par_chunks_mut(weight.len()).zip(x.par_rows());
-    rows.on_torch_threads().for_each(|(y, x)| normalise_row(y, x, weight, eps));
-    y.into_tensor(x.shape())
+    let fill = |y: &mut [T], x| normalise_row(y, x, weight, eps);
+    Buffer::from_rows(x.par_rows(), weight.len(), fill)?.into_tensor(x.shape())
 }
 
 #[multiversion(targets = "simd")]
@@ -115,5 +113,6 @@ fn mean<T: Copy, U: Copy>(a: &[T], b: &[T], c: &[U], term: impl Fn(T, T, U) -> f
         }
     }
     let rest = zip(a.1, zip(b.1, c.1)).map(|(&a, (&b, &c))| term(a, b, c));
-    sums.into_iter().chain(rest).sum::<f32>() / len
+    let eighths = (0..8).map(|lane| sums[lane..].iter().step_by(8).sum::<f32>());
+    eighths.chain(rest).sum::<f32>() / len
 }

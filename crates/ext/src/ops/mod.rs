@@ -24,6 +24,8 @@
 
 pub(crate) mod interface;
 
+#[cfg(feature = "rayon")]
+use crate::Buffer;
 use crate::{DType, Device, Result, TensorPtr};
 
 rtorchptr_types::own_operators!(interface::Package);

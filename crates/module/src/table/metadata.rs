@@ -35,6 +35,10 @@ entries! {
         dims.map(|dims| pour(sink, &dims))
     }
 
+    fn size_of_dim(subject: Subject, dim: isize) -> out: usize {
+        with_tensor!(subject, tensor => tensor.size(dim))
+    }
+
     fn device(subject: Subject) -> out: abi::Device {
         with_tensor!(subject, tensor => tensor.device()).map(Twin::record)
     }

@@ -61,6 +61,7 @@ static TABLE: Table = Table {
     holds_gil: threads::holds_gil,
     define_op_with: ops::define_op_with,
     fan_out: ops::fan_out,
+    size_of_dim: metadata::size_of_dim,
 };
 
 #[expect(unsafe_code)]

@@ -154,4 +154,6 @@ pub struct Table {
     /// Calls the function with each index below the count, side by side on torch's threads, and waits
     /// for them. This thread has index 0. It must be called without the GIL.
     pub fan_out: unsafe extern "C" fn(usize, unsafe extern "C" fn(*mut c_void, usize), *mut c_void),
+    /// The size of one dimension, counted from the end if that is negative.
+    pub size_of_dim: unsafe extern "C" fn(Subject, isize, *mut usize) -> Status,
 }

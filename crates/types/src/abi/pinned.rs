@@ -69,6 +69,7 @@ fn the_entries_are_as_released() {
         328 holds_gil() -> bool;
         336 define_op_with(*const Definition, *const Value) -> Status;
         344 fan_out(usize, unsafe extern "C" fn(*mut c_void, usize), *mut c_void) -> ();
+        352 size_of_dim(Subject, isize, *mut usize) -> Status;
     }
 }
 

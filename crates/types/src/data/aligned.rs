@@ -1,6 +1,6 @@
 //! Zeroed, aligned bytes, and a pool that takes them back.
 
-use std::mem;
+use std::mem::{self, MaybeUninit};
 use std::ops::{Deref, DerefMut, Range};
 use std::sync::{Arc, Mutex, Weak};
 
@@ -8,6 +8,10 @@ use crate::{DType, Error, Result};
 
 /// What torch's own allocator gives, and its kernels are tuned for.
 const ALIGNMENT: usize = 64;
+/// glibc maps an allocation of this size anew each time, and its page faults then take longer than
+/// most kernels.
+const HUGE_FROM: usize = 32 << 20;
+const HUGE_PAGE: usize = 2 << 20;
 const MAX_IDLE: usize = 4096;
 
 /// A place for one idle allocation. Only `try_lock` is used, so no thread and no forked child waits.
@@ -48,6 +52,9 @@ impl AlignedBytes {
         padded.try_reserve_exact(whole).map_err(|_| Error::OutOfMemory { nbytes })?;
         let start = padding_before(padded.as_ptr());
         padded.resize(start, 0);
+        if nbytes >= HUGE_FROM {
+            ask_for_huge_pages(padded.spare_capacity_mut());
+        }
         write(padded.spare_capacity_mut().as_mut_ptr().cast());
         // SAFETY: there is room for them, since `start` is less than `ALIGNMENT`, and the caller
         // says that they have been written.
@@ -66,6 +73,15 @@ impl AlignedBytes {
         let start = padding_before(self.padded.as_ptr());
         start..start + self.len
     }
+}
+
+/// For bytes that will all be written, so that it costs no memory. Linux may refuse.
+#[expect(unsafe_code)]
+fn ask_for_huge_pages(bytes: &mut [MaybeUninit<u8>]) {
+    let skipped = bytes.as_ptr().align_offset(HUGE_PAGE);
+    let pages = bytes[skipped..].as_chunks_mut::<HUGE_PAGE>().0;
+    // SAFETY: these are whole pages of ours, and the advice does not change what they hold.
+    unsafe { libc::madvise(pages.as_mut_ptr().cast(), size_of_val(pages), libc::MADV_HUGEPAGE) };
 }
 
 #[inline]

@@ -7,7 +7,7 @@
 macro_rules! buffers {
     ($(#[$buffer:meta])* Buffer; $(#[$pool:meta])* Pool;) => {
         $(#[$buffer])*
-        pub struct Buffer<T: $crate::ElementOrBool>($crate::Typed<T>);
+        pub struct Buffer<T: $crate::ElementOrBool>(pub(crate) $crate::Typed<T>);
 
         impl<T: $crate::ElementOrBool> Buffer<T> {
             /// `len` zeros.

@@ -5,6 +5,7 @@ use std::ops::{Add, AddAssign, Div, DivAssign, Mul, MulAssign, Neg, Sub, SubAssi
 
 use half::{bf16, f16};
 
+use super::narrow;
 use crate::Element;
 
 /// `f16`, `bf16`, `f32` or `f64`. The first two round after each operation, so sum them as `f32`.
@@ -60,8 +61,8 @@ macro_rules! floats {
 }
 
 floats! {
-    f16: f32::from, f16::from_f32, f16::from_f64;
-    bf16: f32::from, bf16::from_f32, bf16::from_f64;
+    f16: narrow::f16_to_f32, narrow::f16_from_f32, f16::from_f64;
+    bf16: narrow::bf16_to_f32, narrow::bf16_from_f32, bf16::from_f64;
     f32: f32::from, f32::from, |value| value as f32;
     f64: |value| value as f32, f64::from, f64::from;
 }

@@ -13,3 +13,4 @@ pub(crate) mod size;
 pub mod strided;
 pub(crate) mod number;
 pub(crate) mod typed;
+mod narrow;

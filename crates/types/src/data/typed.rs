@@ -49,7 +49,7 @@ impl<T: ElementOrBool> Typed<T> {
     /// # Safety
     /// `write` initialises all of the `len` slots, or panics.
     #[inline(always)]
-    unsafe fn written(len: usize, write: impl FnOnce(&mut [MaybeUninit<T>])) -> Result<Self> {
+    pub(crate) unsafe fn written(len: usize, write: impl FnOnce(&mut [MaybeUninit<T>])) -> Result<Self> {
         // SAFETY: the bytes are aligned for any element and have room for `len`, which the caller
         // initialises.
         let bytes = unsafe {

@@ -64,7 +64,10 @@ impl<'a, U: Copy> Rows<'a, U> {
     /// `row` is less than their number.
     #[inline]
     fn nth(&self, row: usize) -> *mut [U] {
-        self.starting_at(offset_of(row, self.shape, self.strides))
+        self.starting_at(match self.strides {
+            [stride] => row.wrapping_mul(*stride),
+            _ => offset_of(row, self.shape, self.strides),
+        })
     }
 
     #[inline]

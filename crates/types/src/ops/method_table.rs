@@ -132,8 +132,6 @@ macro_rules! method_table {
             cdist(other: Tensor, p: Float) -> Tensor = "cdist.default";
 
             // Shapes and views.
-            /// In a composite operator, the compiler then has code for just this size.
-            size(dim: Int) -> Size = "sym_size.int";
             view(shape: Ints) -> Tensor = "view.default";
             view_as(other: Tensor) -> Tensor = "view_as.default";
             reshape(shape: Ints) -> Tensor = "reshape.default";

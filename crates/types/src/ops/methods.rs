@@ -144,5 +144,4 @@ macro_rules! result {
     (Pair) => { (TensorPtr, TensorPtr) };
     (Tensors) => { Vec<TensorPtr> };
     (Bool) => { bool };
-    (Size) => { usize };
 }

@@ -30,7 +30,7 @@ pub use interface::Interface;
 pub use kernel::{Defaults, Operator, Registration, Stack, register};
 pub use outputs::{Output, Reply};
 #[cfg(feature = "rayon")]
-pub use threads::{OnTorchThreads, parallel};
+pub use threads::{OnTorchThreads, from_rows, parallel};
 pub use scalar::Scalar;
 #[cfg(feature = "python")]
 pub use export::{Home, register_in};

@@ -30,12 +30,31 @@ macro_rules! own_operators {
             /// defaults. So take guards and call operators outside the loop.
             #[track_caller]
             fn on_torch_threads(self) -> impl $crate::rayon::iter::ParallelIterator<Item = Self::Item> {
-                $crate::ops::OnTorchThreads::<$interface, Self>::new(self)
+                $crate::ops::OnTorchThreads::<$interface, Self>::new(self, std::panic::Location::caller())
             }
         }
 
         #[cfg(feature = "rayon")]
         impl<P: $crate::rayon::iter::IndexedParallelIterator> TorchThreads for P {}
+
+        #[cfg(feature = "rayon")]
+        impl<T: $crate::ElementOrBool> Buffer<T> {
+            /// A row of `width` elements for each of `items`, filled [on torch's threads](TorchThreads).
+            /// `fill` is given a row of zeros and its item, unless `width` is 0.
+            ///
+            /// It is faster than [`zeroed`](Self::zeroed) and a loop, which go through the memory twice.
+            ///
+            /// # Errors
+            /// If they cannot be allocated.
+            #[track_caller]
+            pub fn from_rows<P: $crate::rayon::iter::IndexedParallelIterator>(
+                items: P,
+                width: usize,
+                fill: impl Fn(&mut [T], P::Item) + Sync,
+            ) -> Result<Self> {
+                Ok(Self($crate::ops::from_rows::<$interface, T, P>(items, width, fill)?))
+            }
+        }
 
         /// Runs `f` without the GIL, in a pool of rayon's whose workers are torch's own threads.
         ///

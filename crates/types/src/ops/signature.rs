@@ -123,15 +123,14 @@ impl Type {
     fn spell(self, place: Option<usize>) -> String {
         let alias = place.filter(|_| self.is_mutated()).map_or(String::new(), |it| format!("(a{it}!)"));
         let mark = |is_optional| if is_optional { "?" } else { "" };
-        let brackets = match self.len {
-            // torch knows a length only for a list of plain integers, and then takes one for all.
-            Some(len @ 1..) if self.name == "SymInt" && place.is_some() && !self.has_optional_items => {
-                format!("[{len}]")
-            }
-            _ => if self.is_list { "[]" } else { "" }.into(),
+        // torch knows a length only for a list of `int`, and Python may then give one for all.
+        let has_length = self.name == "SymInt" && place.is_some() && !self.has_optional_items;
+        let (name, brackets) = match self.len {
+            Some(len @ 1..) if has_length => ("int", format!("[{len}]")),
+            _ => (self.name, if self.is_list { "[]" } else { "" }.into()),
         };
         let (items, whole) = (mark(self.has_optional_items), mark(self.is_optional));
-        format!("{}{alias}{items}{brackets}{whole}", self.name)
+        format!("{name}{alias}{items}{brackets}{whole}")
     }
 }
 

@@ -4,7 +4,9 @@ mod calls;
 mod guards;
 mod handles;
 mod kernels;
+mod methods;
 mod owners;
+mod signatures;
 mod streams;
 mod threads;
 mod traced;
@@ -24,6 +26,8 @@ pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     add!(handles: count_references zeros live_owners);
     add!(kernels: operators register_wrongly has_arrived wake under_pyo3);
     add!(kernels: call_in_parallel drop_modes);
+    add!(methods: method method_names arithmetic);
+    add!(signatures: signatures spread);
     add!(traced: tapped);
     add!(owners: owned shared panicking call owned_on_a_thread);
     add!(streams: from_device_ptr current_stream device_ptr record_stream wait);

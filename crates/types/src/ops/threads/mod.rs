@@ -4,8 +4,10 @@
 //! cores. Using them instead also finds them awake, with the last operator's results in their caches.
 
 mod pool;
+mod rows;
 mod split;
 mod team;
 
 pub use pool::parallel;
+pub use rows::from_rows;
 pub use split::OnTorchThreads;

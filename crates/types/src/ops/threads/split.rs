@@ -36,10 +36,9 @@ pub struct OnTorchThreads<I, P> {
 }
 
 impl<I, P> OnTorchThreads<I, P> {
-    /// For the line of the program that calls this.
-    #[track_caller]
-    pub fn new(items: P) -> Self {
-        Self { items, site: Site::of(Location::caller()), interface: PhantomData }
+    /// For the loop on this line of the program.
+    pub fn new(items: P, line: &'static Location<'static>) -> Self {
+        Self { items, site: Site::of(line), interface: PhantomData }
     }
 }
 
