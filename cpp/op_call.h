@@ -63,7 +63,8 @@ struct Binding {
     const auto first_keyword = std::ranges::find(values, Tag::Named, &Value::tag);
     const size_t positional = first_keyword - values.begin();
     const auto keywords = values.subspan(positional);
-    if (positional > 0 && (positional > arguments.size() || arguments[positional - 1].kwarg_only())) {
+    if (positional > 0 &&
+        (positional > arguments.size() || arguments[positional - 1].kwarg_only())) {
       return refuse("it takes ", std::ranges::count(arguments, false, &c10::Argument::kwarg_only),
                     " positional arguments at most");
     }
@@ -73,7 +74,8 @@ struct Binding {
         return refuse("a positional argument follows a keyword argument");
       }
       const std::string_view name = name_of(keyword);
-      const size_t place = std::ranges::find(arguments, name, &c10::Argument::name) - arguments.begin();
+      const size_t place =
+          std::ranges::find(arguments, name, &c10::Argument::name) - arguments.begin();
       if (place == arguments.size()) {
         return refuse("`", name, "` is none of its arguments");
       } else if (place < positional || &*std::ranges::find(keywords, name, name_of) != &keyword) {
@@ -180,7 +182,9 @@ inline uint8_t op_call(rust::Fn<bool(Void*, const Void*, size_t)> borrow, Void* 
   // A kernel of ours borrows for itself.
   for (size_t place = 0; !overload->is_ours && place < binding.stack.size(); ++place) {
     each_tensor(binding.stack[place], [&](const at::Tensor& tensor) {
-      const Use use = overload->only_reads ? kRead : overload->is_view ? kView : binding.use_of(schema, schema.arguments()[place]);
+      const Use use = overload->only_reads ? kRead
+                      : overload->is_view  ? kView
+                                           : binding.use_of(schema, schema.arguments()[place]);
       const Operand next{tensor.unsafeGetTensorImpl(), use};
       if (operands.empty() || operands.back() != next) {
         operands.push_back(next);

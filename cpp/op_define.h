@@ -89,13 +89,15 @@ inline rust::String op_define(const Void* definition, const Void* options, const
   static auto& ours = *new std::unordered_map<c10::OperatorName, Operator*>();
   const auto& [text, device, backward] = *static_cast<const Value(*)[3]>(definition);
   const auto option = [&](size_t place) {
-    const auto all = options ? static_cast<const Value*>(options)->items() : std::span<const Value>();
+    const auto all =
+        options ? static_cast<const Value*>(options)->items() : std::span<const Value>();
     return place < all.size() ? all[place] : Value{Tag::None};
   };
-  const Traits traits{
-      .is_pure = option(0).first || option(2).first,
-      .is_composite = option(2).first != 0,
-      .autocast = option(3).tag == Tag::DType ? std::optional(scalar_type(option(3).first)) : std::nullopt};
+  const Traits traits{.is_pure = option(0).first || option(2).first,
+                      .is_composite = option(2).first != 0,
+                      .autocast = option(3).tag == Tag::DType
+                                      ? std::optional(scalar_type(option(3).first))
+                                      : std::nullopt};
   c10::FunctionSchema schema =
       with_defaults(torch::jit::parseSchema(std::string(text.text())), option(4).items());
   schema.setAliasAnalysis(c10::AliasAnalysisKind::FROM_SCHEMA);
@@ -121,7 +123,8 @@ inline rust::String op_define(const Void* definition, const Void* options, const
   TORCH_CHECK(op.schema == schema, name, " is registered already as ", op.schema, ", which is not ",
               schema);
   TORCH_CHECK(!op.slot(backend), name, " is registered already for ", kind);
-  TORCH_CHECK(op.traits == traits, "every kernel of ", name, " must say the same of pure, composite and autocast");
+  TORCH_CHECK(op.traits == traits, "every kernel of ", name,
+              " must say the same of pure, composite and autocast");
   TORCH_CHECK(!shape || !op.slot(MetaBit), name, " has a shape function already");
   TORCH_CHECK(!formula || !op.backward, name, " has a backward already");
   if (formula) {

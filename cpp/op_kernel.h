@@ -66,7 +66,8 @@ class Kernel final : public c10::OperatorKernel {
   void operator()(const c10::OperatorHandle& handle, c10::DispatchKeySet keys,
                   torch::jit::Stack* stack) {
     const auto arguments = std::span(*stack).last(op_.schema.arguments().size());
-    Results results = op_.traits.is_composite ? run_composite(arguments) : keys.highestBackendKey() == c10::BackendComponent::MetaBit
+    Results results = op_.traits.is_composite ? run_composite(arguments)
+                      : keys.highestBackendKey() == c10::BackendComponent::MetaBit
                           ? run_on_shapes(handle, arguments)
                           : run(keys.highestBackendKey(), arguments);
     stack->resize(stack->size() - arguments.size());
@@ -124,9 +125,9 @@ class Kernel final : public c10::OperatorKernel {
 
   // It runs in the caller's modes, on whatever kind of tensor that has.
   Results run_composite(Arguments arguments) const {
-    Results results =
-        results_of(op_.slot(c10::BackendComponent::InvalidBit), arguments, nullptr);
-    // The schema says that no result is a view of an argument, and an exported program relies on it.
+    Results results = results_of(op_.slot(c10::BackendComponent::InvalidBit), arguments, nullptr);
+    // The schema says that no result is a view of an argument, and an exported program relies on
+    // it.
     const auto unaliased = [&](const at::Tensor& result) {
       bool is_alias = false;
       for (const IValue& argument : arguments) {
@@ -268,8 +269,7 @@ class Kernel final : public c10::OperatorKernel {
   }
 
   // With `symbols` it is a shape function, and its results are on the meta device.
-  Results results_of(const Void* function, Arguments arguments,
-                     Symbols* symbols) const {
+  Results results_of(const Void* function, Arguments arguments, Symbols* symbols) const {
     Results results;
     call(function, arguments, symbols, [&](const Value& reply) {
       for (size_t place = 0; const c10::Argument& declared : op_.schema.returns()) {
@@ -292,8 +292,7 @@ class Kernel final : public c10::OperatorKernel {
 
   // Calls one of Rust's functions, and `take` with its reply. No exception passes through Rust.
   template <typename Take>
-  void call(const Void* function, Arguments arguments, Symbols* symbols,
-            const Take& take) const {
+  void call(const Void* function, Arguments arguments, Symbols* symbols, const Take& take) const {
     Viewer viewer(symbols);
     c10::SmallVector<Value, 8> values;
     values.resize_for_overwrite(arguments.size());

@@ -47,7 +47,8 @@ inline void learn_unknowns(const Value& found, const Value& described, Symbols& 
   if (found.tag == Tag::Int && described.tag == Tag::Formula && described.items().size() == 1) {
     symbols.unknown.try_emplace(described.items()[0].first, found.first);
   } else if (found.tag == described.tag && (found.tag == Tag::List || found.tag == Tag::Spec)) {
-    for (size_t place = 0; place < std::min(found.items().size(), described.items().size()); ++place) {
+    for (size_t place = 0; place < std::min(found.items().size(), described.items().size());
+         ++place) {
       learn_unknowns(found.items()[place], described.items()[place], symbols);
     }
   }
@@ -65,9 +66,8 @@ inline bool is_as_described(const Value& found, const Value& described, Symbols&
   }
   switch (found.tag) {
     case Tag::List:
-      return std::ranges::equal(found.items(), described.items(), [&](auto& a, auto& b) {
-        return is_as_described(a, b, symbols);
-      });
+      return std::ranges::equal(found.items(), described.items(),
+                                [&](auto& a, auto& b) { return is_as_described(a, b, symbols); });
     case Tag::Spec:
       return std::ranges::equal(found.items(), described.items(), [&](auto& a, auto& b) {
         return a.first == number_in_spec(b, symbols);
@@ -89,8 +89,9 @@ inline std::string spell(const Value& value, Symbols& symbols) {
   if (value.tag == Tag::List || value.tag == Tag::Spec) {
     const bool is_tensor = value.tag == Tag::Spec;
     for (const Value& item : value.items().subspan(is_tensor)) {
-      text +=
-          c10::str(text.empty() ? "" : ", ", is_tensor ? std::to_string(number_in_spec(item, symbols)) : spell(item, symbols));
+      text += c10::str(text.empty() ? "" : ", ", is_tensor
+                                                     ? std::to_string(number_in_spec(item, symbols))
+                                                     : spell(item, symbols));
     }
     const auto dtype = [&] { return c10::toString(scalar_type(value.items()[0].first)); };
     return c10::str(is_tensor ? dtype() : "", "[", text, "]");

@@ -91,7 +91,8 @@ struct Symbols {
     if (!unknown.contains(number)) {
       TORCH_CHECK(!are_real, "a SymInt::unknown() must be the whole size of one dimension");
       // Only Python can make a symbol. `src/ops/tracing.py` defines this.
-      const auto make = c10::Dispatcher::singleton().findSchemaOrThrow("_rtorchptr::unknown_size", "");
+      const auto make =
+          c10::Dispatcher::singleton().findSchemaOrThrow("_rtorchptr::unknown_size", "");
       std::vector<IValue> stack;
       make.callBoxed(stack);
       unknown[number] = stack.back().toSymInt();
@@ -273,7 +274,8 @@ struct Maker {
         TORCH_CHECK(step.tag == Tag::Int || step.tag == Tag::Symbol, "this formula is not known");
         TORCH_CHECK(step.tag == Tag::Int || step.first < std::ssize(symbols->given),
                     "this symbol is from another call");
-        stack.push_back(step.tag == Tag::Int ? c10::SymInt(step.first) : symbols->given[step.first]);
+        stack.push_back(step.tag == Tag::Int ? c10::SymInt(step.first)
+                                             : symbols->given[step.first]);
       }
     }
     return stack.back();

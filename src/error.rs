@@ -269,11 +269,14 @@ impl From<DataError> for Error {
                 Self::LengthMismatch { expected, found }
             }
             DataError::OutOfMemory { nbytes } => Self::OutOfMemory { nbytes },
-            DataError::WrongValue { .. } | DataError::NotNumber { .. } | DataError::ResultCount { .. } => {
-                Self::BadCall(error.to_string())
-            }
+            DataError::WrongValue { .. }
+            | DataError::NotNumber { .. }
+            | DataError::ResultCount { .. } => Self::BadCall(error.to_string()),
             DataError::OutOfRange { .. }
-| DataError::NoRow { .. } | DataError::NotBool | DataError::NoCast { .. } | DataError::ItemCount { .. }
+            | DataError::NoRow { .. }
+            | DataError::NotBool
+            | DataError::NoCast { .. }
+            | DataError::ItemCount { .. }
             | DataError::NoBackward { .. }
             | DataError::NotASize { .. } => Self::Invalid(error.to_string()),
         }

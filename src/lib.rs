@@ -125,8 +125,8 @@ pub use rtorchptr_macros::op_of_engine as op;
 pub use rtorchptr_types::guard::{ANY_RANK, Item, Untyped};
 pub use rtorchptr_types::ops::ErrorClass;
 pub use rtorchptr_types::{
-    Counters, DType, Dims, Element, ElementOrBool, Error as DataError, Float, Number, num_traits, with_number, Geometry, Layout, MAX_DIMS, Size,
-    half, num_complex, with_float,
+    Counters, DType, Dims, Element, ElementOrBool, Error as DataError, Float, Geometry, Layout,
+    MAX_DIMS, Number, Size, half, num_complex, num_traits, with_float, with_number,
 };
 pub use runtime::borrows::strict_borrows;
 pub use runtime::flush::{flush, flush_timeout};
@@ -143,10 +143,10 @@ pub use tensor::{Allocator, AllocatorRef, Buffer, Pool};
 #[macro_export]
 macro_rules! register {
     ([$($op:ty),* $(,)?]) => {
-        $crate::__ops::register::<$crate::__ops::Interface>(&[$($crate::__ops::Registration::of::<$op>()),*])
+        $crate::__ops::register::<$crate::__ops::Interface>(&[$(<$op as $crate::__ops::Operator>::registration()),*])
     };
     ($home:expr, $($op:ty),+ $(,)?) => {
-        $crate::__ops::register_in(&$home, &[$($crate::__ops::Registration::of::<$op>()),*], $crate::python::init)
+        $crate::__ops::register_in(&$home, &[$(<$op as $crate::__ops::Operator>::registration()),*], $crate::python::init)
     };
 }
 
@@ -155,9 +155,9 @@ pub mod prelude {
     #[cfg(feature = "rayon")]
     pub use rtorchptr_types::rayon::prelude::*;
 
+    pub use crate::ops::{Scalar, Spec, SymInt, named};
     #[cfg(feature = "rayon")]
     pub use crate::ops::{TorchThreads, parallel};
-    pub use crate::ops::{Scalar, Spec, SymInt, named};
     pub use crate::{
         Buffer, Contiguous, DType, Device, Error, Float, Number, Op, ReadGuard, Result, TensorMut,
         TensorPtr, Untyped, WriteGuard, ensure, op, register, with_float, with_number,
@@ -181,8 +181,8 @@ macro_rules! ensure {
 pub mod __ops {
     pub use rtorchptr_types::method_table;
     pub use rtorchptr_types::ops::{
-        Argument, Backward, BackwardInput, Defaults, Failure, Interface as IsInterface, Operator, Output,
-        Registration, Reply, Signature, Stack, register,
+        Argument, Backward, BackwardInput, Defaults, Failure, Interface as IsInterface, Operator,
+        Output, Reply, Signature, Stack, register,
     };
 
     #[cfg(feature = "python")]

@@ -11,10 +11,10 @@ namespace rtorchptr::ops {
 // Whether it reads no element. A schema cannot say: `reshape` has the same, and may copy.
 inline bool only_makes_a_view(const c10::OperatorName& op) {
   constexpr std::string_view kNames[] = {
-      "alias",     "chunk",  "detach",   "diagonal",  "expand",    "expand_as", "movedim",
-      "narrow",    "permute", "select",  "slice",     "split",     "split_with_sizes", "squeeze",
-      "t",      "transpose", "unbind",   "unflatten", "unfold",    "unsqueeze",
-      "view",      "view_as"};
+      "alias",  "chunk",     "detach", "diagonal",  "expand", "expand_as",        "movedim",
+      "narrow", "permute",   "select", "slice",     "split",  "split_with_sizes", "squeeze",
+      "t",      "transpose", "unbind", "unflatten", "unfold", "unsqueeze",        "view",
+      "view_as"};
   const std::string_view name = op.name;
   // `narrow.Tensor` reads its start.
   return name.starts_with("aten::") && std::ranges::count(kNames, name.substr(6)) &&
@@ -29,7 +29,12 @@ inline bool may_be_written(const c10::Argument& argument) {
 // The handle dangles once Python has deleted the library that defined the operator.
 struct Overload {
   explicit Overload(const c10::OperatorHandle& op)
-      : op(op), is_ours(op.debug() == kRegisteredByUs), is_atens(op.operator_name().name.starts_with("aten::")), is_view(only_makes_a_view(op.operator_name())), only_reads(!is_view && std::ranges::none_of(op.schema().arguments(), may_be_written)), check(check_for(op.operator_name().name)) {}
+      : op(op),
+        is_ours(op.debug() == kRegisteredByUs),
+        is_atens(op.operator_name().name.starts_with("aten::")),
+        is_view(only_makes_a_view(op.operator_name())),
+        only_reads(!is_view && std::ranges::none_of(op.schema().arguments(), may_be_written)),
+        check(check_for(op.operator_name().name)) {}
 
   const c10::OperatorHandle op;
   const bool is_ours;

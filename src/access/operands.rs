@@ -88,7 +88,11 @@ impl Operands {
     }
 
     #[inline(always)]
-    fn add_fast(&mut self, locked: &mut Locked, &Operand { tensor, usage }: &Operand<'_>) -> Option<()> {
+    fn add_fast(
+        &mut self,
+        locked: &mut Locked,
+        &Operand { tensor, usage }: &Operand<'_>,
+    ) -> Option<()> {
         match usage {
             // A view may be made of elements that others are writing to.
             Usage::View => return self.insert_object(locked, tensor, Access::Read).ok(),

@@ -43,7 +43,10 @@ mod bridge {
         fn is_plain(tensor: &TensorImpl) -> bool;
         /// Its storage, and in `base` any tensor that it is a view of, if it holds nothing else.
         /// Otherwise null. Both are borrowed.
-        unsafe fn tensor_only_parts(tensor: &TensorImpl, base: *mut *mut TensorImpl) -> *mut StorageImpl;
+        unsafe fn tensor_only_parts(
+            tensor: &TensorImpl,
+            base: *mut *mut TensorImpl,
+        ) -> *mut StorageImpl;
         fn tensor_is_nested(tensor: &TensorImpl) -> bool;
         fn tensor_is_conj(tensor: &TensorImpl) -> bool;
         fn tensor_is_neg(tensor: &TensorImpl) -> bool;

@@ -68,7 +68,16 @@ impl Overloads {
         // SAFETY: the caller vouches for the values and the sink, and the context is as `borrow` needs it.
         let mut call = || unsafe {
             let borrow = |state, all, len| borrow(state, all, len);
-            match ffi::op_call(borrow, context, &self.found, values, len, allowed, &mut thrown, sink)? {
+            match ffi::op_call(
+                borrow,
+                context,
+                &self.found,
+                values,
+                len,
+                allowed,
+                &mut thrown,
+                sink,
+            )? {
                 outcome::DONE => Ok(()),
                 outcome::REFUSED => Err((*context.cast::<State>()).1.take().expect("it says why")),
                 outcome::MISFIT if is_checked && !allowed.contains(&true) => {

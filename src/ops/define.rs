@@ -33,7 +33,8 @@ pub unsafe fn define(definition: &Definition, options: Option<&Value>) -> Result
     let check = unsafe {
         let options = options.map(|it| Raw::slice(it, 1)[0].items(tag::LIST)).transpose()?;
         let address = options.and_then(|it| it.get(1)?.words(tag::INT).ok());
-        address.map(|[it, _]| mem::transmute::<*const (), Function>(ptr::with_exposed_provenance(it)))
+        address
+            .map(|[it, _]| mem::transmute::<*const (), Function>(ptr::with_exposed_provenance(it)))
     };
     let functions = [(Some(kernel), borrowed), (shape, 0), (check, 0)];
     let all = Box::new(

@@ -9,9 +9,9 @@ use rtorchptr_types::guard::Wanted;
 use rtorchptr_types::ops::{Failure, Interface, take_error};
 
 use super::call::Overloads;
-use super::threads::{fan_out, num_threads};
 use super::define::define;
 use super::failure::failure;
+use super::threads::{fan_out, num_threads};
 use crate::access::loan::Loan;
 use crate::access::tracking::Tracking;
 use crate::ffi::twins::Twin;

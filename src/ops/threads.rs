@@ -36,7 +36,8 @@ fn side_by_side(mut indices: Range<usize>, task: &(dyn Fn(usize) + Sync)) {
     }
     thread::scope(|scope| {
         let first = indices.next();
-        let has_no_thread = |&index: &usize| Builder::new().spawn_scoped(scope, move || task(index)).is_err();
+        let has_no_thread =
+            |&index: &usize| Builder::new().spawn_scoped(scope, move || task(index)).is_err();
         let left = Vec::from_iter(indices.filter(has_no_thread));
         first.into_iter().chain(left).for_each(task);
     });

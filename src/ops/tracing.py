@@ -225,9 +225,9 @@ def _with_unknown_numbers(mode: Any, op: OpOverload, types: Any, args: Any, kwar
     ]
     if isinstance(results, tuple):
         return tuple(found)
-    if _mutated(op) and isinstance(number := found[0], torch.SymInt | torch.SymFloat):
-        # torch deletes a call whose number has no user, whatever else it does. This check is one,
-        # and is true of NaN too.
+    if _mutated(op) and isinstance(number := found[0], torch.SymInt):
+        # torch deletes a call whose number has no user, whatever else it does. This check is one:
+        # it always holds, and sympy cannot tell.
         torch._check((number >= 0) | (number != 0))
     return found[0]
 

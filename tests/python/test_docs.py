@@ -53,7 +53,11 @@ class Block(NamedTuple):
             return "file"
         if self.page.name == "wrap.md" and re.search(r"\bray\.|gloo", self.code):
             return "engine"
-        return "extension" if re.search(r"import .*\b(my|llm)_kernels\b", self.code) else "example"
+        return (
+            "extension"
+            if re.search(r"import .*\b(my|llm|ranking)_kernels\b", self.code)
+            else "example"
+        )
 
     def run(self, names):
         if self.language == "python":
@@ -145,7 +149,7 @@ def build_rust_examples(examples):
     project = Path("docs-kernels")
     manifest = (project / "Cargo.toml").read_text()
     manifest = manifest.replace("rtorchptr-ext = {", 'rtorchptr-ext = { features = ["rayon"],')
-    (project / "Cargo.toml").write_text(f'{manifest}bytes = "1"\nrayon = "1"\n')
+    (project / "Cargo.toml").write_text(f'{manifest}bytes = "1"\n')
     # The versions that have been built already.
     (project / "Cargo.lock").write_bytes((ROOT / "Cargo.lock").read_bytes())
     (project / "src/lib.rs").write_text(

@@ -50,7 +50,10 @@ def test_a_search_finds_the_documents_whose_tokens_match_best(ranking):
     lengths = torch.randint(1, 90, (500,))
     query, tokens = torch.randn(7, 16), torch.randn(int(lengths.sum()), 16)
     scores = torch.stack([(query @ it.T).amax(1).sum() for it in tokens.split(lengths.tolist())])
-    for search in (ranking.search, torch.compile(lambda *all: ranking.search(*all), fullgraph=True)):
+    for search in (
+        ranking.search,
+        torch.compile(lambda *all: ranking.search(*all), fullgraph=True),
+    ):
         torch.testing.assert_close(search(query, tokens, lengths), tuple(scores.topk(10)))
     assert len(ranking.search(query, tokens[:0], lengths[:0], k=3)[0]) == 0
 

@@ -73,15 +73,25 @@ def test_a_mutation_stays_though_the_number_that_it_gives_is_not_used(ops, name)
         return y
 
     x = torch.tensor([1, torch.nan])
-    compiled = [torch.compile(step, fullgraph=it) for it in (True, False)]
-    for run in (*compiled, exported(step, x).module(), exported(step, x).run_decompositions().module()):
+    runs = [torch.compile(step)]
+    # A float or a bool breaks the graph.
+    if name == "shift_":
+        program = exported(step, x)
+        runs += [
+            torch.compile(step, fullgraph=True),
+            program.module(),
+            program.run_decompositions().module(),
+        ]
+    for run in runs:
         torch.testing.assert_close(run(x), step(x), equal_nan=True)
         torch.compiler.reset()
 
 
 @slow
 def test_a_composite_operator_may_ask_for_symbolic_sizes(ops):
-    compiled = torch.compile(lambda x: ops.as_matrix(x), fullgraph=True, dynamic=True, backend="aot_eager")
+    compiled = torch.compile(
+        lambda x: ops.as_matrix(x), fullgraph=True, dynamic=True, backend="aot_eager"
+    )
     for x in (torch.rand(2, 3, 4), torch.rand(5, 2, 2)):
         assert compiled(x).equal(-x.flatten(1))
 
@@ -117,7 +127,10 @@ def test_one_graph_of_a_composite_operator_serves_each_size_that_it_does_not_ask
         return ops.attend(y, x)
 
     counter = CompileCounter()
-    runs = [torch.compile(step, fullgraph=True, dynamic=True, backend=it) for it in (counter, "inductor")]
+    runs = [
+        torch.compile(step, fullgraph=True, dynamic=True, backend=it)
+        for it in (counter, "inductor")
+    ]
     for rows in (3, 5, 7):
         x = torch.randn(rows, 8, requires_grad=True)
         results = [attend((x + 1) * 2, x), *(run(x) for run in runs)]
@@ -174,15 +187,34 @@ def test_an_unknown_size_is_checked(ops):
         ops.positive(torch.ones(3, device="meta"))
 
 
+def test_an_option_may_hold_a_reference(ops):
+    x, weight = torch.tensor([1.0, -2]), torch.eye(2)
+    assert ops.dense(x, weight).equal(x) and ops.dense(x, weight, x, "relu").tolist() == [2, 0]
+
+
 def test_an_array_has_its_length(ops):
-    assert ops.window([1, 2]).tolist() == [[1, 1]] and ops.window(2, [3, 2]).tolist() == [[6] * 2] * 2
+    assert (
+        ops.window([1, 2]).tolist() == [[1, 1]] and ops.window(2, [3, 2]).tolist() == [[6] * 2] * 2
+    )
     for arguments in ([[1, 2, 3]], [[1, 2], [1.0]]):
         with pytest.raises(ValueError, match="expected 2 items"):
             ops.window(*arguments)
 
 
 @pytest.mark.parametrize(
-    "dtype", "uint8 int8 int16 int32 int64 uint64 float16 bfloat16 float32 float64".split()
+    "dtype",
+    [
+        "uint8",
+        "int8",
+        "int16",
+        "int32",
+        "int64",
+        "uint64",
+        "float16",
+        "bfloat16",
+        "float32",
+        "float64",
+    ],
 )
 def test_one_kernel_serves_each_number_and_a_scalar_stays_exact(ops, dtype):
     x = torch.zeros(2, dtype=getattr(torch, dtype))

@@ -23,7 +23,11 @@ fn check(tensor: &TensorPtr, ends: &[bool]) -> Result<()> {
     assert!(guard.iter().skip(2).step_by(3).eq(expected.iter().skip(2).step_by(3)));
     let (mut ours, mut theirs) = (guard.iter_mut(), expected.iter());
     for &is_back in ends {
-        let (a, b) = if is_back { (ours.next_back(), theirs.next_back()) } else { (ours.next(), theirs.next()) };
+        let (a, b) = if is_back {
+            (ours.next_back(), theirs.next_back())
+        } else {
+            (ours.next(), theirs.next())
+        };
         assert_eq!((a.as_deref(), ours.len()), (b, theirs.len()));
     }
     drop(ours);
@@ -35,7 +39,9 @@ fn check(tensor: &TensorPtr, ends: &[bool]) -> Result<()> {
     }
     match (guard.shape(), expected.last()) {
         (&[a, b], Some(&last)) => assert_eq!(guard[[a - 1, b - 1]], last),
-        (&[a, b, c, d, e], Some(&last)) => assert_eq!(guard[[a, b, c, d, e].map(|it| it - 1)], last),
+        (&[a, b, c, d, e], Some(&last)) => {
+            assert_eq!(guard[[a, b, c, d, e].map(|it| it - 1)], last)
+        }
         _ => {}
     }
     drop(guard);
@@ -78,14 +84,13 @@ fn a_buffer_collects_no_more_than_an_iterator_has_or_claims() -> Result<()> {
         fn next(&mut self) -> Option<u8> {
             self.1.next()
         }
-    }
-    impl ExactSizeIterator for Claims {
-        fn len(&self) -> usize {
-            self.0
+        fn size_hint(&self) -> (usize, Option<usize>) {
+            (self.0, Some(self.0))
         }
     }
     assert_eq!(*Buffer::collect(Claims(2, 1..9))?, [1, 2]);
     assert_eq!(*Buffer::collect(Claims(9, 1..3))?, [1, 2]);
+    assert_eq!(*Buffer::collect((1..9u8).filter(|it| it % 4 == 0))?, [4, 8]);
     assert!(matches!(Buffer::collect(Claims(usize::MAX, 1..3)), Err(Error::OutOfMemory { .. })));
     Ok(())
 }

@@ -87,7 +87,7 @@ impl From<DataError> for Error {
             DataError::WrongDType { expected, found } => Self::WrongDType { expected, found },
             DataError::OutOfMemory { nbytes } => Self::OutOfMemory { nbytes },
             DataError::NotFloat { .. }
-| DataError::NotNumber { .. }
+            | DataError::NotNumber { .. }
             | DataError::WrongValue { .. }
             | DataError::ResultCount { .. } => Self::WrongKind(error.to_string()),
             _ => Self::Invalid(error.to_string()),

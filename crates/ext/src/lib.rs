@@ -91,8 +91,8 @@ pub use rtorchptr_macros::op_of_ext as op;
 pub use rtorchptr_types::guard::{ANY_RANK, Item, Untyped};
 pub use rtorchptr_types::ops::ErrorClass;
 pub use rtorchptr_types::{
-    Counters, DType, Dims, Element, ElementOrBool, Error as DataError, Float, Number, num_traits, with_number, Geometry, Layout, MAX_DIMS, half,
-    num_complex, with_float,
+    Counters, DType, Dims, Element, ElementOrBool, Error as DataError, Float, Geometry, Layout,
+    MAX_DIMS, Number, half, num_complex, num_traits, with_float, with_number,
 };
 pub use tensor::TensorPtr;
 pub use tensor_ref::TensorRef;
@@ -103,9 +103,9 @@ pub mod prelude {
     #[cfg(feature = "rayon")]
     pub use rtorchptr_types::rayon::prelude::*;
 
+    pub use crate::ops::{Scalar, Spec, SymInt, named};
     #[cfg(feature = "rayon")]
     pub use crate::ops::{TorchThreads, parallel};
-    pub use crate::ops::{Scalar, Spec, SymInt, named};
     pub use crate::{
         Buffer, Contiguous, DType, Device, Error, Float, Number, Op, ReadGuard, Result, TensorMut,
         TensorPtr, Untyped, WriteGuard, ensure, op, register, with_float, with_number,
@@ -129,8 +129,8 @@ macro_rules! ensure {
 pub mod __ops {
     pub use rtorchptr_types::method_table;
     pub use rtorchptr_types::ops::{
-        Argument, Backward, BackwardInput, Defaults, Failure, Interface as IsInterface, Operator, Output,
-        Registration, Reply, Signature, Stack, register_in,
+        Argument, Backward, BackwardInput, Defaults, Failure, Interface as IsInterface, Operator,
+        Output, Reply, Signature, Stack, register_in,
     };
 
     pub use crate::ops::interface::Package as Interface;

@@ -28,7 +28,13 @@ impl<T: ElementOrBool> Buffer<T> {
     /// # Errors
     /// If `shape` does not take exactly this many elements.
     pub fn into_tensor(self, shape: &[usize]) -> Result<TensorPtr> {
-        filling(self.0.into_bytes(), writable, T::TENSOR_DTYPE, shape, Memory::EXCLUSIVE | Memory::NEEDS_NO_GIL)
+        filling(
+            self.0.into_bytes(),
+            writable,
+            T::TENSOR_DTYPE,
+            shape,
+            Memory::EXCLUSIVE | Memory::NEEDS_NO_GIL,
+        )
     }
 }
 

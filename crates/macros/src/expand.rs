@@ -5,9 +5,9 @@ use std::iter::zip;
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::spanned::Spanned;
-use syn::{Error, Expr, ExprLit, Lit, Ident, Index, ItemFn, Result, ReturnType};
+use syn::{Error, Expr, ExprLit, Ident, Index, ItemFn, Lit, Result, ReturnType};
 
-use crate::function::{Parameter, Passed, doc, parameters};
+use crate::function::{Parameter, Passed, doc, is_named, parameters};
 use crate::options::{Backward, BackwardInput, Options};
 use crate::signature::Signature;
 
@@ -40,6 +40,9 @@ pub(crate) fn operator(
                 (quote!(lend), quote!(::core::borrow::Borrow::<#owned>::borrow(&#local)))
             }
             Passed::Mutable => (quote!(get), quote!(&mut #local)),
+            Passed::SharedIfAny => {
+                (quote!(get), quote!(#local.as_ref().map(::core::borrow::Borrow::borrow)))
+            }
         })
         .collect();
     let owned = Vec::from_iter(parameters.iter().map(|it| &it.owned));
@@ -52,7 +55,7 @@ pub(crate) fn operator(
     let autocast = optional(options.autocast.as_ref().map(|it| quote!(#root::DType::#it)));
     let positional = optional(options.signature.as_ref().map(|it| it.positional.to_token_stream()));
     let defaults = options.signature.as_ref().map(|it| defaults(it, &parameters)).transpose()?;
-    let shape = options.shape.as_ref().map(|shape| {
+    let shape = options.shape.as_ref().map(cloned_parts).map(|shape| {
         quote! {
             #(#[allow(unused_variables)] let #idents = #stack.get::<Self, #arguments::Shape>(#places)?;)*
             let shape = || -> #root::Result<Self::Results> { ::core::result::Result::Ok(#shape) };
@@ -115,6 +118,19 @@ pub(crate) fn operator(
     })
 }
 
+/// So that `shape = (x, x)` moves nothing twice.
+fn cloned_parts(shape: &Expr) -> TokenStream {
+    let Expr::Tuple(tuple) = shape else { return shape.to_token_stream() };
+    let part = |it: &Expr| match it {
+        Expr::Path(_) if it.to_token_stream().to_string() != "None" => {
+            quote_spanned!(it.span()=> #it.clone())
+        }
+        other => other.to_token_stream(),
+    };
+    let parts = tuple.elems.iter().map(part);
+    quote_spanned!(tuple.span()=> (#(#parts,)*))
+}
+
 fn optional(value: Option<TokenStream>) -> TokenStream {
     value.map_or(
         quote!(::core::option::Option::None),
@@ -130,6 +146,8 @@ fn defaults(signature: &Signature, parameters: &[Parameter]) -> Result<TokenStre
         Some(if matches!(default, Expr::Path(it) if it.path.is_ident("None")) {
             // What the option may hold, such as a guard, need not be a value.
             quote!(let _: #declared = #default; __defaults.add(#name, ());)
+        } else if is_named(declared, &["Scalar"]) {
+            quote!(__defaults.add(#name, <#declared>::from(#default));)
         } else if is_float_literal(default) {
             // As an `f32`, 0.1 would show as 0.10000000149.
             quote!(let _: #declared = #default; __defaults.add(#name, #default);)

@@ -29,7 +29,8 @@ impl Parse for Signature {
                 }
             } else {
                 let name: Ident = items.parse()?;
-                let default = items.parse::<Option<Token![=]>>()?.map(|_| items.parse()).transpose()?;
+                let default =
+                    items.parse::<Option<Token![=]>>()?.map(|_| items.parse()).transpose()?;
                 let follows_default = arguments.last().is_some_and(|(_, it)| it.is_some());
                 if star.is_none() && default.is_none() && follows_default {
                     let why = "this follows an argument with a default. Give it one too, or put it after a `*`";
@@ -52,6 +53,9 @@ impl Signature {
             return Ok(());
         }
         let names = Vec::from_iter(parameters.iter().map(|it| it.ident.to_string())).join(", ");
-        Err(Error::new(self.span, format!("list the function's arguments in their order: ({names})")))
+        Err(Error::new(
+            self.span,
+            format!("list the function's arguments in their order: ({names})"),
+        ))
     }
 }

@@ -64,7 +64,9 @@ pub enum Error {
     #[error("there is no row {row} among {rows}")]
     NoRow { row: usize, rows: usize },
 
-    #[error("this bool tensor has a byte that is neither 0 nor 1. Pass `tensor != 0`, or read it as u8")]
+    #[error(
+        "this bool tensor has a byte that is neither 0 nor 1. Pass `tensor != 0`, or read it as u8"
+    )]
     NotBool,
 
     #[error("the tensor has {expected} elements and the slice has {found}")]

@@ -23,9 +23,9 @@ pub use data::geometry::Geometry;
 pub use data::geometry_ref::GeometryRef;
 pub use data::layout::{Layout, MemoryFormat};
 pub use data::number::Number;
-pub use data::typed::Typed;
 pub use data::size::Size;
 pub use data::strided;
+pub use data::typed::Typed;
 pub use error::{BORROWED, Error, NO_INTERPRETER, Result};
 pub use guard::Access;
 #[cfg(feature = "ndarray")]

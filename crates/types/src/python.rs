@@ -79,7 +79,9 @@ impl<'py, L: LendObject<Error: Into<PyErr>>, T: Item, const N: usize> FromPyObje
 impl From<Error> for PyErr {
     fn from(error: Error) -> Self {
         let new: fn(String) -> Self = match error {
-            Error::WrongDType { .. } | Error::NotFloat { .. } | Error::NotNumber { .. } => PyTypeError::new_err,
+            Error::WrongDType { .. } | Error::NotFloat { .. } | Error::NotNumber { .. } => {
+                PyTypeError::new_err
+            }
             Error::OutOfMemory { .. } => PyMemoryError::new_err,
             _ => PyValueError::new_err,
         };

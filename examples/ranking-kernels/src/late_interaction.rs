@@ -25,7 +25,11 @@ pub fn search(
 
 /// For each document, the sum over the query's vectors of the largest product with one of its own.
 #[op("ranking::max_sim", pure, autocast = F32, shape = Spec::new(DType::F32, [lengths.size(0)]))]
-pub fn max_sim(query: &TensorPtr, tokens: &TensorPtr, lengths: Contiguous<i64, 1>) -> Result<TensorPtr> {
+pub fn max_sim(
+    query: &TensorPtr,
+    tokens: &TensorPtr,
+    lengths: Contiguous<i64, 1>,
+) -> Result<TensorPtr> {
     ensure!(query.dim()? == 2 && tokens.dim()? == 2, "the query and the tokens must be matrices");
     let (width, total) = (query.size(0)?, tokens.size(0)?);
     ensure!(width > 0, "the query has no vector");

@@ -25,9 +25,10 @@ pub fn nms(boxes: Contiguous<f32, 2>, scores: &TensorPtr, iou_threshold: f32) ->
 
     let order = scores.argsort(0, true)?.read::<i64>()?;
     let (boxes, mut kept) = (boxes.as_chunks::<4>().0, Kept::default());
-    let mut indices = order.to_vec()?;
-    indices.retain(|&index| kept.admit(boxes[index as usize], iou_threshold));
-    Buffer::collect(indices.iter().copied())?.into_tensor(&[indices.len()])
+    let is_kept = |&index: &i64| kept.admit(boxes[index as usize], iou_threshold);
+    let indices = Buffer::collect(order.iter().copied().filter(is_kept))?;
+    let count = indices.len();
+    indices.into_tensor(&[count])
 }
 
 /// Each of the four coordinates of the boxes so far.

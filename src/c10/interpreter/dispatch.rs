@@ -68,7 +68,10 @@ pub(crate) fn run<T>(
         let (name, overload) = split(op);
         // SAFETY: `enter` provides what the bridge needs, until `call` has been dropped.
         let mut call = unsafe { ffi::call_new(&name, overload) }?;
-        let mut call = call.as_mut().ok_or_else(|| Error::UnknownOperator { name: op.into(), advice: "Name it with its overload, as in \"aten::add.Tensor\"".into() })?;
+        let mut call = call.as_mut().ok_or_else(|| Error::UnknownOperator {
+            name: op.into(),
+            advice: "Name it with its overload, as in \"aten::add.Tensor\"".into(),
+        })?;
 
         let schema = ffi::call_schema(&call)?;
         let misfit = |reason: String| Error::BadStack { schema: schema.clone(), reason };

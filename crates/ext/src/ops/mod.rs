@@ -41,6 +41,6 @@ rtorchptr_types::own_operators!(interface::Package);
 #[macro_export]
 macro_rules! register {
     ($home:expr, $($op:ty),+ $(,)?) => {
-        $crate::__ops::register_in(&$home, &[$($crate::__ops::Registration::of::<$op>()),*], $crate::python::init)
+        $crate::__ops::register_in(&$home, &[$(<$op as $crate::__ops::Operator>::registration()),*], $crate::python::init)
     };
 }

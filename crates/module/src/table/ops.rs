@@ -49,5 +49,7 @@ pub(super) unsafe extern "C" fn fan_out(
 ) {
     let context = context.expose_provenance();
     // SAFETY: the extension keeps its context valid for the call, on any thread.
-    engine::fan_out(count, &|index| unsafe { task(ptr::with_exposed_provenance_mut(context), index) });
+    engine::fan_out(count, &|index| unsafe {
+        task(ptr::with_exposed_provenance_mut(context), index)
+    });
 }

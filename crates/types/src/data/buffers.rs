@@ -18,13 +18,13 @@ macro_rules! buffers {
                 Ok(Self($crate::Typed::zeroed(len)?))
             }
 
-            /// The values of an iterator that knows its length. A `Vec` that is too large to be
-            /// allocated aborts the process, and this does not.
+            /// The values of an iterator. A `Vec` that is too large to be allocated aborts
+            /// the process, and this does not.
             ///
             /// # Errors
             /// If they cannot be allocated.
             #[inline(always)]
-            pub fn collect(values: impl IntoIterator<Item = T, IntoIter: ExactSizeIterator>) -> Result<Self> {
+            pub fn collect(values: impl IntoIterator<Item = T>) -> Result<Self> {
                 Ok(Self($crate::Typed::collect(values.into_iter())?))
             }
 

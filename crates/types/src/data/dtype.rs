@@ -142,7 +142,7 @@ impl fmt::Display for DType {
     note = "use f16, bf16, f32, f64, i8 to i64, u8 to u64 or a Complex. Indices are i64",
     note = "for bools, make a tensor with Buffer::collect, and read one with read::<bool>()"
 )]
-pub trait Element: Pod + Send + Sync + sealed::Sealed {
+pub trait Element: ElementOrBool + Pod {
     /// The dtype of a tensor made from these.
     const DTYPE: DType;
 }
@@ -151,18 +151,14 @@ pub trait Element: Pod + Send + Sync + sealed::Sealed {
 #[diagnostic::on_unimplemented(
     message = "a tensor has no elements of `{Self}`",
     note = "use f16, bf16, f32, f64, i8 to i64, u8 to u64, bool or a Complex. Indices are i64",
-    note = "if a guard has no element type, give it one as in ReadGuard<f32>, or call typed::<T>()"
+    note = "if a guard has no element type, give it one as in ReadGuard<f32>, or call typed::<T>()",
+    note = "if these are references, add copied()"
 )]
 pub trait ElementOrBool:
     NoUninit + Zeroable + CheckedBitPattern + Send + Sync + sealed::Sealed
 {
     #[doc(hidden)]
     const TENSOR_DTYPE: DType;
-}
-
-#[diagnostic::do_not_recommend]
-impl<T: Element> ElementOrBool for T {
-    const TENSOR_DTYPE: DType = T::DTYPE;
 }
 
 #[diagnostic::do_not_recommend]
@@ -178,6 +174,10 @@ mod sealed {
 macro_rules! elements {
     ($($type:ty => $dtype:ident),* $(,)?) => {$(
         impl sealed::Sealed for $type {}
+        #[diagnostic::do_not_recommend]
+        impl ElementOrBool for $type {
+            const TENSOR_DTYPE: DType = DType::$dtype;
+        }
         #[diagnostic::do_not_recommend]
         impl Element for $type {
             const DTYPE: DType = DType::$dtype;

@@ -10,7 +10,10 @@ use crate::Element;
 
 /// An integer or a floating point element, with the arithmetic, the limits and the casts of
 /// [`num_traits`]: `T::zero()`, `T::max_value()`, `T::from(3)`, `value.to_f64()`.
-pub trait Number: Element + Debug + Default + PartialOrd + Sum + NumAssign + NumCast + Bounded {}
+pub trait Number:
+    Element + Debug + Default + PartialOrd + Sum + NumAssign + NumCast + Bounded
+{
+}
 
 macro_rules! numbers {
     ($($type:ty)*) => { $(impl Number for $type {})* };

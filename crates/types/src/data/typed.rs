@@ -8,7 +8,7 @@ use std::mem::MaybeUninit;
 use std::ops::{Deref, DerefMut};
 use std::slice;
 
-use crate::{AlignedBytes, Element, ElementOrBool, Result};
+use crate::{AlignedBytes, Element, ElementOrBool, Error, Result};
 
 /// What a `Buffer` holds.
 ///
@@ -26,13 +26,30 @@ impl<T: ElementOrBool> Typed<T> {
         Ok(Self(AlignedBytes::zeroed(len.saturating_mul(size_of::<T>()))?, PhantomData))
     }
 
-    /// The values, up to as many as they say that they are.
+    /// All the values.
     ///
     /// # Errors
     /// If they cannot be allocated.
     #[inline(always)]
-    pub fn collect(values: impl ExactSizeIterator<Item = T>) -> Result<Self> {
-        let (len, mut written) = (values.len(), 0);
+    pub fn collect(values: impl Iterator<Item = T>) -> Result<Self> {
+        match values.size_hint() {
+            (least, Some(most)) if least == most => Self::first_of(values, least),
+            _ => {
+                let mut all = Vec::new();
+                for value in values {
+                    let nbytes = 2 * size_of_val(&all[..]);
+                    all.try_reserve(1).map_err(|_| Error::OutOfMemory { nbytes })?;
+                    all.push(value);
+                }
+                Self::first_of(all.iter().copied(), all.len())
+            }
+        }
+    }
+
+    /// Up to `len` values.
+    #[inline(always)]
+    fn first_of(values: impl Iterator<Item = T>, len: usize) -> Result<Self> {
+        let mut written = 0;
         let write = |slots: &mut [MaybeUninit<T>]| {
             for (slot, value) in zip(&mut *slots, values) {
                 slot.write(value);
@@ -49,7 +66,10 @@ impl<T: ElementOrBool> Typed<T> {
     /// # Safety
     /// `write` initialises all of the `len` slots, or panics.
     #[inline(always)]
-    pub(crate) unsafe fn written(len: usize, write: impl FnOnce(&mut [MaybeUninit<T>])) -> Result<Self> {
+    pub(crate) unsafe fn written(
+        len: usize,
+        write: impl FnOnce(&mut [MaybeUninit<T>]),
+    ) -> Result<Self> {
         // SAFETY: the bytes are aligned for any element and have room for `len`, which the caller
         // initialises.
         let bytes = unsafe {

@@ -4,7 +4,7 @@
 
 use ndarray::{ArrayView, ArrayViewMut, Dimension, ShapeBuilder, StrideShape};
 
-use super::{ANY_RANK, Guard, Loan, Mode, Write};
+use super::{ANY_RANK, Guard, Loan, Mode, Writes};
 use crate::{ElementOrBool, GeometryRef};
 
 /// The rank of a guard, as a type.
@@ -56,7 +56,7 @@ impl<L: Loan, M: Mode, T: ElementOrBool, const N: usize> Guard<L, M, T, N> {
     }
 }
 
-impl<L: Loan, T: ElementOrBool, const N: usize> Guard<L, Write, T, N> {
+impl<L: Loan, M: Writes, T: ElementOrBool, const N: usize> Guard<L, M, T, N> {
     /// As [`as_array`](Self::as_array), for writing.
     pub fn as_array_mut(&mut self) -> ArrayViewMut<'_, T, <Rank<N> as ArrayRank>::Dim>
     where

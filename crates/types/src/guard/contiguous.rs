@@ -72,6 +72,15 @@ impl<L: Loan, T: Item, const N: usize> Contiguous<L, T, N> {
         self.len
     }
 
+    /// The elements in row-major order.
+    #[inline]
+    pub fn iter(&self) -> slice::Iter<'_, T>
+    where
+        T: ElementOrBool,
+    {
+        (**self).iter()
+    }
+
     /// The same elements, as `U`.
     ///
     /// # Errors
@@ -98,7 +107,11 @@ impl<L: Loan, T: ElementOrBool, const N: usize> Contiguous<L, T, N> {
     #[inline]
     pub fn row(&self, row: usize) -> Result<&[T], L::Error> {
         let (rows, len) = self.row_shape();
-        if row < rows { Ok(&self[row * len..][..len]) } else { Err(Error::NoRow { row, rows }.into()) }
+        if row < rows {
+            Ok(&self[row * len..][..len])
+        } else {
+            Err(Error::NoRow { row, rows }.into())
+        }
     }
 
     /// As [`rows`](Self::rows), as a parallel iterator.

@@ -1,12 +1,10 @@
-//! A guard's elements: all in one slice, or one by one.
+//! A guard's elements: in one slice, or copied.
 
 #![expect(unsafe_code)]
 
 use std::ptr;
 
-use super::offsets::Offsets;
-use super::rows::Address;
-use super::{Guard, Item, Loan, Mode, Write};
+use super::{Guard, Item, Loan, Mode, Writes};
 use crate::{ElementOrBool, Error, strided};
 
 impl<L: Loan, M: Mode, T: Item, const N: usize> Guard<L, M, T, N> {
@@ -31,7 +29,7 @@ impl<L: Loan, M: Mode, T: Item, const N: usize> Guard<L, M, T, N> {
     }
 }
 
-impl<L: Loan, T: Item, const N: usize> Guard<L, Write, T, N> {
+impl<L: Loan, M: Writes, T: Item, const N: usize> Guard<L, M, T, N> {
     /// As [`as_bytes`](Self::as_bytes), for writing.
     #[inline]
     pub fn as_mut_bytes(&mut self) -> Result<&mut [u8], L::Error> {
@@ -53,26 +51,6 @@ impl<L: Loan, M: Mode, T: ElementOrBool, const N: usize> Guard<L, M, T, N> {
         self.all().map(|all| unsafe { &*all })
     }
 
-    /// The elements in row-major order, whatever the strides.
-    #[inline(always)]
-    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &T> + ExactSizeIterator + Clone + Send {
-        // SAFETY: these are the addresses of the loan's elements (fact 5), and the rest is as in
-        // `as_slice`.
-        self.addresses().map(|element| unsafe { &*element })
-    }
-
-    /// The address of each element, in row-major order.
-    #[inline(always)]
-    fn addresses(&self) -> impl DoubleEndedIterator<Item = *mut T> + ExactSizeIterator + Clone + Send {
-        let (first, is_dense) = (Address(self.loan.first().cast::<T>()), self.is_contiguous());
-        let mut offsets = Offsets::new(self.shape(), self.strides());
-        // The compiler makes a copy of the caller's loop for each answer to `is_dense`, as long as that
-        // loop is small. So `offsets.at` must stay short.
-        (0..self.numel()).map(
-            #[inline(always)]
-            move |index| first.get().wrapping_add(if is_dense { index } else { offsets.at(index) }))
-    }
-
     /// A copy of the elements in row-major order, whatever the strides.
     ///
     /// # Errors
@@ -91,19 +69,12 @@ impl<L: Loan, M: Mode, T: ElementOrBool, const N: usize> Guard<L, M, T, N> {
     }
 }
 
-impl<L: Loan, T: ElementOrBool, const N: usize> Guard<L, Write, T, N> {
+impl<L: Loan, M: Writes, T: ElementOrBool, const N: usize> Guard<L, M, T, N> {
     /// As [`as_slice`](Self::as_slice), for writing.
     #[inline]
     pub fn as_mut_slice(&mut self) -> Result<&mut [T], L::Error> {
         // SAFETY: as in `as_mut_bytes`, and the elements are aligned (fact 5) values of `T` (7).
         self.all().map(|all| unsafe { &mut *all })
-    }
-
-    /// As [`iter`](Self::iter), for writing.
-    #[inline(always)]
-    pub fn iter_mut(&mut self) -> impl DoubleEndedIterator<Item = &mut T> + ExactSizeIterator + Send {
-        // SAFETY: as in `as_mut_slice`. Each comes once, and no two lie at one address (fact 7).
-        self.addresses().map(|element| unsafe { &mut *element })
     }
 
     /// Overwrites the elements with `values` in row-major order, whatever the strides.

@@ -6,7 +6,7 @@ use std::array;
 use std::ops::{Index, IndexMut};
 
 use super::rows::Address;
-use super::{Guard, Loan, Mode, Write};
+use super::{Guard, Loan, Mode, Writes};
 use crate::ElementOrBool;
 
 /// Indexing is fastest up to this many dimensions.
@@ -76,12 +76,29 @@ impl<L: Loan, M: Mode, T: ElementOrBool, const N: usize, const RANK: usize> Inde
     }
 }
 
-impl<L: Loan, T: ElementOrBool, const N: usize, const RANK: usize> IndexMut<[usize; RANK]>
-    for Guard<L, Write, T, N>
+impl<L: Loan, M: Writes, T: ElementOrBool, const N: usize, const RANK: usize>
+    IndexMut<[usize; RANK]> for Guard<L, M, T, N>
 {
     #[inline(always)]
     fn index_mut(&mut self, index: [usize; RANK]) -> &mut T {
         // SAFETY: as in `as_mut_slice`, and `at` gives only one of the loan's elements (fact 5).
         unsafe { &mut *self.at(index) }
+    }
+}
+
+/// As `vector[[index]]`.
+impl<L: Loan, M: Mode, T: ElementOrBool, const N: usize> Index<usize> for Guard<L, M, T, N> {
+    type Output = T;
+
+    #[inline(always)]
+    fn index(&self, index: usize) -> &T {
+        &self[[index]]
+    }
+}
+
+impl<L: Loan, M: Writes, T: ElementOrBool, const N: usize> IndexMut<usize> for Guard<L, M, T, N> {
+    #[inline(always)]
+    fn index_mut(&mut self, index: usize) -> &mut T {
+        &mut self[[index]]
     }
 }

@@ -36,6 +36,7 @@ impl<T: ElementOrBool> Item for T {
     const HELD_AS: Option<DType> = Some(T::TENSOR_DTYPE);
 }
 
+#[diagnostic::do_not_recommend]
 impl Item for Untyped {
     const HELD_AS: Option<DType> = None;
 }
@@ -45,6 +46,13 @@ pub trait Mode: sealed::SealedMode + 'static {
     #[doc(hidden)]
     const ACCESS: Access;
 }
+
+/// [`Write`].
+#[diagnostic::on_unimplemented(message = "a ReadGuard cannot be written to. Take a WriteGuard")]
+pub trait Writes: Mode {}
+
+#[diagnostic::do_not_recommend]
+impl Writes for Write {}
 
 /// The mode of a `ReadGuard`.
 #[derive(Debug)]

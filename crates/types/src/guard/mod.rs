@@ -6,6 +6,7 @@ mod bools;
 mod contiguous;
 mod elements;
 mod index;
+mod iter;
 mod kinds;
 mod offsets;
 mod rows;
@@ -17,7 +18,7 @@ use std::marker::PhantomData;
 pub use array::{ArrayRank, Rank, array_shape};
 pub use contiguous::Contiguous;
 use index::Near;
-pub use kinds::{ANY_RANK, Access, Item, Mode, Read, Untyped, Wanted, Write};
+pub use kinds::{ANY_RANK, Access, Item, Mode, Read, Untyped, Wanted, Write, Writes};
 
 use crate::{DType, ElementOrBool, Error, GeometryRef};
 
@@ -112,6 +113,7 @@ impl<L: Loan, M: Mode, T: Item, const N: usize> Guard<L, M, T, N> {
     }
 
     /// The number of elements.
+    #[doc(alias = "len")]
     #[inline]
     pub fn numel(&self) -> usize {
         self.loan.geometry().numel()

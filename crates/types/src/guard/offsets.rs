@@ -1,13 +1,9 @@
 //! Where the `n`th element of a strided tensor is, counting in row-major order.
-//!
-//! A guard's iterators are `(0..len).map(..)` over this. The standard library trusts the length of
-//! such an iterator and indexes it directly, as it does a slice's, which no iterator of our own may ask
-//! for. That is what lets the compiler vectorise `zip` and `collect`.
 
 use std::iter::zip;
 
 /// It remembers the last *run* that it was asked about: a stretch of elements one `step` apart.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Offsets<'a> {
     /// The number of elements in a run.
     len: usize,

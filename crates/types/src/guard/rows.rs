@@ -8,11 +8,11 @@ use std::ptr;
 use rayon::prelude::*;
 
 use super::offsets::{innermost_run, offset_of};
-use super::{Guard, Item, Loan, Mode, Write};
+use super::{Guard, Item, Loan, Mode, Writes};
 use crate::{ElementOrBool, Error, Result};
 
 /// A pointer into a loan, which any thread may have.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Address<T>(pub(super) *mut T);
 
 // SAFETY: it is only an address. Whoever follows it answers for that.
@@ -72,7 +72,11 @@ impl<'a, U: Copy> Rows<'a, U> {
 
     #[inline]
     fn get(&self, row: usize) -> Result<*mut [U]> {
-        if row < self.count { Ok(self.nth(row)) } else { Err(Error::NoRow { row, rows: self.count }) }
+        if row < self.count {
+            Ok(self.nth(row))
+        } else {
+            Err(Error::NoRow { row, rows: self.count })
+        }
     }
 
     #[inline(always)]
@@ -82,7 +86,10 @@ impl<'a, U: Copy> Rows<'a, U> {
         (0..self.count).map(
             #[inline(always)]
             move |row| match uneven_dims {
-                0 => ptr::slice_from_raw_parts_mut(self.first.get().wrapping_add(row * step), self.len),
+                0 => ptr::slice_from_raw_parts_mut(
+                    self.first.get().wrapping_add(row * step),
+                    self.len,
+                ),
                 _ => self.nth(row),
             },
         )
@@ -104,7 +111,7 @@ impl<L: Loan, M: Mode, T: Item, const N: usize> Guard<L, M, T, N> {
     }
 }
 
-impl<L: Loan, T: Item, const N: usize> Guard<L, Write, T, N> {
+impl<L: Loan, M: Writes, T: Item, const N: usize> Guard<L, M, T, N> {
     /// As [`byte_rows`](Self::byte_rows), for writing.
     #[inline(always)]
     pub fn byte_rows_mut(
@@ -149,7 +156,7 @@ impl<L: Loan, M: Mode, T: ElementOrBool, const N: usize> Guard<L, M, T, N> {
     }
 }
 
-impl<L: Loan, T: ElementOrBool, const N: usize> Guard<L, Write, T, N> {
+impl<L: Loan, M: Writes, T: ElementOrBool, const N: usize> Guard<L, M, T, N> {
     /// As [`rows`](Self::rows), for writing.
     #[inline(always)]
     pub fn rows_mut(

@@ -16,8 +16,8 @@ use crate::{Access, DType, Layout, MemoryFormat};
 /// The type of a kernel's argument.
 #[diagnostic::on_unimplemented(
     message = "an operator cannot take or give `{Self}`",
-    note = "it takes guards, TensorPtr, TensorMut, integers, floats, bool, String, DType and Device, \
-            each also in a Vec or an Option"
+    note = "for a tensor, take a Contiguous<T>, a ReadGuard<T>, a WriteGuard<T>, a &TensorPtr or a TensorMut",
+    note = "else integers, floats, bool, Scalar, String, DType or Device, also in an array, a Vec or an Option"
 )]
 pub trait Argument<I: Interface>: FromValue<I> {
     /// In the schema.
@@ -86,6 +86,7 @@ impl<I: Interface, T: Argument<I>> Argument<I> for Vec<T> {
 
 macro_rules! plain {
     ($($($type:ty)|* => $name:literal, $shape:ty;)*) => {$($(
+        #[diagnostic::do_not_recommend]
         impl<I: Interface> Argument<I> for $type {
             const TYPE: Type = Type::plain($name);
             type Shape = $shape;
@@ -95,6 +96,7 @@ macro_rules! plain {
 
 macro_rules! integers {
     ($($type:ty)*) => {$(
+        #[diagnostic::do_not_recommend]
         impl<I: Interface> Argument<I> for $type {
             const TYPE: Type = Type::plain("SymInt")
                 .limited(Limit::Integer(Self::MIN as i128, Self::MAX as i128, stringify!($type)));

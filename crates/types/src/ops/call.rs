@@ -3,9 +3,9 @@
 #![expect(unsafe_code)]
 
 use std::ffi::c_void;
-use std::{fmt, thread};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
+use std::{fmt, thread};
 
 use once_cell::race::OnceBox;
 

@@ -35,6 +35,7 @@ pub trait FromValue<I: Interface>: Sized {
 
 macro_rules! plain {
     ($($type:ty: |$this:ident| $to:expr, |$value:ident| $from:expr;)*) => {$(
+        #[diagnostic::do_not_recommend]
         impl<I: Interface> ToValue<I> for $type {
             #[inline]
             fn to_value<'a>(&'a self, _: &'a Lists) -> Raw<'a> {
@@ -43,6 +44,7 @@ macro_rules! plain {
             }
         }
 
+        #[diagnostic::do_not_recommend]
         impl<I: Interface> FromValue<I> for $type {
             #[inline]
             fn from_value($value: Raw<'_>) -> Result<Self, I::Error> {
@@ -149,6 +151,7 @@ impl<I: Interface, T: FromValue<I>> FromValue<I> for Option<T> {
 
 macro_rules! sequences {
     ($([$($generics:tt)*] $type:ty;)*) => {$(
+        #[diagnostic::do_not_recommend]
         impl<I: Interface, $($generics)*> ToValue<I> for $type {
             fn to_value<'a>(&'a self, lists: &'a Lists) -> Raw<'a> {
                 lists.keep(tag::LIST, self.iter().map(|item| ToValue::<I>::to_value(item, lists)))
@@ -182,7 +185,9 @@ impl<I: Interface, M: Mode, T: Item, const N: usize> FromValue<I> for Guard<I::L
 impl<I: Interface, T: FromValue<I>, const N: usize> FromValue<I> for [T; N] {
     fn from_value(value: Raw<'_>) -> Result<Self, I::Error> {
         let items = Vec::<T>::from_value(value)?;
-        items.try_into().map_err(|it: Vec<T>| Error::ItemCount { expected: N, found: it.len() }.into())
+        items
+            .try_into()
+            .map_err(|it: Vec<T>| Error::ItemCount { expected: N, found: it.len() }.into())
     }
 }
 
@@ -208,12 +213,14 @@ pub(super) use for_tuples;
 
 macro_rules! tuple {
     ($($type:ident $index:tt)*) => {
+        #[diagnostic::do_not_recommend]
         impl<I: Interface, $($type: ToValue<I>),*> ToValue<I> for ($($type),*) {
             fn to_value<'a>(&'a self, lists: &'a Lists) -> Raw<'a> {
                 lists.keep(tag::LIST, [$(self.$index.to_value(lists)),*])
             }
         }
 
+        #[diagnostic::do_not_recommend]
         impl<I: Interface, $($type: FromValue<I>),*> FromValue<I> for ($($type),*) {
             fn from_value(value: Raw<'_>) -> Result<Self, I::Error> {
                 let (items, expected) = (value.items(tag::LIST)?, [$($index),*].len());

@@ -6,7 +6,9 @@ use super::interface::Interface;
 use super::kernel::{Registration, register};
 
 /// The first argument of `register!`.
-#[diagnostic::on_unimplemented(message = "register! takes the module, or `py`, before the operators")]
+#[diagnostic::on_unimplemented(
+    message = "register! takes the module, or `py`, before the operators"
+)]
 pub trait Home<'py> {
     /// The GIL, and the module if there is one.
     fn parts(&self) -> (Python<'py>, Option<&Bound<'py, PyModule>>);

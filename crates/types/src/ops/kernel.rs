@@ -21,7 +21,7 @@ use crate::contain_panic;
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not an operator. Put #[op(..)] on its function"
 )]
-pub trait Operator: 'static {
+pub trait Operator: Sized + 'static {
     /// The crate whose `#[op]` it is.
     type Interface: Interface;
     /// The types that its shape function would take, as a tuple.
@@ -41,6 +41,17 @@ pub trait Operator: 'static {
 
     /// As [`kernel`](Self::kernel).
     fn shape(stack: Stack<'_>, reply: Reply<'_, Self::Interface>) -> Result<(), Failure>;
+
+    /// All that, as a value.
+    fn registration() -> Registration<Self::Interface> {
+        Registration {
+            signature: Self::SIGNATURE,
+            defaults: Self::defaults,
+            kernel: function::<Self, Kernel>,
+            shape: Self::HAS_SHAPE.then_some(function::<Self, Shape> as Function),
+            check: function::<Self, Check>,
+        }
+    }
 }
 
 /// The default values of an operator's arguments.
@@ -165,18 +176,6 @@ pub struct Registration<I: Interface> {
 }
 
 impl<I: Interface> Registration<I> {
-    /// That of `O`.
-    pub fn of<O: Operator<Interface = I>>() -> Self {
-        let shape = O::HAS_SHAPE.then_some(function::<O, Shape> as Function);
-        Self {
-            signature: O::SIGNATURE,
-            kernel: function::<O, Kernel>,
-            shape,
-            check: function::<O, Check>,
-            defaults: O::defaults,
-        }
-    }
-
     fn define(&self) -> Result<(), I::Error> {
         let Self { ref signature, kernel, shape, check, .. } = *self;
         let backward = signature.backward.as_ref().map(|backward| {
@@ -195,8 +194,13 @@ impl<I: Interface> Registration<I> {
         let mut defaults = Defaults(Vec::new());
         signature.left_out().for_each(|name| defaults.add(name, ()));
         (self.defaults)(&mut defaults);
-        let options =
-            (signature.is_pure, check as usize, signature.is_composite, signature.autocast, defaults.0);
+        let options = (
+            signature.is_pure,
+            check as usize,
+            signature.is_composite,
+            signature.autocast,
+            defaults.0,
+        );
         // SAFETY: the values borrow from this frame, and the functions keep the table's rules.
         unsafe {
             I::define_op_with(&definition, &ToValue::<I>::to_value(&options, &lists).record())

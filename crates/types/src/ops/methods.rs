@@ -7,10 +7,10 @@ macro_rules! own_methods {
     ($interface:ty) => {
         $crate::own_methods! { @traits $interface:
             /// A dimension, an index or a size, of any integer type.
-            Int "an integer": [] i32, [] i64, [] isize, [] u32, [] u64, [] usize;
+            Int "expected an integer": [] i32, [] i64, [] isize, [] u32, [] u64, [] usize;
             /// Sizes or dimensions: one integer, or an array, a slice or a tuple of them. A tuple may
             /// mix their types, as in `(batch, -1)`.
-            Ints "an integer, or an array, a slice or a tuple of integers":
+            Ints "expected an integer, or an array, a slice or a tuple of integers":
                 [T: Int] T, [T: Int, const N: usize] [T; N], [T: Int, const N: usize] &[T; N],
                 [T: Int] &[T], [T: Int] Vec<T>, [T: Int] &Vec<T>, [] $crate::Dims, [] &$crate::Dims,
                 [A: Int, B: Int] (A, B), [A: Int, B: Int, C: Int] (A, B, C),
@@ -18,12 +18,12 @@ macro_rules! own_methods {
                 [A: Int, B: Int, C: Int, D: Int, E: Int] (A, B, C, D, E),
                 [A: Int, B: Int, C: Int, D: Int, E: Int, F: Int] (A, B, C, D, E, F);
             /// A number of any type, as a method takes a [`Scalar`].
-            ScalarLike "a number": [T: Int] T, [] f32, [] f64, [] bool, [] Scalar;
+            ScalarLike "expected a number": [T: Int] T, [] f32, [] f64, [] bool, [] Scalar;
             /// A tensor or a number.
-            Operand "a tensor or a number. If it is a Result, add `?`":
+            Operand "expected a tensor or a number. If it is a Result, add `?`":
                 [T: ScalarLike] T, [] TensorPtr, [] &TensorPtr, [] &TensorMut;
             /// An array, a slice or a `Vec` of tensors, or of references to them.
-            Tensors "an array, a slice or a Vec of tensors":
+            Tensors "expected an array, a slice or a Vec of tensors":
                 [const N: usize] [TensorPtr; N], [const N: usize] [&TensorPtr; N],
                 [const N: usize] &[TensorPtr; N], [const N: usize] &[&TensorPtr; N],
                 [] &[TensorPtr], [] &[&TensorPtr], [] Vec<TensorPtr>, [] Vec<&TensorPtr>,

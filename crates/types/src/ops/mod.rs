@@ -16,25 +16,25 @@ mod outputs;
 mod own;
 mod raw;
 mod scalar;
-#[cfg(feature = "rayon")]
-mod threads;
 mod shape;
 mod signature;
+#[cfg(feature = "rayon")]
+mod threads;
 mod value;
 
 pub use arguments::{Argument, TensorMut};
 pub use call::{Arguments, Kept, Named, Op, named};
 pub use convert::{FromValue, ToValue};
+#[cfg(feature = "python")]
+pub use export::{Home, register_in};
 pub use failure::{ErrorClass, Failure, take_error};
 pub use interface::Interface;
 pub use kernel::{Defaults, Operator, Registration, Stack, register};
 pub use outputs::{Output, Reply};
-#[cfg(feature = "rayon")]
-pub use threads::{OnTorchThreads, from_rows, parallel};
-pub use scalar::Scalar;
-#[cfg(feature = "python")]
-pub use export::{Home, register_in};
 pub use raw::{Lists, Raw};
+pub use scalar::Scalar;
 pub use shape::{Spec, SymInt};
 pub use signature::{Backward, BackwardInput, Signature, Type};
+#[cfg(feature = "rayon")]
+pub use threads::{OnTorchThreads, from_rows, parallel};
 pub use value::Value;

@@ -36,7 +36,8 @@ impl<I: Interface> Reply<'_, I> {
 #[diagnostic::on_unimplemented(
     message = "an operator cannot return `{Self}`",
     note = "it returns nothing, a TensorPtr, a number, a bool, a String, a DType, a Vec or an Option \
-            of one of those, or a tuple of them. Any of that may be in a Result"
+            of one of those, or a tuple of them. Any of that may be in a Result",
+    note = "to return elements, write Buffer::collect(values)?.into_tensor(shape)"
 )]
 pub trait Output<I: Interface> {
     /// In the schema.
@@ -55,6 +56,7 @@ pub trait Output<I: Interface> {
 #[macro_export]
 macro_rules! one_result {
     ($interface:ty: $([$($generics:tt)*] $type:ty),*) => {$(
+        #[diagnostic::do_not_recommend]
         impl<$($generics)*> $crate::ops::Output<$interface> for $type {
             const TYPES: &'static [$crate::ops::Type] = &[<Self as $crate::ops::Argument<$interface>>::TYPE];
             type Shape = <Self as $crate::ops::Argument<$interface>>::Shape;
@@ -77,6 +79,7 @@ one_result!(I: [I: Interface, T: Argument<I> + ToValue<I>] Vec<T>, [I: Interface
 
 macro_rules! tuple {
     ($($type:ident $index:tt)*) => {
+        #[diagnostic::do_not_recommend]
         impl<I: Interface, $($type: Argument<I> + ToValue<I>),*> Output<I> for ($($type),*) {
             const TYPES: &'static [Type] = &[$($type::TYPE),*];
             type Shape = ($($type::Shape),*);

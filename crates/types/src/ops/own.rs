@@ -77,6 +77,7 @@ macro_rules! own_operators {
         $crate::own_operators!($interface, Device: plain("Device"), Self, to_device, to_device, |it| device(*it));
     };
     ($interface:ty, $type:ty: $kind:ident $(($name:literal))?, $shape:ty, $from:ident, $lend:ident, |$it:ident| $to:ident($given:expr)) => {
+        #[diagnostic::do_not_recommend]
         impl $crate::ops::ToValue<$interface> for $type {
             #[inline]
             fn to_value<'a>(&'a self, _: &'a $crate::ops::Lists) -> $crate::ops::Raw<'a> {
@@ -85,6 +86,7 @@ macro_rules! own_operators {
             }
         }
 
+        #[diagnostic::do_not_recommend]
         impl $crate::ops::FromValue<$interface> for $type {
             #[inline]
             fn from_value(value: $crate::ops::Raw<'_>) -> Result<Self> {
@@ -97,6 +99,7 @@ macro_rules! own_operators {
             }
         }
 
+        #[diagnostic::do_not_recommend]
         impl $crate::ops::Argument<$interface> for $type {
             const TYPE: $crate::ops::Type = $crate::ops::Type::$kind $(($name))?;
             type Shape = $shape;

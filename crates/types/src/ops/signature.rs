@@ -121,7 +121,8 @@ impl Type {
 
     /// A result has no `place`.
     fn spell(self, place: Option<usize>) -> String {
-        let alias = place.filter(|_| self.is_mutated()).map_or(String::new(), |it| format!("(a{it}!)"));
+        let alias =
+            place.filter(|_| self.is_mutated()).map_or(String::new(), |it| format!("(a{it}!)"));
         let mark = |is_optional| if is_optional { "?" } else { "" };
         // torch knows a length only for a list of `int`, and Python may then give one for all.
         let has_length = self.name == "SymInt" && place.is_some() && !self.has_optional_items;

@@ -185,7 +185,7 @@ fn times(a: &TensorPtr, b: &TensorPtr) -> Result<TensorPtr> {
 /// `a * b` and `a * k`.
 #[op(
     "tested::product",
-    shape = (a.clone(), a),
+    shape = (a, a),
     backward = product_backward(grad.0, grad.1, a, b, k) -> (a, b),
 )]
 fn product(a: TensorPtr, b: TensorPtr, k: f64) -> Result<(TensorPtr, TensorPtr)> {

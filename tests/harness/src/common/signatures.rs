@@ -15,7 +15,7 @@ pub fn signatures(py: Python<'_>) -> PyResult<Bound<'_, PyModule>> {
     let module = &PyModule::new(py, "signatures")?;
     register!(module, scaled, scaled_backward, defaults, shift, attend, unchanged, double)?;
     register!(module, positive, twice_positive, unknown_twice, window, fill, above, invert, iota)?;
-    register!(module, fill_own_row, drain, halve, as_matrix)?;
+    register!(module, fill_own_row, drain, halve, as_matrix, dense)?;
     Ok(module.clone())
 }
 
@@ -96,6 +96,17 @@ fn attend(queries: &TensorPtr, keys: &TensorPtr, heads: usize) -> Result<TensorP
     queries.matmul(&keys.transpose(-1, -2)?)?.div(scale)?.softmax(-1)
 }
 
+#[op("signed::dense", composite)]
+fn dense(
+    x: &TensorPtr,
+    weight: &TensorPtr,
+    bias: Option<&TensorPtr>,
+    then: Option<&str>,
+) -> Result<TensorPtr> {
+    let y = x.linear(weight, bias)?;
+    if then == Some("relu") { y.relu() } else { Ok(y) }
+}
+
 #[op("signed::unchanged", composite)]
 fn unchanged(x: &TensorPtr) -> Result<(TensorPtr, TensorPtr)> {
     Ok((x.clone(), x.t()?))
@@ -135,7 +146,7 @@ fn window(size: [usize; 2], weights: [f64; 2]) -> Result<TensorPtr> {
     TensorPtr::full(DType::F64, size, weights[0] * weights[1], Device::CPU)
 }
 
-#[op("signed::fill_")]
+#[op("signed::fill_", signature = (x, value = -1))]
 fn fill(x: WriteGuard, value: Scalar) -> Result<()> {
     with_number!(x.dtype(), T => {
         let value = value.to::<T>()?;
@@ -147,7 +158,8 @@ fn fill(x: WriteGuard, value: Scalar) -> Result<()> {
 #[op("signed::above", shape = Spec::new(DType::Bool, x.shape()))]
 fn above(x: ReadGuard<f32>, least: f32, among: ReadGuard<bool>) -> Result<TensorPtr> {
     ensure!(x.shape() == among.shape(), "among has shape {:?}", among.shape());
-    Buffer::collect(zip(x.iter(), among.iter()).map(|(&x, &is)| is && x > least))?.into_tensor(x.shape())
+    Buffer::collect(zip(x.iter(), among.iter()).map(|(&x, &is)| is && x > least))?
+        .into_tensor(x.shape())
 }
 
 #[op("signed::invert_")]
@@ -199,6 +211,7 @@ pub fn spread(
         }
         item
     };
-    let done = (0..items).into_par_iter().with_min_len(least).on_torch_threads().map(work).collect();
+    let done =
+        (0..items).into_par_iter().with_min_len(least).on_torch_threads().map(work).collect();
     (done, seen.into_inner().unwrap().len())
 }

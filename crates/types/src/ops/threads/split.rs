@@ -124,7 +124,13 @@ impl<P: Producer, C: Consumer<P::Item>> Piece<P, C> {
     }
 
     /// Runs `next` more items, after the `done` since `start`, and decides about the rest if it can.
-    fn sample<I: Interface>(self, site: Site, next: usize, done: usize, start: Instant) -> C::Result {
+    fn sample<I: Interface>(
+        self,
+        site: Site,
+        next: usize,
+        done: usize,
+        start: Instant,
+    ) -> C::Result {
         if self.len / 2 < next {
             return self.run();
         }
