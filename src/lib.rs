@@ -25,7 +25,8 @@
 //! | Make a tensor over a `Vec`, a map or read-only bytes | [`TensorPtr::from_owner`], [`TensorPtr::from_shared`] |
 //! | Fill batch after batch | [`Buffer`], [`Pool`] |
 //! | Read or write elements in place | [`ReadGuard`], [`WriteGuard`] |
-//! | Write a torch operator, or call one | [`op`], [`register!`], [`Op`] |
+//! | Write a torch operator | [`prelude`], [`op`], [`register!`], [`Contiguous`] |
+//! | Call one | The methods of [`TensorPtr`], [`Op`] |
 //! | Send tensors or a model's weights to other processes | [`shm`] |
 //! | Track, cap or cache CPU memory | [`memory`] |
 //! | Use device or pinned memory | [`cuda`] |
@@ -49,7 +50,7 @@
 //!
 //! - `tch` (default): `From` and `TryFrom` between [`TensorPtr`] and `tch::Tensor`.
 //! - `ndarray` (default): tensors as ndarray views.
-//! - `rayon`: a guard's rows as a parallel iterator, and `parallel` to run it.
+//! - `rayon`: a guard's rows as a parallel iterator, and torch's threads to run one.
 //! - `python`: `TensorRef`, and PyO3 conversions for the guards, the pointers and [`Error`].
 
 #![deny(unsafe_code)]

@@ -26,7 +26,8 @@
 //! | Keep a tensor, or return one | [`TensorPtr`], [`WeakTensorPtr`] |
 //! | Make one | [`TensorPtr::from_owner`], [`TensorPtr::zeros`], [`Buffer`], [`Pool`] |
 //! | Serve a model | [`python::attach`], [`inference_mode`], [`TensorPtr::into_bytes`] |
-//! | Write a torch operator, or call one | [`op`], [`register!`], [`Op`] |
+//! | Write a torch operator | [`prelude`], [`op`], [`register!`], [`Contiguous`] |
+//! | Call one | The methods of [`TensorPtr`], [`Op`] |
 //! | Launch a kernel on a GPU | [`cuda`] |
 //!
 //! `docs/extensions.md` and `docs/kernels.md` are the guides. To use tch, to embed Python or to do without
@@ -41,7 +42,7 @@
 //! # Features
 //!
 //! - `ndarray`: guards as ndarray views.
-//! - `rayon`: their rows as a parallel iterator, and `parallel` to run it on as many threads as torch has.
+//! - `rayon`: their rows as a parallel iterator, and torch's threads to run one.
 
 #![deny(unsafe_code)]
 
