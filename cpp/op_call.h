@@ -195,7 +195,11 @@ inline uint8_t op_call(rust::Fn<bool(Void*, const Void*, size_t)> borrow, Void* 
     return kRefused;
   }
   try {
-    if (overload->check && !allowed.empty()) {
+    // A tensor with symbolic sizes has no elements to overrun, and a check would fix those sizes.
+    const auto is_symbolic = [](const Operand& it) {
+      return it.tensor->has_symbolic_sizes_strides();
+    };
+    if (overload->check && !allowed.empty() && std::ranges::none_of(operands, is_symbolic)) {
       overload->check({schema, binding.stack});
     }
     // Autograd has nothing to do for such tensors, and each of ATen's inner calls would ask again.

@@ -125,6 +125,9 @@ class Kernel final : public c10::OperatorKernel {
 
   // It runs in the caller's modes, on whatever kind of tensor that has.
   Results run_composite(Arguments arguments) const {
+    if (op_.mutates) {
+      prepare_mutation(arguments);
+    }
     Results results = results_of(op_.slot(c10::BackendComponent::InvalidBit), arguments, nullptr);
     // The schema says that no result is a view of an argument, and an exported program relies on
     // it.
@@ -156,7 +159,10 @@ class Kernel final : public c10::OperatorKernel {
     for (size_t place = 0; place < arguments.size(); ++place) {
       if (is_mutated(declared[place])) {
         each_tensor(arguments[place], [&](const at::Tensor& tensor) {
-          tensor.unsafeGetTensorImpl()->bump_version();
+          // The operators that a composite one calls do that.
+          if (!op_.traits.is_composite) {
+            tensor.unsafeGetTensorImpl()->bump_version();
+          }
           mutated.push_back(&tensor);
         });
       }
@@ -165,7 +171,9 @@ class Kernel final : public c10::OperatorKernel {
       const c10::Storage& storage = read.unsafeGetTensorImpl()->unsafe_storage();
       return storage && std::ranges::any_of(mutated, [&](const at::Tensor* written) {
                return storage.is_alias_of(written->unsafeGetTensorImpl()->unsafe_storage()) &&
-                      at::get_overlap_status(read, *written) != at::MemOverlapStatus::No;
+                      (!tensor_is_ordinary(*read.unsafeGetTensorImpl()) ||
+                       tensor_calls_python(*read.unsafeGetTensorImpl()) ||
+                       at::get_overlap_status(read, *written) != at::MemOverlapStatus::No);
              });
     };
     for (size_t place = 0; place < arguments.size(); ++place) {

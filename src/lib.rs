@@ -159,6 +159,8 @@ pub mod prelude {
     pub use crate::ops::{Scalar, Spec, SymInt, named};
     #[cfg(feature = "rayon")]
     pub use crate::ops::{TorchThreads, parallel};
+    #[cfg(feature = "python")]
+    pub use crate::python;
     pub use crate::{
         Buffer, Contiguous, DType, Device, Error, Float, Number, Op, ReadGuard, Result, TensorMut,
         TensorPtr, Untyped, WriteGuard, ensure, op, register, with_float, with_number,

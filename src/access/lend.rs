@@ -34,6 +34,7 @@ impl Loan {
     /// The elements that `tensor` has now.
     #[inline]
     pub(crate) fn of(tensor: &TensorImpl, wanted: Wanted, tracking: Tracking) -> Result<Self> {
+        super::composite::refuse_elements()?;
         match Self::fast_path(tensor, None, wanted, tracking) {
             Some(loan) => Ok(loan),
             None => Self::slow_path(tensor, wanted, tracking),

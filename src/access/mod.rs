@@ -1,6 +1,7 @@
 //! Everything that reaches a tensor's bytes: the checks, keeping them alive, guards, copies and
 //! uniqueness.
 
+pub(crate) mod composite;
 mod contiguous;
 pub(crate) mod copy;
 pub(crate) mod device_share;

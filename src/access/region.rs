@@ -60,6 +60,7 @@ impl Dense {
     }
 
     pub(super) fn held_as(tensor: &TensorImpl, dtype: DType, access: Access) -> Result<Self> {
+        super::composite::refuse_elements()?;
         let dense = Self::of(tensor)?;
         let wanted = Wanted { access, dtype: Some(dtype), rank: ANY_RANK };
         wanted.check(dense.geometry.dtype(), &dense.geometry.by_ref())?;

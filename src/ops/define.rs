@@ -10,6 +10,7 @@ use rtorchptr_types::ops::Raw;
 use super::failure::failure;
 #[cfg(feature = "python")]
 use super::tracing::{protect, register};
+use crate::access::composite::in_kernel;
 use crate::access::keep_alive::{Exclusivity, exclusivity};
 use crate::access::operands::Operands;
 use crate::ffi::Void;
@@ -23,6 +24,7 @@ struct Kernel {
     function: Function,
     /// As in a [`Definition`].
     borrowed: u64,
+    is_composite: bool,
 }
 
 /// # Safety
@@ -30,16 +32,17 @@ struct Kernel {
 pub unsafe fn define(definition: &Definition, options: Option<&Value>) -> Result<()> {
     let Definition { kernel, shape, borrowed, .. } = *definition;
     // SAFETY: the options are a live value, whose second item is the address of a `Function`.
-    let check = unsafe {
+    let (check, is_composite) = unsafe {
         let options = options.map(|it| Raw::slice(it, 1)[0].items(tag::LIST)).transpose()?;
-        let address = options.and_then(|it| it.get(1)?.words(tag::INT).ok());
-        address
-            .map(|[it, _]| mem::transmute::<*const (), Function>(ptr::with_exposed_provenance(it)))
+        let word = |place: usize, tag| options?.get(place)?.words(tag).ok().map(|[word, _]| word);
+        let function = |it| mem::transmute::<*const (), Function>(ptr::with_exposed_provenance(it));
+        (word(1, tag::INT).map(function), word(2, tag::BOOL) == Some(1))
     };
     let functions = [(Some(kernel), borrowed), (shape, 0), (check, 0)];
-    let all = Box::new(
-        functions.map(|(function, borrowed)| Some(Kernel { function: function?, borrowed })),
-    );
+    let all =
+        Box::new(functions.map(|(function, borrowed)| {
+            Some(Kernel { function: function?, borrowed, is_composite })
+        }));
     let [kernel, shape, check] =
         all.each_ref().map(|it| it.as_ref().map_or(ptr::null(), ptr::from_ref).cast());
     // SAFETY: the caller vouches for `definition` and `options`. C++ gives `run` only those three, with values and a
@@ -55,7 +58,7 @@ pub unsafe fn define(definition: &Definition, options: Option<&Value>) -> Result
     })
     .map_err(|exception| Error::Invalid(exception.what().into()))?;
     mem::forget(all);
-    if new.is_empty() { Ok(()) } else { register(&new) }
+    if new.is_empty() { Ok(()) } else { register(&new, definition.kernel as usize) }
 }
 
 fn is_exclusive(storage: &StorageImpl) -> bool {
@@ -64,7 +67,7 @@ fn is_exclusive(storage: &StorageImpl) -> bool {
 
 /// Without Python there is no compiler.
 #[cfg(not(feature = "python"))]
-fn register(_: &str) -> Result<()> {
+fn register(_: &str, _: usize) -> Result<()> {
     Ok(())
 }
 
@@ -82,7 +85,7 @@ impl Kernel {
         // SAFETY: the dispatcher keeps the `len` values and the sink valid for this call.
         unsafe {
             match self.borrow(Raw::slice(values, len), &mut operands) {
-                Ok(()) => (self.function)(values, len, sink),
+                Ok(()) => in_kernel(self.is_composite, || (self.function)(values, len, sink)),
                 Err(error) => failure(error).pour("", &sink),
             }
         }

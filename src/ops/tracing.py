@@ -6,9 +6,12 @@ rule is registered for that operator alone.
 
 import functools
 import importlib
+import os
 import re
+import zlib
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -43,8 +46,29 @@ _library.define("unknown_size() -> SymInt")
 _library.impl("unknown_size", _unknown_size, "CompositeExplicitAutograd")
 
 
-def register(schema: str) -> None:
-    """Adds the rules that the operator needs."""
+@functools.cache
+def _add_to_cache_key(library: str) -> None:
+    """The compiler's cache knows an operator only by its name, and would outlive a rebuild.
+
+    A setting belongs to its thread, so this changes the default too.
+    """
+    config: Any = importlib.import_module("torch.compiler.config")
+    # A library that has been replaced since it was loaded gets a key of its own.
+    contents = Path(library).read_bytes() if os.path.isfile(library) else os.urandom(8)
+    tag = f"{config.cache_key_tag}|{zlib.crc32(contents):x}"
+    config._config["cache_key_tag"].env_value_default = config.cache_key_tag = tag
+
+
+def _library_at(address: int) -> str:
+    lines = os.fsdecode(Path("/proc/self/maps").read_bytes()).splitlines()
+    return next(it for it in lines if address < int(it.split()[0].split("-")[1], 16)).split(
+        None, 5
+    )[-1]
+
+
+def register(schema: str, kernel: int) -> None:
+    """Adds the rules that the operator needs. `kernel` is the address of its code."""
+    _add_to_cache_key(_library_at(kernel))
     op = _find(schema.partition("(")[0])
     if op._can_decompose():
         return

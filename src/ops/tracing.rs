@@ -38,9 +38,9 @@ fn with_module<R>(
 }
 
 /// Adds the rules for a new operator, if Python has called us.
-pub(super) fn register(schema: &str) -> Result<()> {
+pub(super) fn register(schema: &str, kernel: usize) -> Result<()> {
     if gil::is_held() {
-        with_module(TRACING, |module| module.call_method1("register", (schema,)).map(drop))?;
+        with_module(TRACING, |module| module.call_method1("register", (schema, kernel)).map(drop))?;
     }
     Ok(())
 }

@@ -36,6 +36,16 @@ def test_nms_keeps_each_box_that_no_better_one_overlaps(ranking, count):
     assert ranking.nms(boxes.T.clone().T, scores, 0.1).tolist() == nms(boxes, scores, 0.1)
 
 
+def test_a_tie_goes_to_the_first_box_and_a_nan_is_not_lost(ranking):
+    assert ranking.nms(torch.tensor([[0.0, 0, 1, 1]] * 40), torch.ones(40)).tolist() == [0]
+    # Their overlap is a little over 0.3 in float32.
+    boxes = torch.tensor([[0.0, 0, 10, 1], [0, 0, 3, 1]])
+    assert ranking.nms(boxes, torch.ones(2), 0.3).tolist() == [0]
+    tokens = torch.tensor([[1.0], [torch.nan], [2], [3]])
+    scores = ranking.max_sim(torch.ones(1, 1), tokens, torch.tensor([3, 1]))
+    assert scores[0].isnan() and scores[1] == 3
+
+
 def test_nms_compiles_with_no_python_of_its_own(ranking):
     compiled = torch.compile(lambda *all: all[0][ranking.nms(*all)] * 2, fullgraph=True)
     for count in (50, 90):

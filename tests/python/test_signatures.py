@@ -1,8 +1,11 @@
 """The options of `#[op]`, its kinds of argument, and torch's threads."""
 
 import functools
+import importlib
 import os
+import zlib
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
@@ -94,6 +97,50 @@ def test_a_composite_operator_may_ask_for_symbolic_sizes(ops):
     )
     for x in (torch.rand(2, 3, 4), torch.rand(5, 2, 2)):
         assert compiled(x).equal(-x.flatten(1))
+
+
+def test_a_composite_operator_reaches_elements_only_through_another(ops):
+    x = torch.ones(2, requires_grad=True)
+    for how in ("guard", "copy"):
+        with pytest.raises(ValueError, match="composite operator cannot read"):
+            ops.peek(x, how)
+    assert torch.autograd.grad(ops.peek(x, "operator").sum(), x)[0].tolist() == [2, 2]
+
+
+@slow
+def test_a_composite_operator_reads_a_copy_of_what_it_writes(ops):
+    def step(x):
+        ops.accumulate_(x[1:], x[:-1])
+        return x
+
+    for run in (step, torch.compile(step, fullgraph=True, dynamic=True, backend="aot_eager")):
+        assert run(torch.arange(5.0)).tolist() == [0, 1, 3, 5, 7]
+
+
+@slow
+def test_the_checks_in_front_of_attention_fix_no_size(ops):
+    counter = CompileCounter()
+    compiled = torch.compile(lambda x: ops.attend_causally(x), dynamic=True, backend=counter)
+    for x in (torch.rand(2, 3, length, 8) for length in (4, 5, 6)):
+        assert compiled(x).equal(ops.attend_causally(x))
+    assert counter.frame_count == 1
+
+
+@isolated
+def test_each_build_has_its_own_key_in_the_compilers_cache_on_every_thread(ext):
+    config = importlib.import_module("torch.compiler.config")
+    ext.signatures()
+    library = next(it for it in Path(ext.__file__).parent.glob("*harness*.so"))
+    with ThreadPoolExecutor(1) as pool:
+        tags = config.cache_key_tag, pool.submit(lambda: config.cache_key_tag).result()
+    assert tags == (f"|{zlib.crc32(library.read_bytes()):x}",) * 2
+
+
+@isolated
+def test_a_parallel_sum_is_the_same_each_time(ext):
+    torch.set_num_threads(3)
+    for x in (torch.randn(size) for size in (100, 20_000, 200_000)):
+        assert len({ext.parallel_sum(x) for _ in range(100)}) == 1
 
 
 def attend(queries, keys, heads=2):
@@ -227,6 +274,8 @@ def test_a_scalar_that_does_not_fit_is_refused(ops):
     for value in (256, -1, float("nan"), 1j):
         with pytest.raises(ValueError, match="cannot be converted to uint8"):
             ops.fill_(torch.zeros(1, dtype=torch.uint8), value)
+    with pytest.raises(ValueError, match="float32 without overflow"):
+        ops.fill_(torch.zeros(1), 1e300)
     with pytest.raises(TypeError, match="integers or floating point numbers, not bool"):
         ops.fill_(torch.zeros(1, dtype=torch.bool), 1)
 

@@ -109,7 +109,7 @@ pub mod prelude {
     pub use crate::ops::{TorchThreads, parallel};
     pub use crate::{
         Buffer, Contiguous, DType, Device, Error, Float, Number, Op, ReadGuard, Result, TensorMut,
-        TensorPtr, Untyped, WriteGuard, ensure, op, register, with_float, with_number,
+        TensorPtr, Untyped, WriteGuard, ensure, op, python, register, with_float, with_number,
     };
 }
 

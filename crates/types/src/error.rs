@@ -55,8 +55,8 @@ pub enum Error {
     #[error("expected integers or floating point numbers, not {found}")]
     NotNumber { found: DType },
 
-    #[error("{value} cannot be converted to {dtype}")]
-    NoCast { value: String, dtype: DType },
+    #[error("the number cannot be converted to {dtype} without overflow")]
+    NoCast { dtype: DType },
 
     #[error("expected a {expected}-dimensional tensor, not one of shape {shape:?}")]
     WrongRank { expected: usize, shape: Dims },

@@ -65,7 +65,8 @@ fn sum_of_maxima(matrix: &[f32], width: usize) -> f32 {
     let mut maxima = matrix[..width].to_vec();
     for row in matrix.chunks_exact(width) {
         for (most, value) in zip(&mut maxima, row) {
-            *most = most.max(*value);
+            // `max` would drop a NaN.
+            *most = if *value > *most || value.is_nan() { *value } else { *most };
         }
     }
     maxima.iter().sum()

@@ -18,7 +18,7 @@ const BLOCK: usize = 64;
     signature = (boxes, scores, iou_threshold = 0.5),
     shape = Spec::new(DType::I64, [SymInt::unknown()]),
 )]
-pub fn nms(boxes: Contiguous<f32, 2>, scores: &TensorPtr, iou_threshold: f32) -> Result<TensorPtr> {
+pub fn nms(boxes: Contiguous<f32, 2>, scores: &TensorPtr, iou_threshold: f64) -> Result<TensorPtr> {
     let [count, corners] = boxes.dims();
     ensure!(corners == 4, "a box has 4 coordinates, not {corners}");
     ensure!(scores.sizes()? == [count], "there must be a score for each of the {count} boxes");
@@ -37,7 +37,7 @@ struct Kept([Vec<f32>; 4]);
 
 impl Kept {
     /// Adds the box unless it overlaps one that is there, and says whether it has.
-    fn admit(&mut self, candidate: [f32; 4], threshold: f32) -> bool {
+    fn admit(&mut self, candidate: [f32; 4], threshold: f64) -> bool {
         let is_new = !overlaps_any(candidate, &self.0, threshold);
         if is_new {
             zip(&mut self.0, candidate).for_each(|(all, coordinate)| all.push(coordinate));
@@ -47,12 +47,12 @@ impl Kept {
 }
 
 #[multiversion(targets = "simd")]
-fn overlaps_any(candidate: [f32; 4], kept: &[Vec<f32>; 4], threshold: f32) -> bool {
+fn overlaps_any(candidate: [f32; 4], kept: &[Vec<f32>; 4], threshold: f64) -> bool {
     let [x1, y1, x2, y2] = kept.each_ref().map(|all| all.chunks(BLOCK));
     for ((x1, y1), (x2, y2)) in zip(zip(x1, y1), zip(x2, y2)) {
         let mut is_found = false;
         for ((&x1, &y1), (&x2, &y2)) in zip(zip(x1, y1), zip(x2, y2)) {
-            is_found |= intersection_over_union(candidate, [x1, y1, x2, y2]) > threshold;
+            is_found |= f64::from(intersection_over_union(candidate, [x1, y1, x2, y2])) > threshold;
         }
         if is_found {
             return true;

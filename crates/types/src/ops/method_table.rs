@@ -115,9 +115,12 @@ macro_rules! method_table {
             // Order and sampling.
             /// The `k` largest values, and their indices.
             topk(k: Int, dim: Int) -> Pair = "topk.default";
-            /// The values, and their indices.
-            sort(dim: Int, descending: Bool) -> Pair = "sort.default";
-            argsort(dim: Int, descending: Bool) -> Tensor = "argsort.default";
+            /// The values, and their indices. It is stable.
+            sort(dim: Int, descending: Bool) -> Pair = "sort.stable"
+                |x| (x, named("stable", true), named("dim", dim), named("descending", descending));
+            /// It is stable.
+            argsort(dim: Int, descending: Bool) -> Tensor = "argsort.stable"
+                |x| (x, named("stable", true), named("dim", dim), named("descending", descending));
             searchsorted(values: Tensor) -> Tensor = "searchsorted.Tensor";
             multinomial(num_samples: Int, replacement: Bool) -> Tensor = "multinomial.default";
 

@@ -24,7 +24,7 @@ macro_rules! own_operators {
             /// are `torch.get_num_threads()` of them, and they run without the GIL.
             ///
             /// The calling thread times the first items. If all would take under about 10 µs, it
-            /// does the rest too.
+            /// does the rest too. Either way, a `sum` comes out the same for the same number of threads.
             ///
             /// torch's modes and its current stream belong to a thread, and the others have the
             /// defaults. So take guards and call operators outside the loop.

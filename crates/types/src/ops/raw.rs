@@ -180,6 +180,6 @@ fn describe(tag: u32) -> &'static str {
         tag::TENSOR | tag::SPEC => "a tensor",
         tag::LIST => "a list or several results",
         tag::FORMULA => "a symbolic integer",
-        _ => "a kind of value that Rust has no type for",
+        _ => "an integer beyond 64 bits with a sign, or a kind of value that Rust has no type for",
     }
 }

@@ -23,15 +23,18 @@ impl Scalar {
     /// As an element. A float is rounded towards zero for an integer type, as torch does.
     ///
     /// # Errors
-    /// If it is out of an integer type's range, or has an imaginary part.
+    /// If it is out of the type's range, or has an imaginary part.
     pub fn to<T: Number>(self) -> Result<T, Error> {
         let cast = match self {
             Self::Bool(value) => T::from(u8::from(value)),
             Self::Int(value) => T::from(value),
-            Self::Float(value) => T::from(value),
+            Self::Float(value) => {
+                let is_finite = |it: &T| it.to_f64().is_some_and(f64::is_finite);
+                T::from(value).filter(|it| is_finite(it) || !value.is_finite())
+            }
             Self::Complex(value) => T::from(value),
         };
-        cast.ok_or_else(|| Error::NoCast { value: format!("{self:?}"), dtype: T::DTYPE })
+        cast.ok_or(Error::NoCast { dtype: T::DTYPE })
     }
 }
 

@@ -27,7 +27,7 @@ pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     add!(kernels: operators register_wrongly has_arrived wake under_pyo3);
     add!(kernels: call_in_parallel drop_modes);
     add!(methods: method method_names arithmetic);
-    add!(signatures: signatures spread);
+    add!(signatures: signatures spread parallel_sum);
     add!(traced: tapped);
     add!(owners: owned shared panicking call owned_on_a_thread);
     add!(streams: from_device_ptr current_stream device_ptr record_stream wait);

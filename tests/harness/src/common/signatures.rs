@@ -15,6 +15,7 @@ pub fn signatures(py: Python<'_>) -> PyResult<Bound<'_, PyModule>> {
     let module = &PyModule::new(py, "signatures")?;
     register!(module, scaled, scaled_backward, defaults, shift, attend, unchanged, double)?;
     register!(module, positive, twice_positive, unknown_twice, window, fill, above, invert, iota)?;
+    register!(module, attend_causally, accumulate, peek)?;
     register!(module, fill_own_row, drain, halve, as_matrix, dense)?;
     Ok(module.clone())
 }
@@ -105,6 +106,25 @@ fn dense(
 ) -> Result<TensorPtr> {
     let y = x.linear(weight, bias)?;
     if then == Some("relu") { y.relu() } else { Ok(y) }
+}
+
+#[op("signed::attend_causally", composite)]
+fn attend_causally(x: &TensorPtr) -> Result<TensorPtr> {
+    x.scaled_dot_product_attention(x, x, None, 0., true)
+}
+
+#[op("signed::accumulate_", composite)]
+fn accumulate(x: TensorMut, y: &TensorPtr) -> Result<()> {
+    x.add_(y).map(drop)
+}
+
+#[op("signed::peek", composite)]
+fn peek(x: &TensorPtr, how: &str) -> Result<TensorPtr> {
+    match how {
+        "guard" => x.mul(x.neg()?.read::<f32>()?[0]),
+        "copy" => x.mul(x.to_vec::<f32>()?[0]),
+        _ => Op::find("signed::scaled")?.call((x, named("by", 2))),
+    }
 }
 
 #[op("signed::unchanged", composite)]
@@ -214,4 +234,9 @@ pub fn spread(
     let done =
         (0..items).into_par_iter().with_min_len(least).on_torch_threads().map(work).collect();
     (done, seen.into_inner().unwrap().len())
+}
+
+#[pyfunction]
+pub fn parallel_sum(x: Contiguous<f32>) -> f32 {
+    x.par_iter().on_torch_threads().sum()
 }

@@ -1,8 +1,10 @@
 //! Sharing out a parallel iterator among torch's threads, if it is worth that.
 //!
 //! Only the clock can tell: a short row may take a nanosecond, or a millisecond of grammar matching. So
-//! the calling thread does the first items alone, and judges the rest by those.
+//! the calling thread does the first items alone, and judges the rest by those. The clock decides only who
+//! runs each piece. The pieces are always the same, so a sum of floats is too.
 
+use std::iter::{successors, zip};
 use std::marker::PhantomData;
 use std::panic::Location;
 use std::ptr;
@@ -15,6 +17,7 @@ use rayon::iter::plumbing::{
     Consumer, Folder, Producer, ProducerCallback, Reducer, UnindexedConsumer,
 };
 use rayon::prelude::*;
+use smallvec::SmallVec;
 
 use super::team;
 use crate::ops::interface::Interface;
@@ -70,6 +73,14 @@ impl Site {
         self.0.load(Relaxed)
     }
 
+    /// Whether the items that are `left` are worth sharing, once enough have been timed.
+    fn judge(self, done: usize, left: usize, took: Duration) -> Option<bool> {
+        (took >= SAMPLE).then(|| {
+            self.note(done, took);
+            took.as_nanos() * left as u128 >= WORTH_SHARING.as_nanos() * done as u128
+        })
+    }
+
     fn note(self, items: usize, took: Duration) {
         self.0.store(took.as_nanos() >= WORTH_SHARING.as_nanos() * items as u128, Relaxed);
     }
@@ -88,11 +99,39 @@ impl<I: Interface, T, C: Consumer<T>> ProducerCallback<T> for Driver<I, C> {
     fn callback<P: Producer<Item = T>>(self, producer: P) -> C::Result {
         let Self { len, consumer, site, .. } = self;
         let all = Piece { len, producer, consumer };
-        match all.least() {
-            least if len / 2 < least => all.run(),
-            _ if site.has_slow_items() => all.share::<I>(site),
-            least => all.sample::<I>(site, least, 0, Instant::now()),
+        let least = all.producer.min_len().max(1);
+        if len / 2 < least {
+            return all.run();
         }
+        // Where torch cannot be reached, it has no threads to lend.
+        let threads = team::size::<I>().unwrap_or(1);
+        if threads == 1 {
+            return all.run();
+        }
+
+        let (mut rest, mut lengths) = (all, lengths(len, least, threads * PIECES_A_THREAD));
+        let (mut results, mut reducers) = (SmallVec::<[_; 16]>::new(), SmallVec::<[_; 16]>::new());
+        let (start, mut is_shared) = (Instant::now(), site.has_slow_items().then_some(true));
+        while let Some(next) = (is_shared != Some(true)).then(|| lengths.next()).flatten() {
+            let head;
+            (head, rest) = rest.split_at(next, &mut reducers);
+            results.push(head.run());
+            is_shared = is_shared.or_else(|| site.judge(len - rest.len, rest.len, start.elapsed()));
+        }
+        let mut pieces = Vec::new();
+        for next in lengths {
+            let head;
+            (head, rest) = rest.split_at(next, &mut reducers);
+            pieces.push(head);
+        }
+        if pieces.is_empty() {
+            results.push(rest.run());
+        } else {
+            pieces.push(rest);
+            results.extend(share::<I, _, _>(pieces, threads, site));
+        }
+        let last = results.pop().expect("there are several");
+        zip(results, reducers).rev().fold(last, |rest, (head, reducer)| reducer.reduce(head, rest))
     }
 }
 
@@ -104,16 +143,11 @@ struct Piece<P, C> {
 }
 
 impl<P: Producer, C: Consumer<P::Item>> Piece<P, C> {
-    /// What `with_min_len` has asked for.
-    fn least(&self) -> usize {
-        self.producer.min_len().max(1)
-    }
-
-    fn split_at(self, at: usize) -> (Self, Self, C::Reducer) {
+    fn split_at(self, at: usize, reducers: &mut SmallVec<[C::Reducer; 16]>) -> (Self, Self) {
         let (producers, consumers) = (self.producer.split_at(at), self.consumer.split_at(at));
+        reducers.push(consumers.2);
         let head = Self { len: at, producer: producers.0, consumer: consumers.0 };
-        let rest = Self { len: self.len - at, producer: producers.1, consumer: consumers.1 };
-        (head, rest, consumers.2)
+        (head, Self { len: self.len - at, producer: producers.1, consumer: consumers.1 })
     }
 
     /// The kernel's loop is inlined here, and so is compiled once.
@@ -122,63 +156,36 @@ impl<P: Producer, C: Consumer<P::Item>> Piece<P, C> {
         let folder = self.consumer.into_folder();
         if folder.full() { folder } else { self.producer.fold_with(folder) }.complete()
     }
+}
 
-    /// Runs `next` more items, after the `done` since `start`, and decides about the rest if it can.
-    fn sample<I: Interface>(
-        self,
-        site: Site,
-        next: usize,
-        done: usize,
-        start: Instant,
-    ) -> C::Result {
-        if self.len / 2 < next {
-            return self.run();
-        }
-        let (head, rest, reducer) = self.split_at(next);
-        let (head, done, took) = (head.run(), done + next, start.elapsed());
-        let rest = if took < SAMPLE {
-            rest.sample::<I>(site, next.saturating_mul(4), done, start)
-        } else if took.as_nanos() * (rest.len as u128) < WORTH_SHARING.as_nanos() * done as u128 {
-            rest.run()
-        } else {
-            site.note(done, took);
-            rest.share::<I>(site)
-        };
-        reducer.reduce(head, rest)
-    }
+/// The length of each piece but the last: a few that grow, to be timed, and then `count` equal ones. None
+/// is shorter than `least`, which is what `with_min_len` has asked for.
+fn lengths(len: usize, least: usize, count: usize) -> impl Iterator<Item = usize> {
+    let growing = successors(Some(least), |it| it.checked_mul(8));
+    let growing = growing.take_while(move |&it| it < len / count / 4);
+    let left = len - growing.clone().sum::<usize>();
+    let count = count.min(left / least);
+    growing.chain((1..count).map(move |piece| left / count + usize::from(piece <= left % count)))
+}
 
-    fn share<I: Interface>(mut self, site: Site) -> C::Result {
-        let most = self.len / self.least();
-        // Where torch cannot be reached, it has no threads to lend.
-        let threads = team::size::<I>().map_or(1, |threads| threads.min(most));
-        if threads <= 1 {
-            return self.run();
+fn share<I: Interface, P: Producer, C: Consumer<P::Item>>(
+    pieces: Vec<Piece<P, C>>,
+    threads: usize,
+    site: Site,
+) -> impl Iterator<Item = C::Result> {
+    let (count, threads) = (pieces.len(), threads.min(pieces.len()));
+    let slots = Vec::from_iter(pieces.into_iter().map(|piece| Mutex::new((Some(piece), None))));
+    // Each thread starts on the part that torch's own loops would give it. Then it takes what the others
+    // have left, from the ends of theirs.
+    team::run::<I>(threads, &|index| {
+        let own = index * count / threads..(index + 1) * count / threads;
+        for place in own.clone().chain((own.end..count).chain(0..own.start).rev()) {
+            let Ok(mut slot) = slots[place].try_lock() else { continue };
+            let Some(piece) = slot.0.take() else { continue };
+            let timed = (place == 0).then(|| (piece.len, Instant::now()));
+            slot.1 = Some(piece.run());
+            timed.inspect(|(len, start)| site.note(*len, start.elapsed()));
         }
-        let count = most.min(threads * PIECES_A_THREAD);
-        let (mut slots, mut reducers) = (Vec::with_capacity(count), Vec::with_capacity(count));
-        for left in (2..=count).rev() {
-            let len = self.len / left;
-            let (head, rest, reducer) = self.split_at(len);
-            slots.push(Mutex::new((Some(head), None)));
-            reducers.push(reducer);
-            self = rest;
-        }
-        slots.push(Mutex::new((Some(self), None)));
-
-        // Each thread starts on the part that torch's own loops would give it. Then it takes what the
-        // others have left, from the ends of theirs.
-        team::run::<I>(threads, &|index| {
-            let own = index * count / threads..(index + 1) * count / threads;
-            for place in own.clone().chain((own.end..count).chain(0..own.start).rev()) {
-                let Ok(mut slot) = slots[place].try_lock() else { continue };
-                let Some(piece) = slot.0.take() else { continue };
-                let timed = (place == 0).then(|| (piece.len, Instant::now()));
-                slot.1 = Some(piece.run());
-                timed.inspect(|(len, start)| site.note(*len, start.elapsed()));
-            }
-        });
-        let mut results = slots.into_iter().rev().filter_map(|it| unpoisoned(it.into_inner()).1);
-        let last = results.next().expect("there are several");
-        results.zip(reducers.into_iter().rev()).fold(last, |rest, (head, it)| it.reduce(head, rest))
-    }
+    });
+    slots.into_iter().map(|slot| unpoisoned(slot.into_inner()).1.expect("each has run"))
 }
