@@ -1,4 +1,4 @@
-"""The kernels of the examples, against eager torch and inductor. The first of each group is ours."""
+"""The examples' kernels, against eager torch and inductor. The first of each group is ours."""
 
 import copy
 import functools

@@ -1,7 +1,7 @@
 """`rtorchptr stubs`: the type stubs of an extension, from the module as it is installed.
 
-An operator's schema has its types. A plain function has only the names of its arguments, so whatever
-the file already says of one is kept.
+An operator's schema has its types. A plain function has only the names of its arguments, so
+whatever the file already says of one is kept.
 """
 
 import ast
@@ -115,7 +115,7 @@ def _operator(name: str, op: OpOverload) -> str:
     for it in op._schema.arguments:
         if it.kwarg_only and "*" not in parameters:
             parameters.append("*")
-        hint = _hint(it.real_type, _ARGUMENTS, "int | Sequence" if it.N else "Sequence")
+        hint = _hint(it.real_type, _ARGUMENTS, "int | Sequence" if it.N else "Sequence")  # type: ignore[attr-defined]
         default = f" = {_default(it)}" if it.has_default_value() else ""
         parameters.append(f"{it.name}: {hint}{default}")
     results = [_hint(it.real_type, _RESULTS, "list") for it in op._schema.returns] or ["None"]

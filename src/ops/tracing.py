@@ -216,7 +216,7 @@ def _may_be_misplaced(tensor: torch.Tensor, is_for_inductor: bool) -> bool:
 
 
 def _fake(mode: Any, op: OpOverload, types: Any, args: Any, kwargs: Any) -> Any:
-    outer = _fake_context.set(FakeImplCtx(mode, op))  # type: ignore[no-untyped-call]
+    outer = _fake_context.set(FakeImplCtx(mode, op))
     try:
         return _with_unknown_numbers(mode, op, types, args, kwargs)
     finally:
