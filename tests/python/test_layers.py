@@ -15,6 +15,7 @@ LAYERS = (
 
 def code_of(path):
     code = path.read_text().split("#[cfg(test)]\nmod tests")[0]
+    code = re.sub(r"(?s)\npub mod prelude \{.*?\n\}", "", code)
     return re.sub(r'"(?:\\.|[^"\\])*"|//.*', "", code.replace("'\"'", ""))
 
 

@@ -28,7 +28,8 @@ def test_an_operator_gets_its_types_its_defaults_and_its_doc(stubs):
     for line in (
         "def scaled(x: torch.Tensor, *, by: float = 0.1) -> torch.Tensor:",
         "def positive(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:",
-        "def window(size: int | Sequence[int], weights: Sequence[float] = ...) -> torch.Tensor:",
+        "def window(size: int | Sequence[int], weights: Sequence[float] = ...) "
+        "-> torch.Tensor: ...",
         "def fill_(x: torch.Tensor, value: complex = -1) -> None: ...",
         "def defaults(a: int = 7, b: float = ..., c: str = 'a, \"b\" é', *, "
         "d: Sequence[int] = ..., "

@@ -9,7 +9,7 @@ use syn::{
     Result, ReturnType, Signature, Type, TypeArray, TypeSlice,
 };
 
-use crate::options::{is_identifier, is_python_keyword};
+use crate::names::{is_identifier, is_python_keyword};
 
 pub(crate) struct Parameter {
     pub(crate) ident: Ident,

@@ -4,6 +4,7 @@
 
 mod expand;
 mod function;
+mod names;
 mod options;
 mod signature;
 

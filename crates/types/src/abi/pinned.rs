@@ -25,7 +25,7 @@ macro_rules! entries {
 
 #[test]
 fn the_entries_are_as_released() {
-    fields!(Table, 344 => 0 size: usize, 8 version: usize);
+    fields!(Table, 360 => 0 size: usize, 8 version: usize);
     entries! {
         16 free_failure(*mut Failure);
         24 check_tensor(*mut Object) -> Status;

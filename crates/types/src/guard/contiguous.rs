@@ -8,7 +8,7 @@ use std::{fmt, slice};
 #[cfg(feature = "rayon")]
 use rayon::prelude::*;
 
-use super::rows::Address;
+use super::loan::Address;
 use super::{Guard, Item, Loan, Read};
 use crate::{AlignedBytes, DType, ElementOrBool, Error, strided};
 

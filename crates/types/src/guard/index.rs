@@ -5,35 +5,9 @@
 use std::array;
 use std::ops::{Index, IndexMut};
 
-use super::rows::Address;
+use super::loan::{NEAR, Near};
 use super::{Guard, Loan, Mode, Writes};
 use crate::ElementOrBool;
-
-/// Indexing is fastest up to this many dimensions.
-const NEAR: usize = 4;
-
-/// A guard's own copy of what indexing needs. The compiler has to assume that a write to an element
-/// may change the loan, and would read that again for each one. It knows that this copy stays the same.
-pub(super) struct Near {
-    first: Address<u8>,
-    rank: usize,
-    shape: [usize; NEAR],
-    strides: [usize; NEAR],
-}
-
-impl Near {
-    #[inline(always)]
-    pub(super) fn of(loan: &impl Loan) -> Self {
-        let geometry = loan.geometry();
-        let leading = |all: &[usize]| array::from_fn(|dim| all.get(dim).copied().unwrap_or(0));
-        Self {
-            first: Address(loan.first()),
-            rank: geometry.shape().len(),
-            shape: leading(geometry.shape()),
-            strides: leading(geometry.strides()),
-        }
-    }
-}
 
 impl<L: Loan, M: Mode, T: ElementOrBool, const N: usize> Guard<L, M, T, N> {
     #[inline(always)]

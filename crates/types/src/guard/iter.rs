@@ -9,8 +9,8 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
+use super::loan::Address;
 use super::offsets::Offsets;
-use super::rows::Address;
 use super::{Guard, Item, Loan, Mode, Writes};
 use crate::ElementOrBool;
 

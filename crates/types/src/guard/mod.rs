@@ -8,6 +8,7 @@ mod elements;
 mod index;
 mod iter;
 mod kinds;
+mod loan;
 mod offsets;
 mod rows;
 
@@ -17,38 +18,11 @@ use std::marker::PhantomData;
 #[cfg(feature = "ndarray")]
 pub use array::{ArrayRank, Rank, array_shape};
 pub use contiguous::Contiguous;
-use index::Near;
 pub use kinds::{ANY_RANK, Access, Item, Mode, Read, Untyped, Wanted, Write, Writes};
+use loan::Near;
+pub use loan::{Elements, Loan};
 
-use crate::{DType, ElementOrBool, Error, GeometryRef};
-
-/// Some elements in host memory, borrowed.
-///
-/// # Safety
-/// The answers never change, and describe elements of a known dtype that are initialised and aligned. While the value
-/// lives they stay in place and nobody else writes to them. If they were lent for writing, nobody
-/// else reads them either, and no two lie at the same address.
-#[expect(unsafe_code)]
-pub unsafe trait Loan: Send + Sync + 'static {
-    /// The lending crate's.
-    type Error: From<Error>;
-
-    /// The first element. It is aligned and not null, even if there are none.
-    fn first(&self) -> *mut u8;
-
-    /// How the others lie from there.
-    fn geometry(&self) -> &GeometryRef<'_>;
-}
-
-/// Where a loan's elements are, as plain C.
-#[derive(Debug)]
-#[repr(C)]
-pub struct Elements {
-    /// See [`Loan::first`].
-    pub first: *mut u8,
-    /// Not really `'static`: it is valid until the loan ends.
-    pub geometry: GeometryRef<'static>,
-}
+use crate::{DType, ElementOrBool, Error};
 
 /// A `ReadGuard` or a `WriteGuard`.
 ///

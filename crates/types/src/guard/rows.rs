@@ -7,25 +7,10 @@ use std::ptr;
 #[cfg(feature = "rayon")]
 use rayon::prelude::*;
 
+use super::loan::Address;
 use super::offsets::{innermost_run, offset_of};
 use super::{Guard, Item, Loan, Mode, Writes};
 use crate::{ElementOrBool, Error, Result};
-
-/// A pointer into a loan, which any thread may have.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Address<T>(pub(super) *mut T);
-
-// SAFETY: it is only an address. Whoever follows it answers for that.
-unsafe impl<T> Send for Address<T> {}
-// SAFETY: as for `Send`.
-unsafe impl<T> Sync for Address<T> {}
-
-impl<T> Address<T> {
-    #[inline(always)]
-    pub(super) fn get(&self) -> *mut T {
-        self.0
-    }
-}
 
 /// Where the rows of a loan are, as slices of `U`. A scalar has one, of one element.
 #[derive(Clone, Copy)]
