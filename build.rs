@@ -121,7 +121,7 @@ fn compile(include: &Path) -> Result<PathBuf> {
     build.std("c++20").define("NDEBUG", None).flag("-fvisibility=hidden");
     // `objcopy` cannot weaken a symbol in code that is left for the linker to compile.
     build.flag("-fno-lto");
-    build.flag("-isystem").flag(include);
+    build.include("cpp/stand_ins").flag("-isystem").flag(include);
     // torch's checks name their file, which would put the builder's folders in the library.
     for folder in [include, &out] {
         build.flag(format!("-fmacro-prefix-map={}=.", folder.display()));

@@ -114,7 +114,7 @@ def test_small_tensors(compare):
     assert runs["rtorchptr"].time_over(runs["stock"]) <= 1.03
 
 
-@pytest.mark.parametrize(("workload", "turns"), [("train", 100), ("resnet", 8)])
+@pytest.mark.parametrize(("workload", "turns"), [("train", 100), ("generate", 100), ("resnet", 8)])
 def test_tracking(compare, note, workload, turns):
     runs = compare(workload, turns, ["stock", "track()", "rtorchptr", "memray", "torch.profiler"])
     alone = runs["track()"].time_over(runs["rtorchptr"])

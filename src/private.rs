@@ -19,9 +19,12 @@ use crate::access::tracking::Tracking;
 pub use crate::c10::interpreter::dispatch::Entry;
 use crate::c10::interpreter::dispatch::run;
 pub use crate::cuda::device_use::{DeviceUse, with_callback};
+pub use crate::ffi::Void;
 pub use crate::ffi::cpython::find as find_symbol;
 use crate::ffi::interpreter::{call_push, call_push_python};
+pub use crate::ffi::parts::{Facts, PartKind, parts_new};
 pub use crate::ffi::twins::Twin;
+pub use crate::memory::devices::track_devices;
 pub use crate::memory::track::Locate;
 use crate::memory::track::Tracker;
 pub use crate::ops::call::Overloads;
@@ -38,7 +41,7 @@ pub use crate::runtime::external::{
 pub use crate::runtime::flush::Flush;
 pub use crate::runtime::gil::{call_python, is_held as holds_gil};
 pub use crate::runtime::shutdown::has_begun as is_shutting_down;
-pub use crate::runtime::table::heap::{Place, Scope};
+pub use crate::runtime::table::heap::{Memory as MemoryKind, Place, Row, Scope};
 pub use crate::shm::for_python::{
     Companion, VersionId, bytes_in_arena, growing_queue, is_in_torchs_shared_memory, storage_over,
     up_to, warn_of_lost_gradient,
@@ -47,6 +50,9 @@ use crate::{
     Counted, DataPtr, Geometry, IValue, IntrusivePtr, Result, StorageImpl, StoragePtr, TensorImpl,
     TensorRef,
 };
+
+/// What [`parts_new`] gives.
+pub type OwnedParts = cxx::UniquePtr<crate::ffi::parts::Parts>;
 
 /// What kind of error it is, as the C table says it.
 pub fn cause_of(error: &crate::Error) -> u32 {
@@ -134,6 +140,16 @@ pub fn python_object_kept_by<T: Counted>(pointer: &IntrusivePtr<T>) -> Option<No
 /// As [`track`](crate::memory::track()), with another way to find the line.
 pub fn track_with(locator: impl Locate, scope: Scope) -> Result<Tracker> {
     Tracker::start(locator, scope)
+}
+
+/// Whether a recorded block is still there.
+pub fn is_live(address: usize, serial: u64) -> bool {
+    (crate::runtime::table::get().heap.is_live)(address, serial)
+}
+
+/// The size of our allocator's block at this address, or 0.
+pub fn block_size(address: usize) -> usize {
+    (crate::runtime::table::get().heap.block_size)(address)
 }
 
 /// An argument for [`call_table`].

@@ -82,8 +82,19 @@ def train():
     return step
 
 
+def generate():
+    from transformers import GPT2Config, GPT2LMHeadModel
+
+    config = GPT2Config(
+        vocab_size=1000, n_embd=128, n_layer=4, n_head=4, bos_token_id=0, eos_token_id=0
+    )
+    model, prompt = GPT2LMHeadModel(config).eval(), torch.randint(1, 1000, (1, 8))
+    return lambda: model.generate(prompt, min_new_tokens=16, max_new_tokens=16, pad_token_id=0)
+
+
 WORKLOADS = {
-    work.__name__: work for work in (resnet, normalise, minilm, small, small_on_two_threads, train)
+    work.__name__: work
+    for work in (resnet, normalise, minilm, small, small_on_two_threads, train, generate)
 }
 
 

@@ -7,6 +7,8 @@ whatever was there before, and is undone when nothing refers to its `Patch` any 
 
 import functools
 import os
+import sys
+import threading
 import weakref
 from collections.abc import Callable
 from typing import Any, ParamSpec
@@ -155,4 +157,23 @@ def child_processes(before_exit: Callable[[], object], for_spawned: object) -> P
     patch = Patch()
     patch.attribute(os, "_exit", leave)
     patch.attribute(spawn, "get_preparation_data", prepare)
+    return patch
+
+
+def uncaught_exceptions(before_shown: Callable[[BaseException | None], object]) -> Patch:
+    """Calls `before_shown(error)` when an exception is about to end the program or a thread."""
+
+    def in_main(
+        previous: Callable[..., None], kind: type, error: BaseException, calls: object
+    ) -> None:
+        before_shown(error)
+        previous(kind, error, calls)
+
+    def in_thread(previous: Callable[..., None], facts: threading.ExceptHookArgs) -> None:
+        before_shown(facts.exc_value)
+        previous(facts)
+
+    patch = Patch()
+    patch.attribute(sys, "excepthook", in_main)
+    patch.attribute(threading, "excepthook", in_thread)
     return patch

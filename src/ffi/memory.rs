@@ -1,4 +1,4 @@
-//! The CPU allocator that torch calls.
+//! The CPU allocator that torch calls, and a listener on its CUDA allocator.
 
 pub(crate) use bridge::*;
 
@@ -6,6 +6,7 @@ pub(crate) use bridge::*;
 mod bridge {
     unsafe extern "C++" {
         include!("rtorchptr/cpp/hooks/cpu_allocator.h");
+        include!("rtorchptr/cpp/hooks/cuda_allocator.h");
 
         /// Returns false, and does nothing, unless torch's own allocator is in place. Calls must not
         /// overlap.
@@ -16,5 +17,10 @@ mod bridge {
             take: fn(usize, &mut String) -> *mut u8,
             give_back: unsafe fn(*mut u8) -> bool,
         ) -> Result<bool>;
+
+        /// `notify` gets a device, an address and a size, which is 0 when the block is freed. It runs under
+        /// the allocator's lock, for good.
+        #[cfg(feature = "python")]
+        fn cuda_allocator_listen(notify: fn(i8, usize, usize)) -> Result<()>;
     }
 }

@@ -25,6 +25,8 @@ pub(crate) mod memory;
 pub(crate) mod op_call;
 pub(crate) mod op_define;
 #[cfg(feature = "python")]
+pub(crate) mod parts;
+#[cfg(feature = "python")]
 pub(crate) mod python;
 pub(crate) mod storage;
 pub(crate) mod stream;

@@ -11,7 +11,9 @@ use super::global::{add_external, change, hook, remove_external, with};
 use super::recording::Recording;
 use crate::ffi::libtorch;
 use crate::runtime::table;
-use crate::runtime::table::heap::{Calls, Id, LASTING, Limits, Locator, Reader, Scope, Usage};
+use crate::runtime::table::heap::{
+    Alarm, Calls, Id, LASTING, Limits, Locator, Reader, Scope, Usage,
+};
 use crate::{Error, Result};
 
 pub(crate) const fn calls() -> Calls {
@@ -26,11 +28,13 @@ pub(crate) const fn calls() -> Calls {
         usage,
         reset_peak,
         is_live,
+        block_size,
         new_id,
         set_limits,
         open,
         set_alarm,
         total,
+        skip,
         read,
         close,
     }
@@ -85,6 +89,10 @@ extern "C" fn is_live(address: usize, serial: u64) -> bool {
     })
 }
 
+extern "C" fn block_size(address: usize) -> usize {
+    with(|heap| heap.live.get(&address).map_or(0, |block| block.nbytes))
+}
+
 extern "C" fn new_id() -> Id {
     static NEXT: AtomicU64 = AtomicU64::new(LASTING + 1);
     NEXT.fetch_add(1, Relaxed)
@@ -110,12 +118,16 @@ fn with_recording<R>(id: Id, f: impl FnOnce(&mut Recording) -> R) -> Option<R> {
     with(|heap| heap.recordings.iter_mut().find(|entry| entry.0 == id).map(|entry| f(&mut entry.1)))
 }
 
-extern "C" fn set_alarm(id: Id, level: usize, ring: extern "C" fn()) {
+extern "C" fn set_alarm(id: Id, level: usize, ring: Alarm) {
     with_recording(id, |recording| recording.alarm = Some((level, ring)));
 }
 
-extern "C" fn total(id: Id) -> usize {
-    with_recording(id, |recording| recording.total()).unwrap_or(0)
+extern "C" fn total(id: Id, is_for_host: bool) -> usize {
+    with_recording(id, |recording| recording.totals()[usize::from(is_for_host)]).unwrap_or(0)
+}
+
+extern "C" fn skip(id: Id, nanoseconds: u64) {
+    with_recording(id, |recording| recording.skip(Duration::from_nanos(nanoseconds)));
 }
 
 /// # Safety

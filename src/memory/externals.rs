@@ -1,4 +1,4 @@
-//! The wrapped, shared and mapped memory that recordings have been told of.
+//! The wrapped, shared, mapped and GPU memory that recordings have been told of.
 
 use std::collections::hash_map::Entry;
 

@@ -14,7 +14,7 @@ use super::Cache;
 use super::heap::Heap;
 use crate::ffi::memory::forwarder_insert;
 use crate::runtime::table;
-use crate::runtime::table::heap::External;
+use crate::runtime::table::heap::{External, HOST};
 use rtorchptr_runtime::fork::{Frozen, Handler};
 use rtorchptr_types::unpoisoned;
 
@@ -36,9 +36,9 @@ pub(super) fn with<R>(f: impl FnOnce(&mut Heap) -> R) -> R {
 /// As [`with`], for a change that may set off an alarm. It rings once the lock is free, since from
 /// 3.13 even asking Python for a later call can let go of the GIL and take it again.
 #[inline]
-fn adding<R>(f: impl FnOnce(&mut Heap) -> R) -> R {
+fn adding<R>(is_on_device: bool, f: impl FnOnce(&mut Heap) -> R) -> R {
     let (result, alarm) = with(|heap| (f(heap), heap.take_due_alarm()));
-    alarm.inspect(|ring| ring());
+    alarm.inspect(|ring| ring(is_on_device));
     result
 }
 
@@ -71,7 +71,7 @@ fn publish_interest(heap: &Heap) {
 }
 
 pub(super) extern "C" fn add_external(bytes: External) {
-    adding(|heap| heap.add_external(bytes));
+    adding(bytes.memory.device != HOST, |heap| heap.add_external(bytes));
 }
 
 pub(super) extern "C" fn remove_external(key: usize) {
@@ -95,7 +95,7 @@ fn take(nbytes: usize, refusal: &mut String) -> *mut u8 {
     if nbytes == 0 || !IN_USE.load(Relaxed) {
         return null_mut();
     }
-    match adding(|heap| heap.allocate(nbytes)) {
+    match adding(false, |heap| heap.allocate(nbytes)) {
         Ok(address) => ptr::with_exposed_provenance_mut(address),
         Err(reason) => {
             *refusal = reason.to_string();

@@ -11,8 +11,7 @@ use super::machine;
 use super::pages::Pages;
 use super::recording::{Live, Recording};
 use crate::Size;
-use crate::runtime::table::heap::External;
-use crate::runtime::table::heap::{Id, Limits};
+use crate::runtime::table::heap::{Alarm, External, Id, Limits, Memory, Origin, Scope};
 use rustc_hash::FxHashMap;
 
 /// Reading the resident size takes microseconds, so it is done once for this many new bytes.
@@ -71,16 +70,17 @@ impl Heap {
         self.live.insert(address, block);
         self.live_bytes += nbytes;
         self.peak_bytes = self.peak_bytes.max(self.live_bytes);
-        self.recordings.iter_mut().for_each(|(_, recording)| recording.allocated(address, block));
+        let memory = Memory::host(Origin::Allocated);
+        self.recordings.iter_mut().for_each(|(_, it)| it.add(memory, address, block));
         Ok(address)
     }
 
     pub(super) fn wants_external(&self) -> bool {
-        !self.externals.is_empty() || self.recordings.iter().any(|(_, it)| it.scope.has_external)
+        !self.externals.is_empty() || self.recordings.iter().any(|(_, it)| it.scope != Scope::HEAP)
     }
 
-    pub(super) fn add_external(&mut self, External { key, origin, address, nbytes }: External) {
-        let is_wanted = self.recordings.iter().any(|(_, it)| it.scope.has_external);
+    pub(super) fn add_external(&mut self, External { key, memory, address, nbytes }: External) {
+        let is_wanted = self.recordings.iter().any(|(_, it)| it.scope.has(memory));
         self.serial += 1;
         let block = Live { nbytes, serial: self.serial };
         // A block of ours may have been wrapped, and has been counted already.
@@ -89,15 +89,13 @@ impl Heap {
             && !self.live.contains_key(&address)
             && self.externals.add(key, address, block)
         {
-            self.recordings
-                .iter_mut()
-                .for_each(|(_, it)| it.added_external(origin, address, block));
+            self.recordings.iter_mut().for_each(|(_, it)| it.add(memory, address, block));
         }
     }
 
     /// Another that is due waits for the next allocation.
     #[inline]
-    pub(super) fn take_due_alarm(&mut self) -> Option<extern "C" fn()> {
+    pub(super) fn take_due_alarm(&mut self) -> Option<Alarm> {
         self.recordings.iter_mut().find_map(|(_, recording)| recording.take_due_alarm())
     }
 

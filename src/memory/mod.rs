@@ -22,10 +22,13 @@
 mod bins;
 mod cache;
 pub(crate) mod calls;
+#[cfg(feature = "python")]
+pub(crate) mod devices;
 mod extents;
 mod externals;
 mod global;
 mod heap;
+mod high_water;
 mod holders;
 mod limit;
 mod machine;

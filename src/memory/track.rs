@@ -15,7 +15,7 @@ use std::time::Duration;
 use super::calls;
 use super::report::{Allocation, Line, LineTotal, Report, Sample};
 use crate::Result;
-use crate::runtime::table::heap::{Id, Locator, Place, Row, Scope};
+use crate::runtime::table::heap::{Alarm, Id, Locator, Place, Row, Scope};
 
 /// A way to know where the calling thread is.
 pub trait Locate: Send + 'static {
@@ -56,7 +56,7 @@ unsafe impl Sync for Tracker {}
 /// # Errors
 /// As for [`install`](super::install).
 pub fn track() -> Result<Tracker> {
-    Tracker::start(Marks, Scope { has_allocations: true, has_external: false })
+    Tracker::start(Marks, Scope::HEAP)
 }
 
 impl Tracker {
@@ -76,13 +76,8 @@ impl Tracker {
 
     /// What has been recorded so far.
     pub fn report(&self) -> Report {
-        unsafe extern "C" fn add(reading: *mut c_void, row: Row<'_>) {
-            // SAFETY: it is the `Reading` below.
-            unsafe { &mut *reading.cast::<Reading>() }.add(row);
-        }
         let mut reading = Reading::default();
-        // SAFETY: `add` is given what it expects, and only during this call.
-        unsafe { (calls::get().read)(self.id, (&raw mut reading).cast(), add) };
+        self.read(&mut |row| reading.add(row));
         reading.report.live.sort_unstable_by_key(|block| (Reverse(block.nbytes), block.serial));
         reading.report
     }
@@ -91,14 +86,29 @@ impl Tracker {
 /// What only the Python package needs.
 #[doc(hidden)]
 impl Tracker {
+    /// Gives `take` each row, under the heap's lock. It must not use a tensor.
+    pub fn read(&self, mut take: &mut dyn FnMut(Row<'_>)) {
+        unsafe extern "C" fn pass(take: *mut c_void, row: Row<'_>) {
+            // SAFETY: it is the address of the argument of that name.
+            (unsafe { &mut *take.cast::<&mut dyn FnMut(Row<'_>)>() })(row);
+        }
+        // SAFETY: `pass` is given what it expects, and only during this call.
+        unsafe { (calls::get().read)(self.id, (&raw mut take).cast(), pass) };
+    }
+
     /// Has `ring` called once the total passes `level`, inside the allocator.
-    pub fn set_alarm(&self, level: usize, ring: extern "C" fn()) {
+    pub fn set_alarm(&self, level: usize, ring: Alarm) {
         (calls::get().set_alarm)(self.id, level, ring);
     }
 
-    /// The bytes that are alive.
-    pub fn total(&self) -> usize {
-        (calls::get().total)(self.id)
+    /// The bytes that are alive, on the host alone or else everywhere.
+    pub fn total(&self, is_for_host: bool) -> usize {
+        (calls::get().total)(self.id, is_for_host)
+    }
+
+    /// Leaves this much of the recent past out of the timeline.
+    pub fn skip(&self, pause: Duration) {
+        (calls::get().skip)(self.id, pause.as_nanos() as u64);
     }
 }
 
@@ -126,7 +136,7 @@ impl Reading {
     fn add(&mut self, row: Row<'_>) {
         let Self { lines, report } = self;
         match row {
-            Row::Site(place) => lines.push(
+            Row::Site { place, .. } => lines.push(
                 (!place.file().is_empty())
                     .then(|| Line { file: Arc::from(place.file()), number: place.line }),
             ),
@@ -134,11 +144,13 @@ impl Reading {
                 report.live.push(Allocation { line: lines[site].clone(), nbytes, address, serial });
             }
             Row::Peak { nbytes } => report.peak_bytes = nbytes,
-            Row::Sample { nanoseconds, nbytes } => {
+            // The host is the only one, and has the same peak.
+            Row::DevicePeak { .. } => report.peak.clear(),
+            Row::Sample { nanoseconds, nbytes, .. } => {
                 let time = Duration::from_nanos(nanoseconds);
                 report.timeline.push(Sample { time, nbytes, largest: Vec::new() });
             }
-            Row::LineTotal { site, nbytes, count } => {
+            Row::Total { site, nbytes, count } => {
                 let sample = report.timeline.last_mut();
                 let totals = sample.map_or(&mut report.peak, |sample| &mut sample.largest);
                 totals.push(LineTotal { line: lines[site].clone(), nbytes, count });

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use crate::ffi::data_ptr::{Deleter, RawDataPtr};
 use crate::runtime::callback::contain_panic;
-use crate::runtime::external::{self, External, Origin};
+use crate::runtime::external::{self, External, Memory, Origin};
 use crate::runtime::table::totals;
 use crate::runtime::{changes, deleter, gil, release};
 
@@ -61,7 +61,7 @@ pub(super) unsafe fn count_shared(raw: &RawDataPtr, nbytes: usize) {
     totals().bytes_shared.fetch_add(nbytes as u64, Relaxed);
     if raw.device.is_cpu() {
         let (key, address) = (raw.context.addr(), raw.data.addr());
-        external::added(External { key, origin: Origin::Wrapped, address, nbytes });
+        external::added(External { key, memory: Memory::host(Origin::Wrapped), address, nbytes });
     }
 }
 

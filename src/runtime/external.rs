@@ -1,9 +1,9 @@
-//! Telling memory trackers of host memory that tensors use, and that our allocator did not make.
+//! Telling memory trackers of memory that tensors use, and that our allocator did not make.
 
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::table;
-pub use super::table::heap::{External, Origin};
+pub use super::table::heap::{External, Memory, Origin};
 
 /// Says that a tensor may now use these bytes.
 #[inline]

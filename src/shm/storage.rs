@@ -10,7 +10,7 @@ use std::sync::Weak;
 
 use rtorchptr_arena::{self as arena, SharedBytes, VersionBytes};
 
-use crate::runtime::external::{self, External, Origin};
+use crate::runtime::external::{self, External, Memory, Origin};
 use crate::runtime::lock::Protected;
 use crate::runtime::{deleter, table};
 use crate::{DType, DataPtr, Device, Geometry, Result, TensorPtr};
@@ -72,7 +72,7 @@ unsafe fn owned_by<O: Send + 'static>(data: *mut u8, nbytes: usize, owner: O) ->
     let context = Box::into_raw(Box::new(owner)).cast::<c_void>();
     external::added(External {
         key: context.addr(),
-        origin: Origin::Shared,
+        memory: Memory::host(Origin::Shared),
         address: data.addr(),
         nbytes,
     });

@@ -14,7 +14,11 @@
 
 namespace sim {
 
-inline constexpr size_t kCapacity = size_t{8} << 30;
+// Of each device: 8 GiB, or as many bytes as `SIMULATED_GPU_BYTES` says.
+inline size_t capacity() {
+  const char* given = std::getenv("SIMULATED_GPU_BYTES");
+  return given ? std::strtoull(given, nullptr, 10) : size_t{8} << 30;
+}
 
 struct Block {
   // On a device this cannot be touched, so the host crashes on it as it would on a GPU's.
@@ -52,8 +56,16 @@ inline void* add(Block block) {
       .first->second->address;
 }
 
+inline size_t available_on(int device) {
+  size_t left = capacity();
+  for (const auto& [_, block] : the<Blocks>()) {
+    left -= block->is_on_device() && block->device == device ? std::min(left, block->size) : 0;
+  }
+  return left;
+}
+
 inline void* allocate_on(int device, size_t size) {
-  require(size <= kCapacity, cudaErrorMemoryAllocation);
+  require(size <= available_on(device), cudaErrorMemoryAllocation);
   if (size == 0) return nullptr;
   return add({map_pages(size, PROT_NONE, MAP_PRIVATE),
               map_pages(size, PROT_READ | PROT_WRITE, MAP_PRIVATE), size, device});

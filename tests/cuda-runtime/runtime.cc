@@ -45,7 +45,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
     *properties = {};
     std::strcpy(properties->name, "Simulated GPU");
     properties->major = 9;
-    properties->totalGlobalMem = kCapacity;
+    properties->totalGlobalMem = capacity();
     properties->multiProcessorCount = 1;
     properties->warpSize = 32;
     properties->maxThreadsPerBlock = properties->maxThreadsPerMultiProcessor = 1024;
@@ -81,7 +81,7 @@ cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function, 
 // Memory.
 
 cudaError_t cudaMemGetInfo(size_t* available, size_t* total) {
-  return runtime([&] { *available = *total = kCapacity; });
+  return runtime([&] { *available = available_on(current_device()), *total = capacity(); });
 }
 
 cudaError_t cudaMalloc(void** address, size_t size) {

@@ -1,9 +1,11 @@
-"""Find leaks of CPU tensors, cap their memory, and cache it.
+"""See who holds the memory of tensors on any device, and cap or cache that of the CPU.
 
 The main calls:
 
+    print(snapshot())         Who holds every byte; one snapshot less another is what has grown
     with track() as report    Which line allocated what is alive, and the peak; then `print(report)`
-    holders(t)                What keeps a tensor alive: a variable, a view, an autograd graph
+    holders(x)                What keeps a tensor, a model or any other object alive
+    explain_out_of_memory()   An uncaught out-of-memory error then names the largest holders
     with limit("2GiB")        `torch.OutOfMemoryError` when tensors would take more
     install()                 Reuse freed blocks, which speeds up models with large tensors
     stats()                   The bytes that are live, cached and resident
@@ -19,6 +21,8 @@ For a whole script, run `rtorchptr run --html report.html script.py`. In pytest,
 row: a view with 16 bytes of 64 MiB in use
 """
 
+from ._exhaustion import explain_out_of_memory
+from ._holders.records import Device, Held
 from ._holders.search import Holder, Holders, holders
 from ._limit import limit
 from ._native import (
@@ -34,17 +38,22 @@ from ._native import (
 )
 from ._record.records import Allocation, Frame, LineTotal, Sample
 from ._report.report import Report
+from ._report.snapshot import Snapshot, snapshot
 from ._track import track
 
 __all__ = [
     "Allocation",
+    "Device",
     "Frame",
+    "Held",
     "Holder",
     "Holders",
     "LineTotal",
     "Report",
     "Sample",
+    "Snapshot",
     "Stats",
+    "explain_out_of_memory",
     "format_size",
     "holders",
     "install",
@@ -52,6 +61,7 @@ __all__ = [
     "parse_size",
     "reset_peak",
     "set_limit",
+    "snapshot",
     "stats",
     "track",
     "trim",

@@ -28,7 +28,7 @@ use crate::ffi::stream::Stream;
 
 /// Raise this with any change to a type that the table reaches, or to a C++ class that one copy makes
 /// and another looks into. Copies with different versions refuse to share a process.
-pub(crate) const VERSION: i64 = 1;
+pub(crate) const VERSION: i64 = 2;
 
 #[repr(C)]
 pub(crate) struct Runtime {

@@ -39,21 +39,24 @@ def simulation():
     return str(library)
 
 
+def gpu_variables(count, simulated=False, allocator=None, **_):
+    """What the environment of a process with so many GPUs needs."""
+    variables = {}
+    if allocator == "cudaMallocAsync":
+        variables["PYTORCH_CUDA_ALLOC_CONF"] = "backend:cudaMallocAsync"
+    if simulated or torch.cuda.device_count() == 0:
+        return variables | {"LD_PRELOAD": simulation()}
+    if torch.cuda.device_count() < count:
+        pytest.skip(f"it needs {count} GPUs")
+    # Streams that share a connection would also wait for each other's gates.
+    return variables | {"CUDA_DEVICE_MAX_CONNECTIONS": "32"}
+
+
 def on_gpus(count, simulated=False):
     """As `isolated`, in a process that has so many GPUs. CUDA has not started there yet."""
-
-    def environment(allocator=None, **_):
-        variables = {}
-        if allocator == "cudaMallocAsync":
-            variables["PYTORCH_CUDA_ALLOC_CONF"] = "backend:cudaMallocAsync"
-        if simulated or torch.cuda.device_count() == 0:
-            return variables | {"LD_PRELOAD": simulation()}
-        if torch.cuda.device_count() < count:
-            pytest.skip(f"it needs {count} GPUs")
-        # Streams that share a connection would also wait for each other's gates.
-        return variables | {"CUDA_DEVICE_MAX_CONNECTIONS": "32"}
-
-    return functools.partial(isolated, environment=environment)
+    return functools.partial(
+        isolated, environment=functools.partial(gpu_variables, count, simulated)
+    )
 
 
 on_gpu, on_two_gpus, on_the_simulation = on_gpus(1), on_gpus(2), on_gpus(2, simulated=True)

@@ -38,9 +38,9 @@ def where(entry):
     return entry.file, entry.line
 
 
-def run_script(folder, script, *options, name="script.py"):
+def run_script(folder, script, *options, name="script.py", variables=None):
     """Under `rtorchptr run`. Gives its exit code and all that it printed."""
     imports = "import functools, gc, os, signal, time, torch, rtorchptr as rp"
     (folder / "script.py").write_text(imports + textwrap.dedent(script))
     main = f"from rtorchptr.memory._run.command import main; exit(main({[*options, name]}))"
-    return zygote.run(f"import os; os.chdir({str(folder)!r}); {main}")
+    return zygote.run(f"import os; os.chdir({str(folder)!r}); {main}", **variables or {})

@@ -7,7 +7,6 @@ import weakref
 import pytest
 import rtorchptr as rp
 import torch
-from rtorchptr.memory._native import objects
 from support import KINDS, tensor_of_kind
 from torch.utils.checkpoint import checkpoint
 
@@ -67,7 +66,7 @@ def test_every_path_is_spelled_as_python_would():
         ("variable", "kept[0].cache['key'][1]"),
         ("variable", "kept[1].field"),
         ("variable", "kept[2][0].table"),
-        ("variable", "kept[3].__closure__[0]"),
+        ("variable", "kept[3].<lambda>.t"),
         ("variable", "kept[4].<suspended>.tensor"),
         ("variable", "kept[5]"),
         ("variable", "kept[6]"),
@@ -199,9 +198,43 @@ def test_a_long_chain_is_shown_by_its_ends():
     assert explain(make) == [("variable", f"kept{'[0]' * 7} ... {'[0]' * 8}")]
 
 
-def test_anything_else_is_a_type_error():
-    with pytest.raises(TypeError, match="not list"):
-        memory.holders([])
+def test_a_model_that_will_not_go_away():
+    model = torch.nn.Sequential(torch.nn.Linear(2, 2))
+    callbacks, gone = {"on_step": model.zero_grad}, weakref.ref(model)
+    del model
+    assert [it.path.partition("().")[2] for it in memory.holders(gone)] == [
+        "callbacks['on_step'].__self__"
+    ]
+    gone()[0].__dict__["parent"] = gone()
+    gc.disable()
+    try:
+        callbacks.clear()
+        found = memory.holders(gone)
+    finally:
+        gc.enable()
+    assert (
+        str(found[-1])
+        == "<Sequential>: a reference cycle that gc.collect() may free: <Sequential>[0].parent"
+    )
+    gc.collect()
+    assert memory.holders(gone) == []
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        list,
+        object,
+        bytearray,
+        lambda: type("Made", (), {}),
+        lambda: "a" * len(KINDS),
+        lambda: torch.eye(2).to_sparse(),
+        lambda: torch.ones(2, device="meta"),
+    ],
+)
+def test_any_object_has_holders(make):
+    box = {"it": make()}
+    assert memory.holders(box["it"])[0].path.endswith("box['it']")
 
 
 def test_the_parts_of_other_layouts_and_a_small_array_are_named():
@@ -233,13 +266,12 @@ def test_other_threads_build_tuples_and_run_backward_meanwhile():
         thread.start()
     try:
         waiting.wait()
-        # As `holders` keeps them, while the tuple is finished.
-        everything, found = objects(), memory.holders(report.live[0])
+        found = memory.holders(report.live[0])
     finally:
         go.set()
     for thread in threads:
         thread.join()
-    assert built == [(None,)] and everything and [it.kind for it in found] == ["native"]
+    assert built == [(None,)] and "MulBackward0 saved it" in str(found)
 
 
 def test_a_subclass_that_raises_when_asked_about_itself_is_passed_over():

@@ -12,6 +12,7 @@ import pytest
 from memory_support import MIB, run_script
 from rtorchptr.memory._report import saved as _saved
 from rtorchptr.memory._report import text as _text
+from rtorchptr.memory._report import words
 
 pytestmark = pytest.mark.not_under_memcheck
 STORED = Path(__file__).parent / "stored"
@@ -38,8 +39,9 @@ def test_the_parts_add_up_to_what_is_resident(tmp_path):
     }
     assert [found[kind] for kind in ["wrapped", "shared", "mapped"]] == [(2, 2), (3, 3), (5, 5)]
     assert found["allocated"][0] == 68 and 4 <= found["allocated"][1] < 10
-    assert sum(nbytes for nbytes, _ in _text.resident_parts(resident)) == resident["nbytes"]
-    assert re.search(r"\[mapped\] at no known line\n +held by mapped\n", report)
+    parts = words.resident_parts(_saved.load(tmp_path / "out.json").resident)
+    assert sum(nbytes for nbytes, _ in parts) == resident["nbytes"]
+    assert re.search(r"5 MiB  mapped +also held by pages\n", report), report
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
@@ -55,10 +57,10 @@ def test_each_child_has_a_section_and_shared_memory_counts_once(tmp_path, method
     """
     status, report = run_script(tmp_path, script, "--json", "out.json")
     (child,) = saved(tmp_path)["children"]
-    (row,) = (row for row in child["every_kind"]["live"] if row["kind"] == "allocated")
+    (row,) = (row for row in child["live"] if row["kind"] == "allocated")
     assert (status, row["line"], row["holders"][0]["path"]) == (0, 4, "cache[1]"), report
     assert f"Process {child['process']['pid']}, " in report
-    assert "12 MiB in tensors, of which 8 MiB is shared" in report
+    assert "12 MiB in tensors on the CPU, of which 8 MiB is shared" in report
 
 
 def test_sigusr1_writes_a_report_and_sigterm_the_last(tmp_path):
@@ -87,11 +89,13 @@ def test_the_json_is_whole_and_recent_after_sigkill(tmp_path):
             kept.append(torch.ones(1 << 20))
             while not out.exists() or json.loads(out.read_text())["live_bytes"] != count << 22:
                 time.sleep(0.001)
+        while "kept[*]" not in out.read_text():
+            time.sleep(0.001)
         os.kill(os.getpid(), signal.SIGKILL)
     """
     assert run_script(tmp_path, script, "--json", "out.json")[0] == -signal.SIGKILL
     shown = _text.text(_saved.load(tmp_path / "out.json"))
-    assert ", running" in shown and "Still alive: 8 MiB" in shown and "held by kept[0]" in shown
+    assert ", running" in shown and "Still alive: 8 MiB" in shown and "held by kept[*]" in shown
 
 
 def test_a_limit_on_resident_memory_sees_what_the_allocator_does_not(tmp_path):
@@ -118,13 +122,60 @@ def test_a_module_is_run_as_python_would(tmp_path):
 
 def test_a_report_of_the_first_version_is_shown(capsys, tmp_path):
     assert _saved.main(STORED / "report-1.json", None) == 0
-    assert capsys.readouterr().out.split("\n")[3:6] == [
+    assert capsys.readouterr().out.split("\n")[3:7] == [
         "Still alive: 2 MiB",
         "       2 MiB in 2     train.py:2",
         "                      held by kept[0]: a view with 16 bytes of 1 MiB in use",
+        "                      held by kept[1]: a view with 16 bytes of 1 MiB in use",
     ]
     assert _saved.main(STORED / "report-1.json", tmp_path / "page.html") == 0
     assert "train.py:3" in (tmp_path / "page.html").read_text()
+
+
+def test_a_full_report_of_the_first_version_is_migrated_whole():
+    old = json.loads((STORED / "report-1-full.json").read_text())
+    new = json.loads(_saved.dumps(_saved.load(STORED / "report-1-full.json")))
+    for was, now in zip([old, *old["children"]], [new, *new["children"]], strict=True):
+        assert (now["version"], now["resident"], now["process"]) == (
+            2,
+            was["resident"],
+            was["process"],
+        )
+        every = was["every_kind"]
+        assert [[it["seconds"], it["nbytes"]] for it in now["timeline"]] == every["timeline"]
+        rows = was["growing"] + every["peak"] + every["live"]
+        for row, line in zip(
+            rows, now["growing"] + now["peaks"][0]["lines"] + now["live"], strict=True
+        ):
+            holders = {(it["path"], it["note"]) for it in row.pop("holders")}
+            assert holders <= {(it["path"], it["note"]) for it in line["holders"]}
+            assert all(line[key] == row[key] for key in row.keys() - {"has_lines"})
+    sizes = sorted(size for line in new["live"] for size in line["sizes"])
+    assert sizes == sorted(it["nbytes"] for it in old["live"])
+    assert new["timeline"][-1]["largest"][0].items() >= old["timeline"][-1]["largest"][0].items()
+
+
+def test_a_report_of_the_second_version_is_shown_whole():
+    stored = STORED / "report-2.json"
+    document = _saved.load(stored)
+    assert json.loads(_saved.dumps(document)).items() >= json.loads(stored.read_text()).items()
+    assert "held by kept[*]: views that use under 1% of their storages" in _text.text(document)
+
+
+def test_growth_outlasts_a_quiet_spell_and_is_seen_outside_tensors(tmp_path):
+    script = """
+        kept, texts = [], []
+        for _ in range(40):
+            kept.append(torch.ones(1 << 16))
+            time.sleep(0.01)
+        for _ in range(100):
+            texts.append(b"a" * (1 << 20))
+            time.sleep(0.02)
+    """
+    _, report = run_script(tmp_path, script)
+    assert re.match(
+        r"Growing steadily:\n.*script.py:4.*\n.*kept.*\n.*/s +outside tensors", report
+    ), report
 
 
 @pytest.mark.parametrize(
@@ -133,6 +184,7 @@ def test_a_report_of_the_first_version_is_shown(capsys, tmp_path):
         (None, "No such file"),
         (b'{"version": 9}', "has version 9"),
         *[(it, "not a report") for it in [b"", b"\x89PNG", b"[]", b'{"version": 1}', b"[" * 10**5]],
+        (b'{"version": 2, "holders": [{"path": 3}]}', "not a report"),
         (b'{"version": 1, "timeline": [], "live": [], "peak": [{"nbytes": "x"}]}', "not a report"),
     ],
     ids=lambda value: str(value)[:20],

@@ -63,8 +63,30 @@ def test_a_script_that_passes_its_limit_is_reported_too():
     done = run("--limit", "8MiB", "grow.py")
     assert done.returncode == 1 and "_run.py" not in done.stderr
     assert "OutOfMemoryError" in done.stderr and "Still alive: 7 MiB" in done.stderr
-    kept = "sys.last_value: an exception, whose traceback keeps the variable grow().total.grad_fn; "
-    assert kept in done.stderr
+    note = done.stderr.partition("Who holds the memory:\n")[2].split("\n")
+    assert note[1].split()[:4] == ["5", "MiB", "grow().total.grad_fn", "activations,"], done.stderr
+
+
+def test_only_an_uncaught_error_is_explained_on_any_thread():
+    done = run_python(
+        """
+        import threading, torch, rtorchptr as rp
+        rp.memory.explain_out_of_memory()
+        rp.memory.explain_out_of_memory()
+        def work():
+            batch = torch.ones(1 << 20)
+            torch.empty(1 << 60, dtype=torch.uint8)
+        try:
+            work()
+        except RuntimeError as error:
+            assert not hasattr(error, "__notes__")
+        (thread := threading.Thread(target=work)).start(), thread.join()
+        threading.Thread(target=lambda: 1 / 0).run()
+        """,
+        check=False,
+    )
+    assert done.stderr.count("Who holds") == 1 and "4 MiB  work().batch" in done.stderr
+    assert "gc.collect() would free nothing" in done.stderr and "ZeroDivision" in done.stderr
 
 
 @pytest.mark.parametrize(
@@ -126,25 +148,25 @@ def test_the_markers_fail_a_test_and_name_the_line(monkeypatch):
     assert '"lots" is not a size' in output and "argument: 'size'" in output
 
 
-def test_the_markers_count_every_kind_only_if_asked(monkeypatch):
+def test_the_markers_count_every_kind_unless_narrowed(monkeypatch):
     output = run_pytest(
         monkeypatch,
         """
         import pytest, rtorchptr as rp
         KEPT = []
-        @pytest.mark.limit_tensor_leaks
-        @pytest.mark.limit_tensor_peak(100)
-        def test_as_released():
+        @pytest.mark.limit_tensor_leaks(kinds="allocated")
+        @pytest.mark.limit_tensor_peak(100, kinds=["allocated", "mapped"])
+        def test_narrowed():
             KEPT.append(rp.shm.empty(1024))
-        @pytest.mark.limit_tensor_leaks(every_kind=True)
+        @pytest.mark.limit_tensor_leaks
         def test_leaks():
             KEPT.append(rp.shm.empty(1024))
-        @pytest.mark.limit_tensor_peak(100, every_kind=True)
+        @pytest.mark.limit_tensor_peak(100)
         def test_peaks():
             rp.wrap(bytearray(4096))
         """,
     )
-    assert "2 failed, 1 passed" in output and "test_as_released PASSED" in output
+    assert "2 failed, 1 passed" in output and "test_narrowed PASSED" in output
     assert "[shared] test_user.py:9" in output and "held by test_user.KEPT[1]" in output
     assert "[wrapped] test_user.py:12" in output
 
@@ -165,7 +187,7 @@ def test_a_script_may_replace_its_streams_and_delete_its_folder():
     )
     done = run("--json", "out.json", "rude.py")
     assert done.returncode == 0 and "Still alive: 4 KiB" in done.stderr
-    assert json.loads(Path("out.json").read_text())["version"] == 1
+    assert json.loads(Path("out.json").read_text())["version"] == 2
 
 
 def test_no_plot_goes_through_tex():

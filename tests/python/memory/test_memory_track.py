@@ -127,7 +127,7 @@ def test_lines_are_pythons_own_however_far_apart():
 
 
 def test_a_python_whose_frames_are_unknown_is_not_said_to_be_outside_python(monkeypatch):
-    monkeypatch.setattr("rtorchptr.memory._report.document.has_lines", lambda: False)
+    monkeypatch.setattr("rtorchptr.memory._report.describe.has_lines", lambda: False)
     with memory.track() as report:
         _kept = block(100)
     assert "source lines are unavailable on this Python" in str(report)
@@ -168,7 +168,7 @@ def start(x):
     with memory.track() as report:
         _kept = unit.start(ones)
     assert [(entry.nbytes, where(entry)) for entry in report.live] == [(4000, (None, None))]
-    assert "outside Python" in str(report)
+    assert "at no line of Python" in str(report)
 
 
 @slow
@@ -220,34 +220,62 @@ def test_the_report_prints_and_saves(tmp_path):
     (file, line), text = here(-1), str(report)
     assert f"{line}  _rows = [torch.zeros(MIB)" in text
     assert "Still alive: 8 MiB" in text
-    assert "_rows[0]: a view with 16 bytes of 4 MiB in use" in text
+    assert "_rows[*]  views that use under 1% of their storages" in text
 
     report.save_json(tmp_path / "report.json")
     saved = json.loads((tmp_path / "report.json").read_text())
-    assert (saved["version"], saved["live"][0]["holders"][0]["kind"]) == (1, "view")
-    assert saved["peak"] == [{"nbytes": 8 * MIB, "count": 2, "file": file, "line": line}]
+    assert (saved["version"], saved["live"][0]["holders"]) == (2, saved["holders"])
+    where = {"file": file, "line": line, "device": "cpu", "kind": "allocated"}
+    assert saved["peak"] == [{"nbytes": 8 * MIB, "count": 2, **where}]
 
     pytest.importorskip("matplotlib")
     report.save_plot(tmp_path / "plot.svg")
     assert r"# $\oops$" in (tmp_path / "plot.svg").read_text()
 
 
-def test_every_kind_has_its_line_and_the_released_fields_only_allocations(tmp_path):
+def test_every_kind_has_its_line_and_kinds_narrows_them(tmp_path):
     (tmp_path / "file").write_bytes(bytes(5000))
     data = bytearray(3000)
-    with memory.track() as report:
+    with memory.track() as report, memory.track(kinds="allocated") as narrow:
         own, first = torch.empty(250), here()
         kept = [rp.shm.empty(2000, torch.uint8)]
         kept += [rp.wrap(data), rp.wrap(data), rp.wrap(own)]
         kept += [torch.empty(1000).share_memory_()]
         kept += [torch.UntypedStorage.from_file(str(tmp_path / "file"), False, 5000)]
         rp.wrap(bytearray(6000))
-    found = [(it.kind, it.nbytes, it.line - first[1]) for it in report.all_live]
+    found = [(it.kind, it.nbytes, it.line - first[1]) for it in report.live]
     kinds = ["allocated", "shared", "wrapped", "shared", "mapped"]
     assert found[::-1] == [(kind, 1000 * (at + 1), at) for at, kind in enumerate(kinds)]
-    assert (report.live_bytes, report.peak_bytes, report.all_peak_bytes) == (1000, 5000, 21000)
+    assert (narrow.live_bytes, narrow.peak_bytes, report.peak_bytes) == (1000, 5000, 21000)
     kept.clear()
-    assert [entry.alive for entry in report.all_live] == [False] * 4 + [True]
+    assert [entry.alive for entry in report.live] == [False] * 4 + [True]
+
+
+@pytest.mark.parametrize("kinds", ["cuda", [], ["allocated", "pinned"]])
+def test_an_unknown_kind_is_refused(kinds):
+    with pytest.raises(ValueError, match="one or more of allocated, wrapped, shared, mapped"):
+        memory.track(kinds=kinds)
+
+
+@slow
+def test_a_compiled_graph_is_charged_to_the_lines_that_it_was_made_from():
+    @torch.compile(backend="eager")
+    def work(x):
+        first = x.repeat(4)
+        return first, x.repeat(2)
+
+    line = here(-3)[1]
+    with memory.track() as report:
+        _kept = work(torch.ones(1000))
+    assert [(it.nbytes, it.line - line) for it in report.live[:2]] == [(16000, 0), (8000, 1)]
+
+
+def test_the_peak_is_sorted_into_categories():
+    with memory.track() as report:
+        model = torch.nn.Linear(512, 512, bias=False)
+        model(torch.ones(512)).sum().backward()
+        _kept = model(torch.ones(2048, 512).detach())
+    assert "Peak: 10 MiB (8 MiB activations, 1 MiB parameters, 1 MiB gradients)" in str(report)
 
 
 def test_an_entry_has_its_stack_and_its_module():

@@ -14,11 +14,12 @@ use std::{iter, ptr, slice};
 
 use pyo3::ffi;
 use pyo3::prelude::*;
+use rustc_hash::FxHasher;
 
-use super::lines::line_at;
+use super::lines::Lines;
 use super::offsets::{
-    CODE_FILENAME, CODE_LINE_TABLE, CODE_QUALNAME, FRAME_INSTRUCTION, FRAME_OBJECT_FRAME, Offsets,
-    STRING_HASH, STRING_LENGTH, STRING_STATE, TYPE_NAME,
+    BYTES_DATA, BYTES_LENGTH, CODE_FILENAME, CODE_LINE_TABLE, CODE_QUALNAME, FRAME_INSTRUCTION,
+    FRAME_OBJECT_FRAME, Offsets, STRING_HASH, STRING_LENGTH, STRING_STATE, TYPE_NAME,
 };
 
 /// # Safety
@@ -93,13 +94,12 @@ pub(super) struct Frame<'a> {
 impl<'a> Frame<'a> {
     /// The offset of its instruction in the code, the code's first line, and its table of lines.
     fn position(self) -> (usize, i32, &'a [u8]) {
-        // SAFETY: the invariant. The table is a `bytes`, and these calls only read its fields.
+        // SAFETY: the invariant. The table is a `bytes`, whose layout is the same in every version.
         unsafe {
             let instruction: usize = field(self.frame, FRAME_INSTRUCTION);
             let offset = instruction.wrapping_sub(self.code.addr() + self.offsets.bytecode);
-            let table = field(self.code, CODE_LINE_TABLE);
-            let (data, length) = (ffi::PyBytes_AsString(table), ffi::PyBytes_Size(table));
-            let table = slice::from_raw_parts(data.cast(), length as usize);
+            let table: *const u8 = field(self.code, CODE_LINE_TABLE);
+            let table = slice::from_raw_parts(table.add(BYTES_DATA), field(table, BYTES_LENGTH));
             (offset, field(self.code, self.offsets.first_line), table)
         }
     }
@@ -109,27 +109,39 @@ impl<'a> Frame<'a> {
         self.position().1 <= 0
     }
 
-    /// An instruction that belongs to no line counts as the first.
-    pub(super) fn line(self) -> u32 {
-        let (offset, first, table) = self.position();
-        line_at(table, first, offset).unwrap_or(first).max(first) as u32
+    /// The lines of all of its code.
+    pub(super) fn lines(self) -> Lines {
+        let (_, first, table) = self.position();
+        Lines::new(table, first)
     }
 
-    /// What tells its place from others, quickly. A code object's address may pass to another, so
-    /// some of its contents count too.
-    pub(super) fn fingerprint(self, hasher: &mut impl Hasher) {
-        let (offset, first, table) = self.position();
+    /// An instruction that belongs to no line counts as the first.
+    pub(super) fn line(self, lines: &Lines) -> u32 {
+        let (offset, first, _) = self.position();
+        lines.at(offset).unwrap_or(first).max(first) as u32
+    }
+
+    /// What tells its code from others, quickly. A code object's address may pass to another, so some
+    /// of its contents count too.
+    #[inline]
+    pub(super) fn code_fingerprint(self) -> u64 {
+        let (_, first, table) = self.position();
         // SAFETY: by the invariant the code keeps its file's name alive.
-        let file: [usize; 3] = unsafe {
+        let file: [usize; 2] = unsafe {
             let name: *const u8 = field(self.code, CODE_FILENAME);
-            [name.addr(), field(name, STRING_LENGTH), field(name, STRING_HASH)]
+            [field(name, STRING_LENGTH), field(name, STRING_HASH)]
         };
-        let place = offset << 32 | first as u32 as usize;
-        [self.code.addr(), place, table.len()]
-            .into_iter()
-            .chain(file)
-            .for_each(|it| hasher.write_usize(it));
+        let mut hasher = FxHasher::default();
+        hasher.write_usize(self.code.addr() ^ table.len() << 48);
+        hasher.write_usize(file[1] ^ file[0] ^ (first as usize) << 32);
         hasher.write(&table[..table.len().min(32)]);
+        hasher.finish()
+    }
+
+    /// Where in its code it is.
+    #[inline]
+    pub(super) fn offset(self) -> usize {
+        self.position().0
     }
 
     /// If it is a call of `code`: the address of its first argument, and the name of that one's class.

@@ -4,9 +4,11 @@ mod alarm;
 mod frames;
 mod lines;
 mod offsets;
+mod reading;
+mod snapshot;
 mod stacks;
 mod track;
-mod walk;
+mod variables;
 
 use std::time::Duration;
 
@@ -25,10 +27,12 @@ pub(super) mod native {
         alarm::{await_alarm, resume, wake},
         format_size, install,
         offsets::has_lines,
-        parse_size, reset_peak, set_limit, stats,
-        track::{PyAllocation, PyTracker, adopt, release},
+        parse_size, reset_peak, set_limit,
+        snapshot::Heap,
+        stats,
+        track::{PyTracker, adopt, allocated_at, is_live, release, track_devices},
         trim, uninstall,
-        walk::{is_in_backward, objects, saved_tensors, variables},
+        variables::variables,
     };
 }
 

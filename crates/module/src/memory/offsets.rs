@@ -12,6 +12,8 @@ pub(super) const CODE_LINE_TABLE: usize = 136;
 pub(super) const STRING_LENGTH: usize = 16;
 pub(super) const STRING_HASH: usize = 24;
 pub(super) const STRING_STATE: usize = 32;
+pub(super) const BYTES_LENGTH: usize = 16;
+pub(super) const BYTES_DATA: usize = 32;
 pub(super) const TYPE_NAME: usize = 24;
 
 /// Those that differ between versions.

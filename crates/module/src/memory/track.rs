@@ -4,90 +4,41 @@
 
 use std::ffi::CString;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use pyo3::exceptions::{PyRuntimeError, PyRuntimeWarning};
 use pyo3::prelude::*;
 use pyo3::types::{PyString, PyTuple};
 use rtorchptr::__private::{
-    External, Locate, Origin, Place, Scope, external_added, external_removed, track_with,
+    self as engine, External, Locate, MemoryKind, Origin, Place, Scope, external_added,
+    external_removed, track_with,
 };
 use rtorchptr::StoragePtr;
-use rtorchptr::memory::{Allocation, Line, LineTotal, Report, Tracker};
+use rtorchptr::memory::Tracker;
 use rtorchptr_types::unpoisoned;
 
 use super::alarm::ring;
 use super::offsets::Offsets;
+use super::reading::Reading;
 use super::stacks::{Stacks, Tables};
 use crate::release::flush;
 use crate::slot::Slot;
 
-/// A place's file is the kind of its memory, and its line is the number of a stack or of a frame.
-struct Locator {
-    stacks: Arc<Mutex<Stacks>>,
-    /// The heap asks each recording in turn, so the others take the answer of the first.
-    is_first: bool,
-}
+/// A place has no file. Its line is the number of a frame, and its stack that of a stack.
+struct Locator(Arc<Mutex<Stacks>>);
 
 impl Locate for Locator {
     fn locate(&mut self) -> Place<'_> {
-        let mut stacks = unpoisoned(self.stacks.lock());
-        // SAFETY: we are inside the allocator, and `atexit` waits for that to stop every tracker.
-        let number = if self.is_first { unsafe { stacks.walk() } } else { stacks.last_line() };
-        Place::new("allocated", number)
-    }
-}
-
-/// They end in this order, so that each is asked only while the one by stack is.
-struct Recordings {
-    allocations_by_line: Tracker,
-    external_by_line: Tracker,
-    all_by_stack: Tracker,
-}
-
-impl Recordings {
-    fn start(stacks: &Arc<Mutex<Stacks>>) -> PyResult<Self> {
-        let start = |is_first, has_allocations, has_external| {
-            let locator = Locator { stacks: stacks.clone(), is_first };
-            track_with(locator, Scope { has_allocations, has_external })
-        };
-        Ok(Self {
-            all_by_stack: start(true, true, true)?,
-            external_by_line: start(false, false, true)?,
-            allocations_by_line: start(false, true, false)?,
-        })
-    }
-
-    fn reports(&self) -> [Report; 3] {
-        [&self.allocations_by_line, &self.external_by_line, &self.all_by_stack].map(Tracker::report)
+        // SAFETY: we are inside an allocator, and `atexit` waits for that to stop every tracker.
+        let (stack, line) = unsafe { unpoisoned(self.0.lock()).walk() };
+        Place::new("", line).in_stack(stack)
     }
 }
 
 enum State {
     New,
-    Running(Recordings),
-    Ended(Box<[Report; 3]>),
-}
-
-/// A kind, a number, and a size.
-type Entry<T> = (&'static str, u32, usize, T);
-type Totals = Vec<Entry<usize>>;
-/// The live blocks, the peak, its totals and the timeline.
-type Reading = (Vec<Entry<PyAllocation>>, usize, Totals, Vec<(f64, usize, Totals)>);
-
-fn reading(report: Report) -> Reading {
-    fn entry<T>(line: Option<&Line>, nbytes: usize, rest: T) -> Entry<T> {
-        let is_it = |kind: &&str| line.is_some_and(|line| *line.file == **kind);
-        let kind = ["wrapped", "shared", "mapped"].into_iter().find(is_it).unwrap_or("allocated");
-        (kind, line.map_or(0, |line| line.number), nbytes, rest)
-    }
-    let totals = |all: &[LineTotal]| {
-        all.iter().map(|it| entry(it.line.as_ref(), it.nbytes, it.count)).collect()
-    };
-    let live =
-        report.live.iter().map(|it| entry(it.line.as_ref(), it.nbytes, PyAllocation(it.clone())));
-    let timeline =
-        report.timeline.iter().map(|it| (it.time.as_secs_f64(), it.nbytes, totals(&it.largest)));
-    (live.collect(), report.peak_bytes, totals(&report.peak), timeline.collect())
+    Running(Tracker),
+    Ended(Box<Reading>),
 }
 
 /// Records memory inside a `with` block. Both ends of that are native, so no interrupt can come
@@ -95,6 +46,7 @@ fn reading(report: Report) -> Reading {
 #[pyclass(name = "Tracker", module = "rtorchptr.memory._native", frozen, weakref)]
 pub(super) struct PyTracker {
     state: Slot<State>,
+    scope: Scope,
     stacks: Arc<Mutex<Stacks>>,
     /// Given this, it makes what the block gets.
     reporter: Py<PyAny>,
@@ -106,10 +58,12 @@ pub(super) struct PyTracker {
 
 #[pymethods]
 impl PyTracker {
+    /// `origins` has a bit for each kind of memory that is wanted.
     #[new]
     fn new(
         py: Python<'_>,
         ranks: Vec<(Bound<'_, PyString>, u8)>,
+        origins: u8,
         reporter: Py<PyAny>,
         patches: Py<PyAny>,
     ) -> PyResult<Self> {
@@ -137,6 +91,7 @@ impl PyTracker {
         );
         Ok(Self {
             state: Slot::new(State::New),
+            scope: Scope { origins, has_devices: true },
             stacks: Arc::new(Mutex::new(stacks)),
             reporter,
             patches: Slot::new(patches),
@@ -145,10 +100,13 @@ impl PyTracker {
     }
 
     fn __enter__(this: &Bound<'_, Self>) -> PyResult<Py<PyAny>> {
-        let Self { state, stacks, reporter, .. } = this.get();
+        let Self { state, scope, stacks, reporter, .. } = this.get();
         let report = rtorchptr::__private::park_if_ended(|| reporter.call1(this.py(), (this,)))?;
         state.with(|state| match state {
-            State::New => Recordings::start(stacks).map(|new| *state = State::Running(new)),
+            State::New => {
+                *state = State::Running(track_with(Locator(stacks.clone()), *scope)?);
+                Ok(())
+            }
             _ => Err(PyRuntimeError::new_err("this tracker has been used. Call track() again")),
         })??;
         Ok(report)
@@ -167,8 +125,8 @@ impl PyTracker {
     /// Stops it. What it has found can still be read.
     fn close(&self) {
         self.state.if_open(|state| {
-            if let State::Running(recordings) = state {
-                *state = State::Ended(Box::new(recordings.reports()));
+            if let State::Running(tracker) = state {
+                *state = State::Ended(Box::new(Reading::of(tracker)));
             }
         });
         self.patches.close();
@@ -179,23 +137,29 @@ impl PyTracker {
         self.state.with(|state| matches!(state, State::Running(_)))
     }
 
-    /// Allocations by line, other memory by line, both by stack, and what those numbers stand for.
-    fn read(&self) -> PyResult<([Reading; 3], Tables)> {
-        let reports = self.state.with(|state| match state {
-            State::New => Default::default(),
-            State::Running(recordings) => recordings.reports(),
-            State::Ended(reports) => (**reports).clone(),
+    /// What it has found, and the frames and the stacks that the numbers there stand for.
+    fn read(&self) -> PyResult<(Reading, Tables)> {
+        let reading = self.state.with(|state| match state {
+            State::New => Reading::default(),
+            State::Running(tracker) => Reading::of(tracker),
+            State::Ended(reading) => (**reading).clone(),
         })?;
-        Ok((reports.map(reading), unpoisoned(self.stacks.lock()).tables()))
+        Ok((reading, unpoisoned(self.stacks.lock()).tables()))
     }
 
-    /// The memory of every kind that is alive.
-    #[getter]
-    fn total(&self) -> PyResult<usize> {
-        Ok(self.while_running(Tracker::total)?.unwrap_or(0))
+    /// The bytes that are alive, on the host alone or else everywhere.
+    #[pyo3(signature = (*, on_host = false))]
+    fn total(&self, on_host: bool) -> PyResult<usize> {
+        Ok(self.while_running(|tracker| tracker.total(on_host))?.unwrap_or(0))
     }
 
-    /// Has the alarm ring once that passes `level`.
+    /// Leaves so many recent seconds out of the timeline.
+    fn skip(&self, seconds: f64) -> PyResult<()> {
+        let pause = Duration::try_from_secs_f64(seconds).unwrap_or_default();
+        self.while_running(|tracker| tracker.skip(pause)).map(drop)
+    }
+
+    /// Has the alarm ring once the total passes `level`.
     fn set_alarm(&self, level: usize) -> PyResult<()> {
         self.while_running(|tracker| tracker.set_alarm(level, ring)).map(drop)
     }
@@ -204,7 +168,7 @@ impl PyTracker {
 impl PyTracker {
     fn while_running<R>(&self, ask: impl FnOnce(&Tracker) -> R) -> PyResult<Option<R>> {
         self.state.with(|state| match state {
-            State::Running(recordings) => Some(ask(&recordings.all_by_stack)),
+            State::Running(tracker) => Some(ask(tracker)),
             _ => None,
         })
     }
@@ -214,8 +178,8 @@ impl PyTracker {
 #[pyfunction]
 pub(super) fn adopt(storage: StoragePtr, is_shared: bool) -> PyResult<usize> {
     let (key, bytes) = (storage.address(), storage.data_ptr()?);
-    let origin = if is_shared { Origin::Shared } else { Origin::Mapped };
-    external_added(External { key, origin, address: bytes.address, nbytes: bytes.nbytes });
+    let memory = MemoryKind::host(if is_shared { Origin::Shared } else { Origin::Mapped });
+    external_added(External { key, memory, address: bytes.address, nbytes: bytes.nbytes });
     Ok(key)
 }
 
@@ -225,19 +189,21 @@ pub(super) fn release(key: usize) {
     external_removed(key);
 }
 
-/// The identity of an allocation.
-#[pyclass(name = "Block", module = "rtorchptr.memory._native", frozen)]
-pub(super) struct PyAllocation(Allocation);
+/// Has trackers hear of torch's CUDA allocator from now on. Call it once, after CUDA has started.
+#[pyfunction]
+pub(super) fn track_devices() -> PyResult<()> {
+    Ok(engine::track_devices()?)
+}
 
-#[pymethods]
-impl PyAllocation {
-    #[getter]
-    fn address(&self) -> usize {
-        self.0.address
-    }
+/// Whether a block that a tracker has recorded is still there.
+#[pyfunction]
+pub(super) fn is_live(address: usize, serial: u64) -> bool {
+    engine::is_live(address, serial)
+}
 
-    #[getter]
-    fn alive(&self) -> bool {
-        self.0.is_alive()
-    }
+/// How many bytes and blocks our allocator has handed out at these addresses.
+#[pyfunction]
+pub(super) fn allocated_at(addresses: Vec<usize>) -> (usize, usize) {
+    let sizes = Vec::from_iter(addresses.into_iter().map(engine::block_size).filter(|&it| it > 0));
+    (sizes.iter().sum(), sizes.len())
 }

@@ -1,15 +1,96 @@
-"""The names by which one object refers to another."""
+"""The names by which one object refers to another. None of the objects' own code runs."""
 
+import functools
 import types
-from collections import deque
+from collections import Counter, deque
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
+
+from torch.nn import Module
 
 from .._native import variables
 
-__all__ = ["attributes_of", "step_between", "variables_of"]
+__all__ = [
+    "HIDDEN",
+    "Spelling",
+    "Step",
+    "attribute",
+    "attributes_of",
+    "class_name",
+    "item",
+    "plain",
+    "slots_of",
+    "steps_from",
+    "variables_of",
+]
 
-_FRAMES = {id(types.GeneratorType): "gi_frame", id(types.CoroutineType): "cr_frame"}
+# The keys of a dictionary fold into `[*]` once so many of its values are of one class.
+LEAST_ALIKE = 4
+
+# How to spell the step to a container's item, from its key or its index.
+Spelling = Callable[[Any], "Step"]
+
+
+class Step(NamedTuple):
+    """One part of a path, such as `.cache` or `[3]`."""
+
+    text: str
+    # What it has in common with like steps.
+    pattern: str
+    # What it leads to, if that is part of a module: a layer, parameters or buffers.
+    role: str = ""
+    # For the items of what it leads to, where those are not spelt as items.
+    inside: Spelling | None = None
+
+
+_Reference = tuple[object, Step]
+# One that nobody types, such as that from a closure's cell to its value.
+HIDDEN: Step = Step("", "")
+
+_MEMBERS = {"_modules": "layer", "_parameters": "parameters", "_buffers": "buffers"}
+_FRAMES = {
+    id(types.GeneratorType): "gi_frame",
+    id(types.CoroutineType): "cr_frame",
+    id(types.AsyncGeneratorType): "ag_frame",
+}
+_LITERALS = frozenset(map(id, [str, bytes, int, float, bool, types.NoneType]))
+_EXCEPTION_PARTS = "__traceback__", "__context__", "__cause__", "args"
+
+
+def plain(text: str, inside: Spelling | None = None) -> Step:
+    return Step(text, text, inside=inside)
+
+
+def item(key: object) -> Step:
+    is_literal = id(type(key)) in _LITERALS and not (type(key) is int and key.bit_length() > 200)
+    return Step(f"[{key!r:.80}]" if is_literal else "[*]", "[*]")
+
+
+def attribute(name: object) -> Step:
+    is_typable = type(name) is str and name.isidentifier()
+    return plain(f".{name}" if is_typable else f".__dict__{item(name).text}")
+
+
+def _member(role: str, name: object) -> Step:
+    if type(name) is str and name.isidentifier():
+        return Step(f".{name}", f".{name}", role)
+    return Step(
+        f"[{name}]" if type(name) is str and name.isdigit() else item(name).text, "[*]", role
+    )
+
+
+def _module_attribute(name: object) -> Step:
+    role = _MEMBERS.get(name) if type(name) is str else None
+    return plain("", functools.partial(_member, role)) if role else attribute(name)
+
+
+def _inside(code: types.CodeType) -> str:
+    return f".<{code.co_name.strip('<>')}>"
+
+
+def class_name(kind: type) -> str:
+    return str(type.__dict__["__name__"].__get__(kind))
 
 
 def variables_of(frame: types.FrameType) -> list[tuple[str, object]]:
@@ -18,7 +99,6 @@ def variables_of(frame: types.FrameType) -> list[tuple[str, object]]:
 
 
 def attributes_of(owner: object) -> dict[str, object]:
-    """Without running any of the owner's code."""
     for base in type(owner).__mro__:
         descriptor = base.__dict__.get("__dict__")
         if isinstance(descriptor, types.GetSetDescriptorType | types.MemberDescriptorType):
@@ -27,44 +107,65 @@ def attributes_of(owner: object) -> dict[str, object]:
     return {}
 
 
-def step_between(owner: Any, item: object) -> str:
-    """How Python would spell the way from `owner` to `item`."""
+def slots_of(kind: type) -> list[types.MemberDescriptorType]:
+    members = (it for base in kind.__mro__ for it in list(base.__dict__.values()))
+    return [it for it in members if type(it) is types.MemberDescriptorType]
+
+
+def steps_from(
+    owner: Any,
+    spell: Spelling | None,
+    slots: Iterable[types.MemberDescriptorType],
+    wanted: Container[int],
+) -> dict[int, list[Step]]:
+    """The steps from `owner` to each object whose id is wanted."""
+    steps: dict[int, list[Step]] = {}
+    for value, step in [*_items(owner, spell, wanted), *_parts(owner, slots, wanted)]:
+        steps.setdefault(id(value), []).append(step)
+    return steps
+
+
+def _items(owner: Any, spell: Spelling | None, wanted: Container[int]) -> Iterator[_Reference]:
     kind = type(owner)
-    attributes = attributes_of(owner)
-    if attributes is item or (issubclass(kind, type) and type(item) is dict):
-        return ".__dict__"
-    for name, value in list(attributes.items()):
-        if value is item:
-            return f".{name}"
     if issubclass(kind, dict):
-        for key, value in list(dict.items(owner)):
-            if value is item:
-                plain = type(key) in (str, int)
-                return f"[{key!r:.80}]" if plain else f"[<{type(key).__name__}>]"
-    for sequence in list, tuple, deque:
-        if issubclass(kind, sequence):
-            for index, value in enumerate(list(sequence.__iter__(owner))):
-                if value is item:
-                    return f"[{index}]"
+        keys, values = list(dict.keys(owner)), list(dict.values(owner))
+        found = [(keys[at], it) for at, it in enumerate(values[: len(keys)]) if id(it) in wanted]
+        alike = Counter(id(type(value)) for _, value in found)
+        for key, value in found:
+            step = (spell or item)(key)
+            is_field = not spell and type(key) is str and alike[id(type(value))] < LEAST_ALIKE
+            yield value, plain(step.text) if is_field else step
+        yield from ((key, plain(".keys()")) for key in keys if id(key) in wanted)
+    for base in list, tuple, deque, set, frozenset:
+        if issubclass(kind, base):
+            for index, value in enumerate(list(base.__iter__(owner))):
+                if id(value) in wanted:
+                    yield value, plain("[*]") if base in (set, frozenset) else item(index)
+
+
+def _parts(
+    owner: Any, slots: Iterable[types.MemberDescriptorType], wanted: Container[int]
+) -> Iterator[_Reference]:
+    kind, attributes = type(owner), attributes_of(owner)
+    spell = _module_attribute if issubclass(kind, Module) else attribute
+    # An instance may have its attributes itself, or in a dictionary.
+    yield attributes, plain("", spell)
+    yield from ((it, spell(name)) for name, it in list(attributes.items()) if id(it) in wanted)
     if kind is types.FunctionType:
+        names = owner.__code__.co_freevars
+        yield owner.__closure__, plain(_inside(owner.__code__), lambda at: attribute(names[at]))
         for name in "__defaults__", "__kwdefaults__":
-            if getattr(owner, name) is item:
-                return f".{name}"
-    if kind is types.CellType:
-        return ""
-    if issubclass(kind, BaseException) and type(item) is types.TracebackType:
-        return ".__traceback__"
-    if kind is types.TracebackType:
-        return ".tb_next" if type(item) is kind else ".tb_frame"
+            yield getattr(owner, name), attribute(name)
+    elif issubclass(kind, BaseException):
+        for name in _EXCEPTION_PARTS:
+            yield BaseException.__dict__[name].__get__(owner), attribute(name)
+    elif kind is types.TracebackType:
+        yield from [(owner.tb_next, HIDDEN), (owner.tb_frame, HIDDEN)]
     frame = getattr(owner, _FRAMES[id(kind)]) if id(kind) in _FRAMES else owner
     if type(frame) is types.FrameType:
+        yield frame.f_back, HIDDEN
         for name, value in variables_of(frame):
-            if value is item:
-                return f".<{frame.f_code.co_name}>.{name}"
-    for base in kind.__mro__:
-        for name, member in list(base.__dict__.items()):
-            if isinstance(member, types.MemberDescriptorType):
-                with suppress(AttributeError):
-                    if member.__get__(owner) is item:
-                        return f".{name}"
-    return f".<{type(item).__name__}>"
+            yield value, plain(f"{_inside(frame.f_code)}.{name}")
+    for slot in slots:
+        with suppress(AttributeError):
+            yield slot.__get__(owner), attribute(slot.__name__)

@@ -5,14 +5,17 @@ import os
 import site
 import sys
 import sysconfig
+import tempfile
 from pathlib import Path
 
 import torch
 
-__all__ = ["Ranks", "is_users", "ranks_for"]
+__all__ = ["GRAPH_FILE", "Ranks", "is_users", "ranks_for"]
 
 # An allocation belongs to the innermost frame of the lowest rank.
 USER, LIBRARY, MACHINERY = range(3)
+# How the name of a compiled graph's file starts. It counts as the user's, whose lines it stands for.
+GRAPH_FILE = "<eval_with_key>"
 # Prefixes of file names, of which the first that matches holds.
 Ranks = list[tuple[str, int]]
 
@@ -24,7 +27,10 @@ def _ranks() -> Ranks:
     folders = dict.fromkeys([os.path.dirname(torch.__file__), *ours], MACHINERY)
     folders |= dict.fromkeys([*site.getsitepackages(), site.getusersitepackages()], LIBRARY)
     folders |= dict.fromkeys([sysconfig.get_path("stdlib")], MACHINERY)
-    generated = ["<frozen ", "<shim>", "<eval_with_key>", sysconfig.get_path("scripts") + os.sep]
+    inductors = (
+        os.environ.get("TORCHINDUCTOR_CACHE_DIR") or f"{tempfile.gettempdir()}/torchinductor_"
+    )
+    generated = ["<frozen ", "<shim>", inductors, sysconfig.get_path("scripts") + os.sep]
     others = [path for path in sys.path if path.endswith(("site-packages", "dist-packages"))]
     folders |= dict.fromkeys(others, LIBRARY)
     longest_first = sorted(folders.items(), key=lambda item: -len(item[0]))

@@ -4,11 +4,16 @@ A `file` and a `line` are `None` off Python's threads, and on a Python whose fra
 """
 
 from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
-from .._native import Block
+from .._native import is_live
 from .modules import ModuleNames
 
-__all__ = ["Allocation", "Frame", "LineTotal", "Sample"]
+__all__ = ["KINDS", "Allocation", "Frame", "Kind", "LineTotal", "Sample", "Site", "Source"]
+
+Kind = Literal["allocated", "wrapped", "shared", "mapped"]
+# In the order of the engine's `Origin`.
+KINDS: tuple[Kind, ...] = "allocated", "wrapped", "shared", "mapped"
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,16 +25,32 @@ class Frame:
     function: str
 
 
-@dataclass(eq=False, slots=True)
-class Stack:
-    """Where some memory came from. Both lists are outermost first."""
+class Site(NamedTuple):
+    """One kind of memory on one device, from one line."""
 
     file: str | None
     line: int | None
+    device: str
+    kind: Kind
+
+
+@dataclass(eq=False, slots=True)
+class Source:
+    """A site, and the calls that led there. Both lists are outermost first."""
+
+    # The same in every reading of one tracker.
+    number: int
+    site: Site
     frames: tuple[Frame, ...]
+    # The function that was running, whoever's it is.
+    innermost: str
     # The address and the class of each `nn.Module` that was being called.
     modules: list[tuple[int, str]]
     names: ModuleNames
+
+    @property
+    def module(self) -> str | None:
+        return self.names.of(self.modules)
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,30 +60,28 @@ class Allocation:
     nbytes: int
     file: str | None
     line: int | None
-    _block: Block = field(repr=False, compare=False)
-    _stack: Stack = field(repr=False, compare=False)
-    kind: str = field(repr=False)
-    """`"allocated"`, `"wrapped"`, `"shared"` or `"mapped"`."""
+    device: str = field(repr=False)
+    """Such as `"cpu"` or `"cuda:0"`."""
+    kind: Kind = field(repr=False)
+    address: int = field(repr=False, compare=False)
+    """That of its bytes."""
+    _serial: int = field(repr=False, compare=False)
+    _source: Source = field(repr=False, compare=False)
 
     @property
     def stack(self) -> tuple[Frame, ...]:
         """The calls that led to it, outermost first, without those of torch and Python itself."""
-        return self._stack.frames
+        return self._source.frames
 
     @property
     def module(self) -> str | None:
         """The innermost `nn.Module` that was being called, as in `"Net.blocks.0 (Linear)"`."""
-        return self._stack.names.of(self._stack.modules)
-
-    @property
-    def address(self) -> int:
-        """The address of its bytes."""
-        return self._block.address
+        return self._source.module
 
     @property
     def alive(self) -> bool:
         """Whether it has not been freed since."""
-        return self._block.alive
+        return is_live(self.address, self._serial)
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,11 +92,13 @@ class LineTotal:
     count: int
     file: str | None
     line: int | None
+    device: str = field(default="cpu", repr=False)
+    kind: Kind = field(default="allocated", repr=False)
 
 
 @dataclass(frozen=True, slots=True)
 class Sample:
-    """The highest moment of the interval that starts at `seconds`, and its 16 largest lines."""
+    """The highest moment of the interval that starts at `seconds`, and each device's 16 largest lines."""
 
     seconds: float
     nbytes: int

@@ -1,28 +1,45 @@
 """How much of the process's resident memory is in tensors, as the kernel has it."""
 
 import bisect
-import gc
 import mmap
 import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import torch
 
-from ..._native import StoragePtr
 from .._native import stats
+from .records import KINDS
 
-__all__ = ["KINDS", "Spans", "account", "highest", "merged", "unrecorded"]
+__all__ = ["Part", "Resident", "Spans", "account", "by_kind", "highest", "merged"]
 
-KINDS = "allocated", "wrapped", "shared", "mapped", "earlier"
 # The addresses of each kind of memory.
 Spans = dict[str, list[range]]
 # How many pages to ask about at once.
 _PAGES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Part:
+    """The tensors of one kind. Those that no tracker saw allocated are of the kind `"earlier"`."""
+
+    kind: str
+    nbytes: int
+    resident_bytes: int
+
+
+@dataclass(frozen=True)
+class Resident:
+    nbytes: int
+    peak_bytes: int
+    cached_bytes: int
+    kinds: list[Part]
+    # The inode, the start and the end of each run of shared or mapped bytes.
+    files: list[tuple[int, int, int]]
 
 
 class _Mapping(NamedTuple):
@@ -59,19 +76,11 @@ def _is_among(address: int, runs: list[range]) -> bool:
     return position > 0 and address in runs[position - 1]
 
 
-def unrecorded(recorded: Iterable[range]) -> Spans:
-    """The memory of Python's tensors that no tracker has been told of."""
-    known, spans = merged(recorded), set()
-    for item in gc.get_objects():
-        if issubclass(type(item), (torch.Tensor, torch.UntypedStorage)):
-            # It may have no storage, or no bytes.
-            with suppress(Exception):
-                storage = StoragePtr(item)
-                if storage.device.type == "cpu" and (start := storage.data_address):
-                    spans.add(range(start, start + storage.nbytes))
+def by_kind(unrecorded: Iterable[range]) -> Spans:
+    """Sorts memory that no tracker has been told of, by the mapping that it lies in."""
     found: Spans = {}
     mappings = _Map()
-    for span in merged(span for span in spans if not _is_among(span.start, known)):
+    for span in unrecorded:
         mapping = mappings.at(span.start)
         is_shared = mapping.path.startswith(("/memfd:", "/dev/shm/", "/dev/zero"))
         kind = "shared" if is_shared else "mapped" if mapping.inode else "earlier"
@@ -98,25 +107,20 @@ def highest() -> int:
     return int(found[1]) << 10 if found else 0
 
 
-def account(spans: Spans) -> dict[str, Any]:
+def account(spans: Spans) -> Resident:
     """Bytes that are of two kinds, as those of a wrapped tensor may be, count for the first."""
     kinds, files, seen, mappings = [], [], list[range](), _Map()
-    for kind in KINDS:
+    for kind in *KINDS, "earlier":
         runs = merged(span for span in spans.get(kind, ()) if not _is_among(span.start, seen))
         seen, nbytes = merged(seen + runs), sum(map(len, runs))
         resident = nbytes
         with suppress(OSError):
             resident = min(_present(runs), nbytes)
-        kinds.append({"kind": kind, "nbytes": nbytes, "resident_bytes": resident})
+        kinds.append(Part(kind, nbytes, resident))
         for run in runs if kind in ("shared", "mapped") else ():
             mapping = mappings.at(run.start)
             start = mapping.offset + run.start - mapping.start
-            files.append([mapping.inode, start, start + len(run)])
+            files.append((mapping.inode, start, start + len(run)))
     now = stats()
-    return {
-        "nbytes": now.resident_bytes,
-        "peak_bytes": max(highest(), now.resident_bytes),
-        "cached_bytes": now.cached_bytes,
-        "kinds": kinds,
-        "files": files,
-    }
+    most = max(highest(), now.resident_bytes)
+    return Resident(now.resident_bytes, most, now.cached_bytes, kinds, files)

@@ -1,162 +1,90 @@
-"""A report as plain data. It is what the JSON has, and what the text and the page are made from."""
+"""A report or a snapshot as plain data. It is what the JSON has, and what is printed and drawn."""
 
-import linecache
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import asdict
-from typing import Any
+from dataclasses import dataclass, field
 
-from .._holders.search import Holders, holders_of_all
-from .._native import has_lines
-from .._record import resident
-from .._record.findings import Findings, Site
-from .._record.growth import growing
-from .._record.records import Allocation, LineTotal, Stack
+from .._holders.records import Device, Held
+from .._record.records import LineTotal, Sample
+from .._record.resident import Resident
 
-__all__ = ["VERSION", "Document", "Row", "describe", "holders_by_site"]
+__all__ = ["VERSION", "Calls", "Document", "Line", "Peak", "Process"]
 
 # Keys may be added under one version, and never change their meaning.
-VERSION = 1
-# How many lines of source get their holders, and how many of a line's stacks are kept.
-LINES = 10
-STACKS = 200
-
-Document = dict[str, Any]
-# One line's memory of one kind.
-Row = dict[str, Any]
-Known = Mapping[Site, Holders]
+VERSION = 2
 
 
-def _row(site: Site, nbytes: int, count: int, known: Known) -> Row:
-    kind, file, line = site
-    text = linecache.getline(file, line or 0).strip() if file else ""
-    holders = [asdict(holder) for holder in known.get(site, ())]
-    row = {"kind": kind, "file": file, "line": line, "source": text, "holders": holders}
-    return row | {"nbytes": nbytes, "count": count, "stacks": [], "has_lines": has_lines()}
+@dataclass(frozen=True)
+class Calls:
+    """The part of a line's memory that came by one stack."""
+
+    nbytes: int
+    count: int
+    module: str | None
+    # A file, a line and a function, outermost first.
+    frames: list[tuple[str, int, str]]
 
 
-def _rows(parts: Iterable[tuple[str, Stack, int, int]], known: Known) -> list[Row]:
-    sums = defaultdict[Site, dict[Stack, tuple[int, int]]](dict)
-    for kind, stack, nbytes, count in parts:
-        stacks = sums[kind, stack.file, stack.line]
-        before = stacks.get(stack, (0, 0))
-        stacks[stack] = before[0] + nbytes, before[1] + count
-    every = [stack for stacks in sums.values() for stack in stacks]
-    if every:
-        every[0].names.learn(call for stack in every for call in stack.modules[-1:])
-    rows = []
-    for site, stacks in sums.items():
-        nbytes, count = map(sum, zip(*stacks.values(), strict=True))
-        rows.append(row := _row(site, nbytes, count, known))
-        for stack, (nbytes, count) in sorted(stacks.items(), key=lambda it: -it[1][0])[:STACKS]:
-            frames = [[it.file, it.line, it.function] for it in stack.frames]
-            module = stack.names.of(stack.modules)
-            row["stacks"].append(
-                {"nbytes": nbytes, "count": count, "module": module, "frames": frames}
-            )
-    return sorted(rows, key=lambda row: -row["nbytes"])
+@dataclass(frozen=True)
+class Line:
+    """One line's memory of one kind on one device."""
+
+    nbytes: int
+    count: int
+    file: str | None
+    line: int | None
+    device: str = "cpu"
+    kind: str = "allocated"
+    source: str = ""
+    # With their sizes when they were looked for. Those from version 1 have none.
+    holders: list[Held] = field(default_factory=list)
+    stacks: list[Calls] = field(default_factory=list)
+    # Of each block, on a line that is still alive.
+    sizes: list[int] = field(default_factory=list)
+    # On a line that grows.
+    bytes_per_second: float = 0
 
 
-def holders_by_site(
-    live: list[Allocation],
-    also: Iterable[Site] = (),
-    only_in: Callable[[str], bool] | None = None,
-) -> dict[Site, Holders]:
-    targets = _targets(live, also, {})
-    return dict(zip(targets, holders_of_all(list(targets.values()), only_in), strict=True))
+@dataclass(frozen=True)
+class Peak:
+    """The highest moment of one device."""
+
+    device: str
+    nbytes: int
+    categories: dict[str, int]
+    lines: list[Line]
 
 
-def _targets(
-    live: list[Allocation], also: Iterable[Site], unrecorded: resident.Spans
-) -> dict[Site, Allocation | range]:
-    """The largest block of each of the largest lines. `live` is largest first."""
-    targets: dict[Site, Allocation | range] = {}
-    sizes = defaultdict[Site, int](int)
-    for entry in live:
-        targets.setdefault(site := (entry.kind, entry.file, entry.line), entry)
-        sizes[site] += entry.nbytes
-    for kind, spans in unrecorded.items():
-        targets[kind, None, None] = max(spans, key=len)
-        sizes[kind, None, None] += sum(map(len, spans))
-    largest = sorted(sizes, key=lambda site: -sizes[site])[:LINES]
-    return {site: targets[site] for site in [*largest, *also] if site in targets}
+@dataclass(frozen=True)
+class Process:
+    pid: int
+    name: str
+    state: str
 
 
-def live_rows(live: list[Allocation], known: Known | None = None) -> list[Row]:
-    known = holders_by_site(live) if known is None else known
-    return _rows(((it.kind, it._stack, it.nbytes, 1) for it in live), known)
+@dataclass(frozen=True)
+class Document:
+    """A snapshot has only `devices` and `holders`."""
 
+    version: int = VERSION
+    devices: list[Device] = field(default_factory=list)
+    holders: list[Held] = field(default_factory=list)
+    # Whether the sizes in those two are changes.
+    is_difference: bool = False
 
-def peak_rows(findings: Findings, known: Known, every_kind: bool = True) -> list[Row]:
-    if every_kind:
-        return _rows(findings.all_peak, known)
-    return [
-        _row(("allocated", it.file, it.line), it.nbytes, it.count, known) for it in findings.peak
-    ]
+    growing: list[Line] = field(default_factory=list)
+    outside_bytes_per_second: float = 0
+    # At the highest moment at which they were looked for.
+    holders_near_peak: list[Held] = field(default_factory=list)
+    # Of all devices together, and of each.
+    peak_bytes: int = 0
+    peak: list[LineTotal] = field(default_factory=list)
+    peaks: list[Peak] = field(default_factory=list)
+    live_bytes: int = 0
+    live: list[Line] = field(default_factory=list)
+    timeline: list[Sample] = field(default_factory=list)
+    resident: Resident | None = None
+    has_lines: bool = True
+    # What could not be tracked.
+    notices: list[str] = field(default_factory=list)
 
-
-def describe(
-    findings: Findings,
-    near_peak: Known,
-    *,
-    is_quick: bool = False,
-    is_whole_run: bool = False,
-    has_blocks: bool = False,
-) -> Document:
-    """A quick one goes through none of Python's objects, and has only the holders near the peak."""
-    live, rising = findings.all_live, growing(findings)
-    spans: resident.Spans = defaultdict(list)
-    for entry in live:
-        spans[entry.kind].append(range(entry.address, entry.address + entry.nbytes * entry.alive))
-    others = {} if is_quick else resident.unrecorded(it for each in spans.values() for it in each)
-    for kind, more in others.items():
-        spans[kind] += more
-    # In a whole run these are the script's own, from some library that has not told us.
-    listed = {kind: it for kind, it in others.items() if is_whole_run and kind != "earlier"}
-
-    sites = [site for site, *_ in rising[:LINES]]
-    blocks = [entry for entry in live if entry.kind == "allocated"]
-    targets = _targets(live, sites, listed)
-    found = [] if is_quick else holders_of_all([*targets.values(), *blocks[: LINES * has_blocks]])
-    at_end = near_peak if is_quick else dict(zip(targets, found, strict=False))
-    either = {**near_peak, **{site: some for site, some in at_end.items() if some}}
-    rows = live_rows(live, at_end)
-    rows += [
-        _row((kind, None, None), sum(map(len, it)), len(it), at_end) for kind, it in listed.items()
-    ]
-    return {
-        "version": VERSION,
-        **(_by_block(findings, blocks, found[len(targets) :]) if has_blocks else {}),
-        "growing": [
-            _row(site, nbytes, 0, either) | {"bytes_per_second": rate}
-            for site, nbytes, rate in rising
-        ],
-        "every_kind": {
-            "peak": peak_rows(findings, {**either, **near_peak}),
-            "live": sorted(rows, key=lambda row: -row["nbytes"]),
-            "timeline": findings.all_timeline,
-        },
-        "resident": resident.account(spans),
-    }
-
-
-def _by_block(findings: Findings, blocks: list[Allocation], holders: list[Holders]) -> Document:
-    """The allocator's memory alone."""
-    live: list[Row] = [{"nbytes": it.nbytes, "file": it.file, "line": it.line} for it in blocks]
-    for entry, found in zip(live, holders, strict=False):
-        entry["holders"] = [asdict(holder) for holder in found]
-    timeline = [
-        {"seconds": it.seconds, "nbytes": it.nbytes, "largest": list(map(_share, it.largest))}
-        for it in findings.timeline
-    ]
-    return {
-        "live_bytes": sum(entry.nbytes for entry in blocks),
-        "live": live,
-        "peak_bytes": findings.peak_bytes,
-        "peak": list(map(_share, findings.peak)),
-        "timeline": timeline,
-    }
-
-
-def _share(share: LineTotal) -> Row:
-    return {"nbytes": share.nbytes, "count": share.count, "file": share.file, "line": share.line}
+    process: Process | None = None
+    children: list["Document"] = field(default_factory=list)

@@ -1,13 +1,15 @@
-"""A report as one page of HTML. It has no script, and asks for nothing."""
+"""A document as one page of HTML. It has no script, and asks for nothing."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from html import escape
 
-from .._native import format_size
-from . import text
-from .document import Document, Row
+from .._holders.records import Held
+from .._record.records import Sample
+from . import words
+from .document import Document, Line
+from .words import size
 
 __all__ = ["page"]
 
@@ -47,16 +49,14 @@ class _Node:
             self.children.setdefault(names[0], _Node()).add(names[1:], nbytes)
 
 
-def _flames(rows: list[Row]) -> _Node:
+def _flames(lines: list[Line]) -> _Node:
     root = _Node()
-    for row in rows:
-        rest = row["nbytes"]
-        for stack in row["stacks"]:
-            calls = [f"{function}  {text.place(*at)}" for *at, function in stack["frames"][-128:]]
-            last = [stack["module"]] if stack["module"] else []
-            root.add((calls or [text.label(row)]) + last, stack["nbytes"])
-            rest -= stack["nbytes"]
-        root.add([text.label(row)], rest)
+    for line in lines:
+        for stack in line.stacks:
+            calls = [f"{name}  {words.place(file, at)}" for file, at, name in stack.frames[-128:]]
+            last = [stack.module] if stack.module else []
+            root.add((calls or [words.label(line)]) + last, stack.nbytes)
+        root.add([words.label(line)], line.nbytes - sum(it.nbytes for it in line.stacks))
     return root
 
 
@@ -66,7 +66,7 @@ def _boxes(node: _Node, whole: int) -> Iterator[str]:
         if child.nbytes > whole * NARROWEST:
             hue = 10 + zlib.crc32(name.encode(errors="replace")) % 45
             yield f'<div class="node" style="width: {child.nbytes / node.nbytes:.3%}">'
-            title = escape(f"{format_size(child.nbytes)}: {name}")
+            title = escape(f"{size(child.nbytes)}: {name}")
             yield f'<div class="box" style="background: hsl({hue} 90% 76%)" title="{title}">'
             yield f"{escape(name)}</div>"
             yield from _boxes(child, whole)
@@ -74,51 +74,65 @@ def _boxes(node: _Node, whole: int) -> Iterator[str]:
     yield "</div>"
 
 
-def _timeline(samples: list[tuple[float, int]]) -> str:
-    most, seconds = (
-        max((nbytes for _, nbytes in samples), default=0),
-        samples[-1][0] if samples else 0,
-    )
-    steps = "".join(f"V{1 - nbytes / (most or 1):.4f}h1" for _, nbytes in samples)
+def _timeline(samples: list[Sample]) -> str:
+    most = max(it.nbytes for it in samples)
+    steps = "".join(f"V{1 - it.nbytes / (most or 1):.4f}h1" for it in samples)
     return (
-        f"<h3>Over time <small>up to {format_size(most)}, in {seconds:.3g} s</small></h3>"
+        f"<h3>Over time <small>up to {size(most)}, in {samples[-1].seconds:.3g} s</small></h3>"
         f'<svg viewBox="0 0 {len(samples)} 1" preserveAspectRatio="none" role="img" '
         f'aria-label="Memory over time"><path d="M0 1{steps}V1z"/></svg>'
     )
 
 
-def _table(title: str, rows: list[Row]) -> Iterator[str]:
-    yield f"<h3>{title}</h3><table>"
-    for row in rows[:ROWS]:
-        rate = row.get("bytes_per_second")
-        amount = f"{format_size(round(rate))}/s" if rate else format_size(row["nbytes"])
-        yield f"<tr><td>{amount}<td><code>{escape(text.label(row))}</code>"
-        for holder in row["holders"][: text.DETAILS]:
-            yield f'<div class="note">held by <code>{escape(text.holder(holder))}</code></div>'
-    yield "</table>"
+def _table(title: str, rows: Iterable[tuple[str, str]]) -> str:
+    """Each row is an amount, and HTML."""
+    cells = "".join(f"<tr><td>{amount}<td>{html}" for amount, html in rows)
+    return f"<h3>{escape(title)}</h3><table>{cells}</table>"
+
+
+def _holder(holder: Held) -> str:
+    return f'<code>{escape(holder.path)}</code> <span class="note">{escape(holder.remark)}</span>'
+
+
+def _by_line(lines: list[Line]) -> Iterator[tuple[str, str]]:
+    for line in lines[:ROWS]:
+        amount = words.rate(line.bytes_per_second) if line.bytes_per_second else size(line.nbytes)
+        notes = (
+            f'<div class="note">{lead} {_holder(it)}</div>' for lead, it in words.held_by(line)
+        )
+        yield amount, f"<code>{escape(words.label(line))}</code>{''.join(notes)}"
 
 
 def _process(document: Document) -> Iterator[str]:
-    memory = document["every_kind"]
-    if "process" in document:
-        yield f"<h2>{escape(text.heading(document))}</h2>"
-    if document["growing"]:
-        yield from _table("Growing steadily", document["growing"])
-    yield _timeline(memory["timeline"])
-    flames = _flames(memory["peak"])
-    yield f"<h3>The peak, by call <small>{format_size(flames.nbytes)}</small></h3>"
-    yield "".join(_boxes(flames, flames.nbytes))
-    yield from _table("The peak, by line", memory["peak"])
-    yield from _table("Still alive", memory["live"])
-    if resident := document.get("resident"):
-        yield f"<h3>Resident <small>{format_size(resident['nbytes'])}</small></h3><table>"
-        for nbytes, name in text.resident_parts(resident):
-            yield f"<tr><td>{format_size(nbytes)}<td>{escape(name)}"
-        yield "</table>"
+    if document.process:
+        yield f"<h2>{escape(words.heading(document))}</h2>"
+    yield from (f'<p class="note">{escape(notice)}</p>' for notice in words.notices(document))
+    outside = document.outside_bytes_per_second
+    growing = [*_by_line(document.growing), *[(words.rate(outside), words.OUTSIDE)] * bool(outside)]
+    if growing:
+        yield _table("Growing steadily", growing)
+    for title, rows in words.holder_tables(document):
+        shown = rows[:ROWS] if document.timeline else rows
+        yield _table(
+            title, ((size(it.nbytes, document.is_difference), _holder(it)) for it in shown)
+        )
+    if not document.timeline:
+        return
+    yield _timeline(document.timeline)
+    for peak in document.peaks:
+        title, flames = f"The peak{words.on(peak.device)}", _flames(peak.lines)
+        if parts := [(size(nbytes), escape(name)) for name, nbytes in peak.categories.items()]:
+            yield _table(f"{title}, by category", parts)
+        yield f"<h3>{escape(title)}, by call <small>{size(flames.nbytes)}</small></h3>"
+        yield "".join(_boxes(flames, flames.nbytes))
+        yield _table(f"{title}, by line", _by_line(peak.lines))
+    yield _table("Still alive", _by_line(document.live))
+    if resident := document.resident:
+        parts = [(size(nbytes), escape(name)) for nbytes, name in words.resident_parts(resident)]
+        yield _table(f"Resident: {size(resident.nbytes)}", parts)
 
 
 def page(document: Document) -> str:
-    children = document.get("children", [])
-    parts = [_HEAD, f"<p>{escape(text.total(document))}</p>" if children else ""]
-    parts += [part for each in [document, *children] for part in _process(each)]
+    parts = [_HEAD, f"<p>{escape(words.total(document))}</p>" if document.children else ""]
+    parts += [part for each in [document, *document.children] for part in _process(each)]
     return "\n".join(parts) + "\n"

@@ -27,12 +27,12 @@ def check_format(path: str | os.PathLike[str]) -> None:
         raise ValueError(f"{path} does not end in the name of a format: {', '.join(formats)}")
 
 
-def draw(timeline: list[tuple[Sample, dict[str, int]]], path: str | os.PathLike[str]) -> None:
+def draw(timeline: list[tuple[Sample, Counter[str]]], path: str | os.PathLike[str]) -> None:
     """Each sample comes with the bytes of its largest lines, by label."""
     check_format(path)
     highest: Counter[str] = Counter()
     for _, lines in timeline:
-        highest |= Counter(lines)
+        highest |= lines
     labels = [label for label, _ in highest.most_common(BANDS)]
     # Steady lines go at the bottom, where the others do not make them jagged.
     labels.sort(key=lambda label: -sum(it.get(label, 0) for _, it in timeline) / highest[label])
@@ -45,13 +45,13 @@ def draw(timeline: list[tuple[Sample, dict[str, int]]], path: str | os.PathLike[
     if any(rest) or not bands:
         labels, bands, colours = [*labels, "other lines"], [*bands, rest], [*colours, "0.75"]
 
-    # Site code is text, whatever dollar signs it has.
+    # Source code is text, whatever dollar signs it has.
     with rc_context({"text.parse_math": False, "text.usetex": False}):
         figure = Figure(figsize=(9, 4))
         axes = figure.subplots()
         seconds = [sample.seconds for sample, _ in timeline]
         areas = axes.stackplot(seconds, bands, colors=colours, step="post", linewidth=0)
-        axes.set(xlabel="seconds", ylabel="MiB", title="CPU tensor memory by source line")
+        axes.set(xlabel="seconds", ylabel="MiB", title="Tensor memory by source line")
         axes.margins(x=0)
         axes.legend(
             areas[::-1],

@@ -1,16 +1,20 @@
 """What `track` found."""
 
-import json
-import linecache
 import os
+from collections import Counter
 
-from .._native import Tracker, format_size, has_lines
-from .._record.findings import Findings, read
+from .._native import Tracker, format_size
+from .._record.findings import Findings, by_line
+from .._record.growth import growing
 from .._record.modules import ModuleNames
-from .._record.records import Allocation, LineTotal, Sample
-from . import saved, text
-from .document import describe
+from .._record.ranks import Ranks
+from .._record.records import Allocation, LineTotal, Sample, Site
+from . import saved, words
+from .describe import Earlier, describe, line_at
+from .document import Document
+from .look import Look
 from .page import page
+from .text import text
 
 __all__ = ["Report"]
 
@@ -18,27 +22,31 @@ __all__ = ["Report"]
 class Report:
     """The memory that came inside `track`: so far, or as it stood at the end of the block.
 
-    `live`, `peak` and `timeline` are of what torch's allocator handed out. Those that start with
-    `all_` add wrapped, shared and mapped memory. Printing it also looks for the holders of the
-    largest entries. It keeps no tensor alive.
+    Printing it also looks for the holders of what is alive. It keeps no tensor alive.
     """
 
-    def __init__(self, tracker: Tracker) -> None:
-        self._tracker = tracker
+    def __init__(self, ranks: Ranks, tracker: Tracker) -> None:
+        self._ranks, self._tracker = ranks, tracker
         self._final: Findings | None = None
 
     def _findings(self) -> Findings:
         if self._final is not None:
             return self._final
         has_ended = not self._tracker.is_running
-        findings = read(self._tracker, ModuleNames())
+        findings = Findings(self._tracker, ModuleNames())
         self._final = findings if has_ended else None
         return findings
+
+    def _document(self) -> Document:
+        findings = self._findings()
+        look = Look(findings, self._ranks, (site for site, *_ in growing(findings)))
+        (earlier := Earlier()).add(look)
+        return describe(findings, earlier, look)
 
     @property
     def live(self) -> list[Allocation]:
         """The allocations that are still alive, largest first."""
-        return [entry for entry in self.all_live if entry.kind == "allocated"]
+        return self._findings().live
 
     @property
     def live_bytes(self) -> int:
@@ -47,55 +55,50 @@ class Report:
 
     @property
     def peak_bytes(self) -> int:
-        """The most that was alive at once."""
+        """The most that was alive at once, on all devices together."""
         return self._findings().peak_bytes
+
+    @property
+    def device_peaks(self) -> dict[str, int]:
+        """The most that was alive at once on each device, such as `"cpu"` or `"cuda:0"`."""
+        peaks = self._findings().peaks
+        return {device: sum(nbytes for _, nbytes, _ in parts) for device, parts in peaks.items()}
 
     @property
     def peak(self) -> list[LineTotal]:
         """What made up the peak, by line, largest first."""
-        return self._findings().peak
+        return by_line(self._findings().peak)
 
     @property
     def timeline(self) -> list[Sample]:
         """Memory over time, in up to 1,024 equal intervals."""
         return self._findings().timeline
 
-    @property
-    def all_live(self) -> list[Allocation]:
-        """As `live`, with memory of every `kind`."""
-        return self._findings().all_live
-
-    @property
-    def all_peak_bytes(self) -> int:
-        """As `peak_bytes`, with memory of every kind."""
-        return self._findings().all_peak_bytes
-
     def __repr__(self) -> str:
         return f"<Report: peak {format_size(self.peak_bytes)}, live {format_size(self.live_bytes)}>"
 
     def __str__(self) -> str:
-        return text.text(describe(self._findings(), {}))
+        return text(self._document())
 
     def save_json(self, path: str | os.PathLike[str]) -> None:
         """Writes everything to a file, in a format that its `version` key names."""
-        document = describe(self._findings(), {}, has_blocks=True)
-        saved.write(path, json.dumps(document) + "\n")
+        saved.write(path, saved.dumps(self._document()))
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
-        """Writes one page that needs no network: a timeline, a flame graph and the holders."""
-        saved.write(path, page(describe(self._findings(), {})))
+        """Writes one page that needs no network: the holders, a timeline and a flame graph."""
+        saved.write(path, page(self._document()))
 
     def save_plot(self, path: str | os.PathLike[str]) -> None:
         """Draws memory over time by source line. It needs the extra `rtorchptr[plot]`."""
         from .plot import draw
 
-        timeline = [
-            (it, {_label(share): share.nbytes for share in it.largest}) for it in self.timeline
-        ]
+        timeline = []
+        for sample in self.timeline:
+            timeline.append((sample, sizes := Counter[str]()))
+            for share in sample.largest:
+                sizes[_label(share)] += share.nbytes
         draw(timeline, path)
 
 
-def _label(share: LineTotal) -> str:
-    source = linecache.getline(share.file or "", share.line or 0).strip()
-    row = {"file": share.file, "line": share.line, "source": source, "has_lines": has_lines()}
-    return text.label(row)
+def _label(it: LineTotal) -> str:
+    return words.label(line_at(Site(it.file, it.line, it.device, it.kind), 0, 0, {}))

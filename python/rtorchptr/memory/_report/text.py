@@ -1,139 +1,124 @@
-"""A report as text."""
+"""A document as text."""
 
-import os
-from collections import Counter, defaultdict
-from collections.abc import Iterator
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 
-from .._native import format_size
-from .._record.resident import merged
-from .document import LINES, Document, Row
+from .._holders.records import Held, printable
+from . import words
+from .document import Document, Line
+from .words import size
 
-__all__ = ["heading", "holder", "label", "place", "resident_parts", "section", "text", "total"]
+__all__ = ["holder_rows", "join", "section", "text"]
 
-# How many holders, and how many modules or callers, stand under each line.
-DETAILS = 3
+# How many lines of source a section has, and how many holders a report's table and a snapshot's.
+LINES = 8
+HOLDERS = 10
+SNAPSHOT_HOLDERS = 30
+# How many modules or callers stand under each line.
+ORIGINS = 3
 # The sections of the other children are only in the JSON and the page.
 CHILDREN = 4
+# A longer path pushes its own remark along, and no other.
+WIDEST_PATH = 44
 _INDENT = " " * 22
-_NAMES = {"earlier": "in tensors from before tracking, from a parent, or from numpy"}
 
 
-def place(file: str, line: int | None) -> str:
-    # The working folder may have been deleted.
-    with suppress(OSError):
-        file = file.removeprefix(os.getcwd() + os.sep)
-    return f"{file}:{line}"
+def _count_notable(largest_first: Sequence[Held | Line]) -> int:
+    return sum(it.nbytes * 1000 >= largest_first[0].nbytes for it in largest_first)
 
 
-def label(row: Row) -> str:
-    kind, source = row.get("kind", "allocated"), row.get("source", "")
-    tag = "" if kind == "allocated" else f"[{kind}] "
-    if not row.get("has_lines", True):
-        return f"{tag}source lines are unavailable on this Python"
-    if row["file"] is None:
-        return f"{tag}at no known line" if tag else "outside Python"
-    short = source if len(source) <= 70 else source[:67] + "..."
-    return f"{tag}{place(row['file'], row['line'])}  {short}".rstrip()
+def holder_rows(rows: list[Held], most: int, is_change: bool = False) -> Iterator[str]:
+    """Of a difference, the largest losses are shown too."""
+    shown = {id(it) for it in sorted(rows, key=lambda it: -abs(it.nbytes))[:most]}
+    widths = (len(it.path) for it in rows if id(it) in shown)
+    width = max((it for it in widths if it <= WIDEST_PATH), default=0)
+    for row in (it for it in rows if id(it) in shown):
+        yield f"{size(row.nbytes, is_change):>12}  {row.path:<{width}}  {row.remark}".rstrip()
+    if rest := [it.nbytes for it in rows if id(it) not in shown]:
+        yield f"{size(sum(rest), is_change):>12}  under other names"
 
 
-def holder(found: dict[str, str]) -> str:
-    return f"{found['path']}: {found['note']}" if found["note"] else found["path"]
-
-
-def _origins(row: Row) -> Iterator[str]:
+def _origins(line: Line) -> Iterator[str]:
     """Which modules a line's memory is from, or else which callers."""
     parts = Counter[str]()
-    for stack in row["stacks"]:
-        places = [(file, line) for file, line, _ in stack["frames"]]
-        own = places.index(here) if (here := (row["file"], row["line"])) in places else 0
-        callers = " < ".join(place(*it) for it in places[:own][::-1][:DETAILS])
-        if origin := f"in {stack['module']}" if stack["module"] else callers and f"from {callers}":
-            parts[origin] += stack["nbytes"]
-    for origin, nbytes in parts.most_common(DETAILS):
-        yield origin if nbytes == row["nbytes"] else f"{format_size(nbytes)} {origin}"
+    for stack in line.stacks:
+        places = [(file, number) for file, number, _ in stack.frames]
+        own = places.index(here) if (here := (line.file, line.line)) in places else 0
+        callers = " < ".join(words.place(*it) for it in places[:own][::-1][:ORIGINS])
+        if origin := f"in {stack.module}" if stack.module else callers and f"from {callers}":
+            parts[origin] += stack.nbytes
+    for origin, nbytes in parts.most_common(ORIGINS):
+        yield origin if nbytes == line.nbytes else f"{size(nbytes)} {origin}"
 
 
-def _entry(row: Row, amount: str, verb: str = "held by") -> Iterator[str]:
-    yield f"{amount:<21} {label(row)}"
-    yield from (f"{_INDENT}{verb} {holder(it)}" for it in row["holders"][:DETAILS])
-    yield from (_INDENT + origin for origin in _origins(row))
+def _entry(line: Line, amount: str, explained: set[str]) -> Iterator[str]:
+    """A holder among the `explained` has had its remark already."""
+    yield f"{amount:<21} {words.label(line)}"
+    for lead, holder in words.held_by(line):
+        remark = f": {holder.remark}" if holder.remark and holder.path not in explained else ""
+        yield f"{_INDENT}{lead} {holder.path}{remark}"
+    yield from (_INDENT + origin for origin in _origins(line))
 
 
-def section(title: str, rows: list[Row]) -> Iterator[str]:
-    yield f"{title}: {format_size(sum(row['nbytes'] for row in rows))}"
-    for row in rows[:LINES]:
-        yield from _entry(row, f"{format_size(row['nbytes']):>12} in {row['count']:,}")
-    if rest := rows[LINES:]:
-        yield f"{format_size(sum(row['nbytes'] for row in rest)):>12} on other lines"
-
-
-def resident_parts(resident: Document) -> Iterator[tuple[int, str]]:
-    """They add up to what is resident."""
-    left = resident["nbytes"]
-    for part in resident["kinds"]:
-        if part["nbytes"]:
-            left -= (nbytes := min(part["resident_bytes"], left))
-            name = _NAMES.get(part["kind"], f"in {part['kind']} tensors")
-            rest = f", of {format_size(part['nbytes'])}" if nbytes < part["nbytes"] * 0.99 else ""
-            yield nbytes, name + rest
-    cached = min(resident["cached_bytes"], left)
-    if cached:
-        yield cached, "at most, in the allocator's cache"
-    yield left - cached, "not in tensors"
-
-
-def heading(document: Document) -> str:
-    process = document["process"]
-    return f"Process {process['pid']}, {process['name']}, {process['state']}"
-
-
-def total(document: Document) -> str:
-    """What several processes have of one file counts once."""
-    own, files = 0, defaultdict[int, list[range]](list)
-    for each in [document, *document["children"]]:
-        kinds = each["resident"]["kinds"]
-        own += sum(it["nbytes"] for it in kinds if it["kind"] in ("allocated", "wrapped"))
-        for inode, start, stop in each["resident"]["files"]:
-            files[inode].append(range(start, stop))
-    shared = sum(len(run) for runs in files.values() for run in merged(runs))
-    return (
-        f"All {1 + len(document['children'])} processes, each as it was last seen: "
-        f"{format_size(own + shared)} in tensors, "
-        f"of which {format_size(shared)} is shared or mapped"
-    )
+def section(lines: list[Line], explained: set[str]) -> Iterator[str]:
+    most = min(_count_notable(lines), LINES)
+    for line in lines[:most]:
+        yield from _entry(line, f"{size(line.nbytes):>12} in {line.count:,}", explained)
+    if rest := lines[most:]:
+        yield f"{size(sum(line.nbytes for line in rest)):>12} on other lines"
 
 
 def _process(document: Document) -> Iterator[str]:
-    if document["growing"]:
+    if document.growing or document.outside_bytes_per_second:
         yield "Growing steadily:"
-    for row in document["growing"][:LINES]:
-        rate = f"{format_size(round(row['bytes_per_second']))}/s"
-        yield from _entry(row, f"{rate:>14}")
-    yield from section("Peak", document["every_kind"]["peak"])
-    yield from section("Still alive", document["every_kind"]["live"])
-    if resident := document.get("resident"):
-        now, most = format_size(resident["nbytes"]), format_size(resident["peak_bytes"])
-        yield f"Resident: {now}, and at most {most}"
-        yield from (
-            f"{format_size(nbytes):>12} {name}" for nbytes, name in resident_parts(resident)
+    for line in document.growing[:LINES]:
+        yield from _entry(line, f"{words.rate(line.bytes_per_second):>14}", set())
+    if outside := document.outside_bytes_per_second:
+        yield f"{words.rate(outside):>14}{'':8}{words.OUTSIDE}"
+
+    explained = set[str]()
+    for title, rows in words.holder_tables(document):
+        most = min(_count_notable(rows), HOLDERS) if document.timeline else SNAPSHOT_HOLDERS
+        yield title
+        yield from holder_rows(rows, most, document.is_difference)
+        explained |= {it.path for it in rows[:most]}
+    if not document.timeline:
+        return
+
+    for peak in document.peaks:
+        parts = ", ".join(f"{size(nbytes)} {name}" for name, nbytes in peak.categories.items())
+        is_sorted = peak.categories.keys() - {"other"}
+        yield f"Peak{words.on(peak.device)}: {size(peak.nbytes)}" + (
+            f" ({parts})" if is_sorted else ""
         )
+        yield from section(peak.lines, explained)
+    yield f"Still alive: {size(document.live_bytes)}"
+    yield from section(document.live, explained)
+    if resident := document.resident:
+        yield f"Resident: {size(resident.nbytes)}, and at most {size(resident.peak_bytes)}"
+        yield from (f"{size(it):>12} {name}" for it, name in words.resident_parts(resident))
+    yield from (f"Note: {notice}" for notice in words.notices(document))
 
 
 def _lines(document: Document) -> Iterator[str]:
-    children = document.get("children", [])
-    if children or document.get("process", {}).get("state", "at its end") != "at its end":
-        yield heading(document)
+    children = document.children
+    if document.process and (children or document.process.state != "at its end"):
+        yield words.heading(document)
     yield from _process(document)
     for child in children[:CHILDREN]:
-        yield from ["", heading(child), *_process(child)]
+        yield from ["", words.heading(child), *_process(child)]
     if children:
         if len(children) > CHILDREN:
-            yield f"\nThe JSON and the page also have {len(children) - CHILDREN} with less."
-        yield from ["", total(document)]
+            yield from [
+                "",
+                f"The JSON and the page also have {len(children) - CHILDREN} with less.",
+            ]
+        yield from ["", words.total(document)]
+
+
+def join(lines: Iterable[str]) -> str:
+    return "\n".join(map(printable, lines))
 
 
 def text(document: Document) -> str:
-    """Nothing in a name or a line of source can command a terminal."""
-    whole = "\n".join(_lines(document))
-    return "".join(char if char.isprintable() or char == "\n" else "?" for char in whole)
+    return join(_lines(document))

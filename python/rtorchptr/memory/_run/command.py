@@ -13,6 +13,7 @@ from collections.abc import Callable
 from importlib.machinery import SourceFileLoader
 from importlib.util import find_spec
 
+from .._exhaustion import explain
 from .._native import parse_size
 from . import follow
 from .watch import Settings
@@ -48,7 +49,7 @@ def _plot(path: str) -> str:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="rtorchptr run",
-        description="Runs a script, and reports its CPU tensor memory on standard error.",
+        description="Runs a script, and reports the memory of its tensors on standard error.",
     )
     add = parser.add_argument
     add("--plot", type=_plot, metavar="FILE", help="draw memory over time by source line")
@@ -87,25 +88,26 @@ def _find(
         parser.error(f"cannot read {name}: {error.strerror}")
 
 
-def _execute(run: Callable[[], object]) -> int:
+def _execute(run: Callable[[], object]) -> tuple[int, BaseException | None]:
+    """The exit status, and the exception that ended it."""
     module = sys.modules["__main__"] = types.ModuleType("__main__")
     vars(module).update(__builtins__=builtins)
     try:
         run()
     except SystemExit as leaving:
         if leaving.code is None or isinstance(leaving.code, int):
-            return leaving.code or 0
+            return leaving.code or 0, None
         print(leaving.code, file=sys.stderr)
-        return 1
+        return 1, None
     except BaseException as error:
-        # As Python keeps it. So the report has what the failed calls held, and says so.
         calls = error.__traceback__
         while calls and calls.tb_frame.f_code.co_filename == __file__:
             calls = calls.tb_next
-        sys.last_value = error.with_traceback(calls)
+        # The script may have put its own hook in the place of ours.
+        explain(error.with_traceback(calls))
         sys.excepthook(type(error), error, error.__traceback__)
-        return 130 if isinstance(error, KeyboardInterrupt) else 1
-    return 0
+        return 130 if isinstance(error, KeyboardInterrupt) else 1, error
+    return 0, None
 
 
 def main(argv: list[str]) -> int:
@@ -122,10 +124,10 @@ def main(argv: list[str]) -> int:
         (options.json, options.html, options.plot),
     )
     follow.begin(Settings(path, *limits, folder, *files), os.dup(2))
-    status = _execute(run)
+    status, error = _execute(run)
     # What Python does next: it stops thread pools, and waits for the other threads.
     threading._shutdown()  # type: ignore[attr-defined]
-    if (excess := follow.end().excess) and status == 0 and os.getpid() == first:
+    if (excess := follow.end(error).excess) and status == 0 and os.getpid() == first:
         print(f"rtorchptr run: {excess}", file=sys.stderr)
         return 1
     return status

@@ -6,6 +6,7 @@ import signal
 from typing import Any
 
 from ... import _patches
+from .._exhaustion import explain_out_of_memory
 from .watch import Settings, Watch
 
 __all__ = ["begin", "end"]
@@ -36,8 +37,8 @@ def _after_fork() -> None:
     _take_signals(parents.on_signal)
 
 
-def end() -> Watch:
-    _watch.end()
+def end(error: BaseException | None = None) -> Watch:
+    _watch.end(failed=None if error is None else error.__traceback__)
     return _watch
 
 
@@ -51,4 +52,5 @@ def begin(settings: Settings, stderr: int | None) -> None:
         after_in_child=_after_fork,
     )
     atexit.register(end)
+    explain_out_of_memory()
     _patch = _patches.child_processes(end, _StartInChild())

@@ -1,8 +1,6 @@
 """One process of `rtorchptr run`: its tracker, and the thread that looks on."""
 
 import _thread
-import itertools
-import json
 import multiprocessing
 import os
 import shutil
@@ -10,21 +8,23 @@ import signal
 import sys
 import threading
 import time
+import types
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 
 from .. import _native
-from .._holders.search import Holders
 from .._record import resident
-from .._record.findings import Site, read
-from .._record.growth import growing
+from .._record.findings import Findings
+from .._record.growth import Outside, growing
 from .._record.modules import ModuleNames
-from .._record.ranks import is_users, ranks_for
+from .._record.ranks import ranks_for
 from .._report import saved
-from .._report.document import Document, describe, holders_by_site
+from .._report.describe import Earlier, describe
+from .._report.document import Document, Process
+from .._report.look import Look
 from .._report.page import page
 from .._report.text import text
 from .._track import tracking
@@ -34,9 +34,9 @@ __all__ = ["Settings", "Watch"]
 # Holders are first taken at this much, and then each time that memory has grown by a factor: the
 # smaller while that has cost less than a tenth of the run.
 FIRST_LOOK = 1 << 20
-FACTORS = 1.15, 2
-# How many times in a row that may wait for the end of a backward pass.
-MOST_PUT_OFF = 50
+FACTORS = 1.15, 4
+# The seconds between two turns of the thread.
+TURN = 0.1
 # The seconds between two writes of the files. They take no more than a twentieth of the time.
 PERIOD = 1, 5
 # A child that never has this much gets no section.
@@ -64,10 +64,10 @@ class Watch:
         self.lock = threading.RLock()
         self._is_asked, self._must_raise, self.excess = False, False, ""
         self._has_ended, self._started = False, time.monotonic()
-        self._near_peak: dict[Site, Holders] = {}
-        self._level, self._spent, self._next_write = FIRST_LOOK, 0.0, 0.0
+        self._earlier, self._outside = Earlier(), Outside()
+        # The total at the last look, and the seconds that all have taken.
+        self._looked_at, self._spent, self._next_write = 0, 0.0, 0.0
         self._names, self._children = ModuleNames(), dict[Path, tuple[int, Document]]()
-        self._put_off = itertools.count()
         self._ranks = ranks_for(settings.users_file)
         self._name = f"{os.getpid()}-{time.time_ns()}.json"
 
@@ -75,7 +75,7 @@ class Watch:
         _native.set_limit(settings.limit, resident=settings.resident_limit)
         self._tracker = tracking(settings.users_file)
         self._report = self._tracker.__enter__()
-        self._tracker.set_alarm(self._level)
+        self._tracker.set_alarm(self._level())
         # Not `threading`'s, which the script would see and might wait for.
         _thread.start_new_thread(self._look_on, ())
 
@@ -87,7 +87,7 @@ class Watch:
 
     def _look_on(self) -> None:
         while not self._has_ended:
-            is_paused = _native.await_alarm(0.1 if self.settings.resident_limit else 0.5)
+            is_paused = _native.await_alarm(TURN)
             with self.lock:
                 if not self._has_ended:
                     # The script may have left no memory or no descriptors for this turn.
@@ -95,41 +95,44 @@ class Watch:
                         self._take_a_turn(is_paused)
 
     def _take_a_turn(self, is_paused: bool) -> None:
+        self._outside.sample(self._tracker.total(on_host=True))
+        start = time.monotonic()
         try:
             # If the main thread is in a long call, the others may still be growing.
-            if is_paused or self._tracker.total > self._level:
-                self._find_holders()
+            if has_worked := self._tracker.total() > self._level():
+                self._look(Findings(self._tracker, self._names), None)
+                self._spent += time.monotonic() - start
+                # The script has stood still, since the walk keeps the GIL.
+                self._tracker.skip(time.monotonic() - start)
+            self._tracker.set_alarm(self._level())
         finally:
             if is_paused:
                 _native.resume()
         self._check_resident()
         if self._is_asked:
-            self._is_asked = False
+            self._is_asked, has_worked = False, True
             self._emit("running", is_quick=False)
         elif (start := time.monotonic()) >= self._next_write:
             self._emit("running", is_quick=True)
             cost = time.monotonic() - start
             self._next_write = start + min(max(20 * cost, PERIOD[0]), PERIOD[1] + 2 * cost)
+        if has_worked:
+            self._outside.sample(self._tracker.total(on_host=True), counts=False)
 
-    def _find_holders(self) -> None:
-        start = time.monotonic()
-        if _native.is_in_backward() and next(self._put_off) < MOST_PUT_OFF:
-            # What autograd has saved cannot be seen now, so look at the next allocation.
-            self._tracker.set_alarm(0)
-            return
-        self._put_off = itertools.count()
-        findings = read(self._tracker, self._names)
-        self._names.learn(call for _, stack, *_ in findings.all_peak for call in stack.modules[-1:])
+    def _level(self) -> int:
+        """The total past which the next look is due."""
+        factor = FACTORS[self._spent > (time.monotonic() - self._started) / 10]
+        return max(int(self._looked_at * factor), FIRST_LOOK)
+
+    def _look(self, findings: Findings, failed: types.TracebackType | None) -> Look:
+        self._looked_at = max(self._looked_at, self._tracker.total())
+        self._names.learn(call for source, *_ in findings.peak for call in source.modules[-1:])
         rising = [site for site, *_ in growing(findings)]
-        found = holders_by_site(findings.all_live, rising, self._is_users)
-        self._near_peak |= {site: holders for site, holders in found.items() if holders}
-        self._spent += time.monotonic() - start
-        factor = FACTORS[self._spent > 0.5 + (start - self._started) / 10]
-        self._level = int(max(self._level, findings.all_peak_bytes) * factor)
-        self._tracker.set_alarm(self._level)
-
-    def _is_users(self, file: str) -> bool:
-        return is_users(file, self._ranks)
+        look = Look(findings, self._ranks, rising, is_whole_run=True, failed=failed)
+        if not self._has_ended:
+            look.in_passing()
+        self._earlier.add(look)
+        return look
 
     def _check_resident(self) -> None:
         """The allocator refuses only its own part, and not the pages of a mapped file."""
@@ -155,56 +158,47 @@ class Watch:
             self._is_asked = True
             _native.wake()
 
-    def end(self, state: str = "at its end") -> None:
+    def end(self, state: str = "at its end", failed: types.TracebackType | None = None) -> None:
         with self.lock:
             if not self._has_ended:
                 self._has_ended = True
                 self._tracker.__exit__()
                 _native.wake()
                 self._check_resident()
-                self._emit(state, is_quick=False)
+                self._emit(state, is_quick=False, failed=failed)
                 if self._stderr is not None:
                     shutil.rmtree(self.settings.folder, ignore_errors=True)
 
-    def _emit(self, state: str, is_quick: bool) -> None:
+    def _emit(self, state: str, is_quick: bool, failed: types.TracebackType | None = None) -> None:
         is_first = self._stderr is not None
         files = [self.settings.json, self.settings.html] if is_first else []
         if is_first and is_quick and not any(it and saved.can_be_replaced(it) for it in files):
             return
-        findings = read(self._tracker, self._names)
-        if not is_first and findings.all_peak_bytes < NEGLIGIBLE:
+        findings = Findings(self._tracker, self._names)
+        if not is_first and findings.peak_bytes < NEGLIGIBLE:
             return
         # A loader ends its workers at each epoch, and waits for them.
         is_brief = is_quick or not (
-            is_first or sum(it.nbytes for it in findings.all_live) >= NEGLIGIBLE
+            is_first or sum(it.nbytes for it in findings.live) >= NEGLIGIBLE
         )
-        document = describe(
-            findings,
-            self._near_peak,
-            is_quick=is_brief,
-            is_whole_run=True,
-            has_blocks=bool(is_first and self.settings.json),
+        document = replace(
+            describe(findings, self._earlier, None if is_brief else self._look(findings, failed)),
+            outside_bytes_per_second=self._outside.rate(),
+            process=Process(os.getpid(), multiprocessing.current_process().name, state),
         )
-        name = multiprocessing.current_process().name
-        document["process"] = {"pid": os.getpid(), "name": name, "state": state}
         if self._stderr is None:
             # The first process removes the folder when it ends.
             with suppress(OSError):
-                saved.write(Path(self.settings.folder, self._name), json.dumps(document))
+                saved.write(Path(self.settings.folder, self._name), saved.dumps(document))
         else:
-            self._publish(document | {"children": self._read_children()}, is_quick)
+            self._publish(replace(document, children=self._read_children()), is_quick)
 
     def _read_children(self) -> list[Document]:
         for path in Path(self.settings.folder).glob("*.json"):
             if self._children.get(path, (0,))[0] != (written := path.stat().st_mtime_ns):
-                self._children[path] = written, json.loads(path.read_bytes())
-
-        def sizes(child: Document) -> list[int]:
-            return [
-                sum(row["nbytes"] for row in child["every_kind"][it]) for it in ("live", "peak")
-            ]
-
-        return sorted((child for _, child in self._children.values()), key=sizes, reverse=True)
+                self._children[path] = written, saved.load(path)
+        children = (child for _, child in self._children.values())
+        return sorted(children, key=lambda it: (it.live_bytes, it.peak_bytes), reverse=True)
 
     def _publish(self, document: Document, is_quick: bool) -> None:
         settings = self.settings
@@ -217,7 +211,7 @@ class Watch:
             with suppress(OSError), open(self._stderr, "w", **options) as stream:  # type: ignore[call-overload]
                 print(text(document), file=stream)
         if settings.json and (not is_quick or saved.can_be_replaced(settings.json)):
-            saved.write(settings.json, json.dumps(document) + "\n")
+            saved.write(settings.json, saved.dumps(document))
         if settings.html and (not is_quick or saved.can_be_replaced(settings.html)):
             saved.write(settings.html, page(document))
         if settings.plot and not is_quick:

@@ -1,0 +1,101 @@
+"""The variables, from which every path starts."""
+
+import inspect
+import sys
+import traceback
+import types
+from collections.abc import Iterable
+
+from .._record.ranks import Ranks, is_users
+from .names import attribute, attributes_of, class_name, variables_of
+
+__all__ = ["PASSING", "Roots"]
+
+# The last rank: that of the variables of a library's inner calls.
+PASSING = 3
+_OURS = "rtorchptr.memory", "rtorchptr._patches"
+_MAIN = "__main__", "__mp_main__"
+
+
+class Roots:
+    """A path starts from the variable of the lowest rank that leads to its end.
+
+    The user's variables rank before a library's. Of either, globals and those of a thread's outermost
+    function rank first, so that a layer is not named after the `self` of its own `forward`.
+
+    The frames of `failed` count as if they were still running.
+    """
+
+    def __init__(self, ranks: Ranks, failed: types.TracebackType | None) -> None:
+        self._ranks = ranks
+        # The name, the rank and the id of the value of each.
+        self.variables: list[tuple[str, int, int]] = []
+        self.values: list[object] = []
+        # Those of our own variables, which hold nothing.
+        self.ours: list[object] = []
+        # Running code's namespaces, and the frames that have ended.
+        self.namespaces: list[object] = []
+        for stack in _stacks():
+            self._add_stack(stack)
+        ended = [frame for frame, _ in traceback.walk_tb(failed)]
+        self._add_stack(ended)
+        self.namespaces += ended
+
+    def _add_stack(self, frames: list[types.FrameType]) -> None:
+        seen = set[bool]()
+        for frame in frames:
+            code = frame.f_code
+            if str(frame.f_globals.get("__name__")).startswith(_OURS):
+                self.ours += [value for _, value in variables_of(frame)]
+            elif code.co_flags & inspect.CO_OPTIMIZED:
+                is_own = is_users(code.co_filename, self._ranks)
+                function = code.co_qualname.rpartition("<locals>.")[2]
+                for name, value in variables_of(frame):
+                    rank = 2 * (not is_own) + (is_own in seen or name == "self")
+                    self.variables.append((f"{function}().{name}", rank, id(value)))
+                    self.values.append(value)
+                seen.add(is_own)
+                self.namespaces.append(frame.f_globals)
+            else:
+                self.namespaces += [frame.f_globals, frame.f_locals]
+
+    def complete(self, namespaces: Iterable[tuple[object, object]]) -> list[tuple[int, int]]:
+        """Adds what is in these, each with its class or module, and gives every id and rank."""
+        found = []
+        for names, scope in namespaces:
+            if type(names) is dict:
+                prefix, is_own = self._describe(names, scope)
+                found += [
+                    (_join(prefix, name), 2 * (not is_own), id(value))
+                    for name, value in list(names.items())
+                ]
+        # Of two that are as good, the earlier wins.
+        self.variables[:0] = found
+        return [(address, rank) for _, rank, address in self.variables]
+
+    def _describe(self, names: dict[str, object], scope: object) -> tuple[str, bool]:
+        """The name of a namespace, and whether it is the user's."""
+        if issubclass(type(scope), type):
+            module = names.get("__module__")
+            names = attributes_of(sys.modules.get(module) if type(module) is str else None)
+            prefix, is_own = self._describe(names, None)
+            return _join(prefix, class_name(scope)), is_own  # type: ignore[arg-type]
+        name, file = names.get("__name__"), names.get("__file__")
+        if type(name) is not str or name in _MAIN:
+            return "", True
+        return name, type(file) is str and is_users(file, self._ranks)
+
+
+def _stacks() -> list[list[types.FrameType]]:
+    """Each thread's frames, outermost first. One of this file's among them would be in a cycle."""
+    return [
+        [frame for frame, _ in traceback.walk_stack(it) if frame.f_globals is not globals()][::-1]
+        for it in sys._current_frames().values()
+    ]
+
+
+def _join(prefix: str, name: object) -> str:
+    step = attribute(name).text
+    return (
+        prefix + step if prefix else step.replace(".__dict__[", "globals()[", 1).removeprefix(".")
+    )

@@ -1,0 +1,123 @@
+"""From a tracker's findings to a document."""
+
+import linecache
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from .._holders.records import Held
+from .._native import has_lines
+from .._record import devices, resident
+from .._record.findings import Findings, Part, by_line
+from .._record.growth import growing
+from .._record.records import Allocation, Site, Source
+from .document import Calls, Document, Line, Peak
+from .look import RUNNING, Look, category_of
+
+__all__ = ["Earlier", "describe", "line_at", "lines", "live_lines"]
+
+# How many of a line's stacks and holders are kept.
+STACKS = 200
+HOLDERS = 20
+
+Known = Mapping[Site, list[Held]]
+
+
+@dataclass
+class Earlier:
+    """What has been learnt from looks on the way up to the peak."""
+
+    holders: list[Held] = field(default_factory=list)
+    by_site: dict[Site, list[Held]] = field(default_factory=dict)
+    categories: dict[int, Counter[str]] = field(default_factory=dict)
+
+    def add(self, look: Look) -> None:
+        self.holders = max(look.holders, self.holders, key=_named_bytes)
+        for site, holders in look.by_site.items():
+            self.by_site[site] = max(holders, self.by_site.get(site, []), key=_named_bytes)
+        self.categories |= look.categories
+
+
+def _named_bytes(rows: list[Held]) -> int:
+    return sum(it.nbytes for it in rows if it.path != RUNNING)
+
+
+def line_at(site: Site, nbytes: int, count: int, known: Known) -> Line:
+    text = linecache.getline(site.file, site.line or 0).strip() if site.file else ""
+    return Line(nbytes, count, *site, text, known.get(site, [])[:HOLDERS])
+
+
+def lines(parts: Iterable[Part], known: Known) -> list[Line]:
+    """A source comes once."""
+    sites = defaultdict[Site, list[Part]](list)
+    for part in (parts := sorted(parts, key=lambda it: -it[1])):
+        sites[part[0].site].append(part)
+    if parts:
+        parts[0][0].names.learn(call for source, *_ in parts for call in source.modules[-1:])
+    found = []
+    for site, some in sites.items():
+        stacks = [
+            Calls(
+                nbytes,
+                count,
+                source.module,
+                [(it.file, it.line, it.function) for it in source.frames],
+            )
+            for source, nbytes, count in some[:STACKS]
+        ]
+        line = line_at(site, sum(it[1] for it in some), sum(it[2] for it in some), known)
+        found.append(replace(line, stacks=stacks))
+    return sorted(found, key=lambda it: -it.nbytes)
+
+
+def live_lines(live: list[Allocation], known: Known) -> list[Line]:
+    by_source, by_site = defaultdict[Source, list[int]](list), defaultdict[object, list[int]](list)
+    for entry in live:
+        by_source[entry._source].append(entry.nbytes)
+        by_site[entry._source.site].append(entry.nbytes)
+    found = lines(((source, sum(it), len(it)) for source, it in by_source.items()), known)
+    return [replace(it, sizes=by_site[it.file, it.line, it.device, it.kind]) for it in found]
+
+
+def _peak(device: str, parts: list[Part], earlier: Earlier) -> Peak:
+    categories = Counter[str]()
+    for source, nbytes, _ in parts:
+        categories += category_of(source, nbytes, earlier.categories.get(source.number))
+    found = lines(parts, earlier.by_site)
+    return Peak(device, categories.total(), dict(categories.most_common()), found)
+
+
+def _is_one_model(holders: list[Held]) -> bool:
+    """Building or loading one is no leak."""
+    is_named = not any("[*]" in it.path or it.path.startswith("<") for it in holders[:1])
+    return is_named and any(it.category == "parameters" for it in holders[:1])
+
+
+def describe(findings: Findings, earlier: Earlier, look: Look | None) -> Document:
+    """`look` is at the present, and has been added to `earlier`. With none it has only earlier holders."""
+    spans: resident.Spans = defaultdict(list)
+    for entry in findings.live:
+        if entry.device == "cpu" and entry.alive:
+            spans[entry.kind].append(range(entry.address, entry.address + entry.nbytes))
+    for kind, more in look.unrecorded.items() if look else ():
+        spans[kind] += more
+    peaks = [_peak(device, parts, earlier) for device, parts in findings.peaks.items()]
+    return Document(
+        devices=look.devices if look else [],
+        holders=look.holders if look else [],
+        growing=[
+            replace(line_at(site, nbytes, 0, earlier.by_site), bytes_per_second=rate)
+            for site, nbytes, rate in growing(findings)
+            if not _is_one_model(earlier.by_site.get(site, []))
+        ],
+        holders_near_peak=[] if look and look.holders is earlier.holders else earlier.holders,
+        peak_bytes=findings.peak_bytes,
+        peak=by_line(findings.peak),
+        peaks=sorted(peaks, key=lambda it: it.device == "cpu"),
+        live_bytes=sum(it.nbytes for it in findings.live),
+        live=live_lines(findings.live, look.by_site if look else earlier.by_site),
+        timeline=findings.timeline,
+        resident=resident.account(spans),
+        has_lines=has_lines(),
+        notices=list(devices.notices),
+    )
