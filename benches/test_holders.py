@@ -54,7 +54,7 @@ def graph(count):
 
 
 HEAPS = {
-    "objects": lambda count: [[[]] for _ in range(count * 5)],
+    "objects": lambda count: [[[]] for _ in range(count * 2)],
     "tensors": lambda count: [{"x": torch.ones(1)} for _ in range(count)],
     "nodes": graph,
 }
@@ -63,12 +63,14 @@ HEAPS = {
 @pytest.mark.parametrize("name", HEAPS)
 def test_ten_times_the_heap(note, name):
     def added(count):
-        before = seconds(rp.memory.snapshot)
+        gc.collect()
+        before = min(seconds(rp.memory.snapshot) for _ in range(3))
         _kept = HEAPS[name](count)
         return seconds(rp.memory.snapshot) - before
 
     note(
-        f"what ten times the {name} add to a snapshot: {ratio(lambda: added(200_000), lambda: added(20_000), 5)}"
+        f"what ten times the {name} add to a snapshot: "
+        + ratio(lambda: added(400_000), lambda: added(40_000), 5)
     )
 
 
@@ -104,6 +106,4 @@ def test_an_allocation_on_the_simulation(note):
             turns.append(printed(sys.executable, script, mode, LD_PRELOAD=simulation()))
     for mode, turns in found.items():
         nanoseconds, growth = map(statistics.median, zip(*turns, strict=True))
-        note(
-            f"a GPU allocation, {mode}: {nanoseconds:.0f} ns, and {growth / 1024:.0f} KiB more memory"
-        )
+        note(f"a GPU allocation, {mode}: {nanoseconds:.0f} ns, growing {growth / 1024:.0f} KiB")

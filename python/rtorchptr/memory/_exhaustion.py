@@ -23,7 +23,7 @@ def _patch() -> _patches.Patch:
 
 
 def explain_out_of_memory() -> None:
-    """From now on, an out-of-memory error that no code catches gets a note, on any thread and device.
+    """From now on, an uncaught out-of-memory error gets a note, on any thread and device.
 
     The note has the five largest holders, what is cached in pieces too small to use, and what
     `gc.collect()` would free. An error that is caught costs nothing.

@@ -1,4 +1,4 @@
-"""What the pytest markers check. Each runs around a test, and gives a function that lists what is wrong."""
+"""The pytest markers. Each runs around a test, and gives a function that lists what is wrong."""
 
 import gc
 from collections.abc import Callable, Iterable, Iterator

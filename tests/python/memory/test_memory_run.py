@@ -7,12 +7,16 @@ import signal
 import subprocess
 from html.parser import HTMLParser
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from memory_support import MIB, run_script
+from rtorchptr.memory import Held
+from rtorchptr.memory._record.records import Site
 from rtorchptr.memory._report import saved as _saved
 from rtorchptr.memory._report import text as _text
 from rtorchptr.memory._report import words
+from rtorchptr.memory._report.earlier import Earlier
 
 pytestmark = pytest.mark.not_under_memcheck
 STORED = Path(__file__).parent / "stored"
@@ -176,6 +180,18 @@ def test_growth_outlasts_a_quiet_spell_and_is_seen_outside_tensors(tmp_path):
     assert re.match(
         r"Growing steadily:\n.*script.py:4.*\n.*kept.*\n.*/s +outside tensors", report
     ), report
+
+
+def test_a_small_leak_among_large_temporaries_of_its_own_line_is_found_by_its_holder():
+    site, earlier = Site("train.py", 7, "cpu", "allocated"), Earlier()
+    for seconds, temporaries in (2, 90), (3, 10), (4.5, 70), (7, 80):
+        sizes = {"state[*]": 500, "loss.grad_fn": temporaries, "seen[*]": seconds}
+        rows = [Held(path, "cpu", int(size * MIB), 1) for path, size in sizes.items()]
+        earlier.add(
+            SimpleNamespace(seconds=seconds, holders=rows, by_site={site: rows}, categories={})
+        )
+    assert earlier.growing([]) == [(site, MIB, rows[2:])]
+    assert earlier.growing([(site, 5.0)]) == [(site, 5.0, rows[2:])]
 
 
 @pytest.mark.parametrize(

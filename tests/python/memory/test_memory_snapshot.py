@@ -164,7 +164,7 @@ def test_a_long_linked_list_has_few_rows():
 def test_what_only_native_code_has_is_a_row(installed):  # noqa: F811
     [(path, nbytes, _)] = rows_of(lambda: torch.utils.dlpack.to_dlpack(block(5000)))
     assert (path, nbytes) == ("native code", 5000)
-    [(path, nbytes, remark)] = rows_of(lambda: torch.futures.collect_all([future_of(700)]))
+    [(path, nbytes, _)] = rows_of(lambda: torch.futures.collect_all([future_of(700)]))
     assert (path, nbytes) == ("native code", 700)
 
 

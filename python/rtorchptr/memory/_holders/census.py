@@ -24,7 +24,7 @@ NODE_BYTES = 700
 # The nodes under a name get a row once they take this much.
 LEAST_CHAIN = 1 << 20
 # How many other holders a row names.
-MOST_OTHERS = 4
+MOST_OTHERS = 3
 
 
 class Flag(IntFlag):
@@ -74,7 +74,8 @@ def out_of_sight(device: str, nbytes: int, count: int) -> Held:
 
 
 class Census:
-    """It keeps all of that memory alive, so make the rows and let go of it."""
+    """It keeps all of that memory alive, so make the rows and let go of it. The collector must be
+    off."""
 
     def __init__(self, ranks: Ranks, failed: types.TracebackType | None = None) -> None:
         self._paths = paths = Paths(ranks, failed=failed)
@@ -150,8 +151,9 @@ class Census:
         return [f"{part}also held by {', '.join(names[:MOST_OTHERS])}{more}"]
 
     def _is_a_holder(self, edge: int) -> bool:
-        """An unseen reference to one of Python's own containers is that of a running expression. One to
-        a buffer, or to a storage that nothing else leads to, is that of the storage over its bytes."""
+        """An unseen reference to one of Python's own containers is that of a running expression.
+        One to a buffer, or to a storage that nothing else leads to, is that of the storage over its
+        bytes."""
         heap = self._paths.heap
         _, vertex, how, _, _ = heap.edge(edge)
         word, _, thing = heap.thing(vertex)

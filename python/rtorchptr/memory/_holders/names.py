@@ -1,6 +1,7 @@
 """The names by which one object refers to another. None of the objects' own code runs."""
 
 import functools
+import itertools
 import types
 from collections import Counter, deque
 from collections.abc import Callable, Container, Iterable, Iterator
@@ -48,6 +49,8 @@ _Reference = tuple[object, Step]
 # One that nobody types, such as that from a closure's cell to its value.
 HIDDEN: Step = Step("", "")
 
+_KEY = Step(".keys()", ".keys()")
+_COLLECTIONS: tuple[Any, ...] = list, tuple, deque, set, frozenset
 _MEMBERS = {"_modules": "layer", "_parameters": "parameters", "_buffers": "buffers"}
 _FRAMES = {
     id(types.GeneratorType): "gi_frame",
@@ -65,6 +68,10 @@ def plain(text: str, inside: Spelling | None = None) -> Step:
 def item(key: object) -> Step:
     is_literal = id(type(key)) in _LITERALS and not (type(key) is int and key.bit_length() > 200)
     return Step(f"[{key!r:.80}]" if is_literal else "[*]", "[*]")
+
+
+def _field(key: str) -> Step:
+    return plain(f"[{key!r:.80}]")
 
 
 def attribute(name: object) -> Step:
@@ -120,7 +127,8 @@ def steps_from(
 ) -> dict[int, list[Step]]:
     """The steps from `owner` to each object whose id is wanted."""
     steps: dict[int, list[Step]] = {}
-    for value, step in [*_items(owner, spell, wanted), *_parts(owner, slots, wanted)]:
+    parts = () if type(owner) is dict else _parts(owner, slots, wanted)
+    for value, step in itertools.chain(_items(owner, spell, wanted), parts):
         steps.setdefault(id(value), []).append(step)
     return steps
 
@@ -128,19 +136,19 @@ def steps_from(
 def _items(owner: Any, spell: Spelling | None, wanted: Container[int]) -> Iterator[_Reference]:
     kind = type(owner)
     if issubclass(kind, dict):
-        keys, values = list(dict.keys(owner)), list(dict.values(owner))
-        found = [(keys[at], it) for at, it in enumerate(values[: len(keys)]) if id(it) in wanted]
-        alike = Counter(id(type(value)) for _, value in found)
+        # In one step, since another thread may be changing it.
+        entries = list(dict.items(owner))
+        found = [entry for entry in entries if id(entry[1]) in wanted]
+        alike = Counter(id(type(it)) for _, it in found) if len(found) >= LEAST_ALIKE else {}
         for key, value in found:
-            step = (spell or item)(key)
-            is_field = not spell and type(key) is str and alike[id(type(value))] < LEAST_ALIKE
-            yield value, plain(step.text) if is_field else step
-        yield from ((key, plain(".keys()")) for key in keys if id(key) in wanted)
-    for base in list, tuple, deque, set, frozenset:
-        if issubclass(kind, base):
-            for index, value in enumerate(list(base.__iter__(owner))):
-                if id(value) in wanted:
-                    yield value, plain("[*]") if base in (set, frozenset) else item(index)
+            is_field = type(key) is str and alike.get(id(type(value)), 0) < LEAST_ALIKE
+            yield value, (spell or (_field if is_field else item))(key)
+        yield from [(key, _KEY) for key, _ in entries if id(key) in wanted]
+    elif issubclass(kind, _COLLECTIONS):
+        base = next(it for it in _COLLECTIONS if issubclass(kind, it))
+        for index, value in enumerate(list(base.__iter__(owner))):
+            if id(value) in wanted:
+                yield value, plain("[*]") if base in (set, frozenset) else item(index)
 
 
 def _parts(

@@ -37,7 +37,8 @@ def meaning_of(pattern: Pattern, paths: Paths) -> Meaning:
 
 
 def _row_of(lineage: list[Pattern]) -> tuple[Pattern, Category | None]:
-    """Nobody drops one part of a model, of an optimiser or of a cache, so the whole gets the row."""
+    """Nobody drops one part of a model, of an optimiser or of a cache, so the whole gets the
+    row."""
     roles = [it.role for it in lineage]
     for at, pattern in enumerate(lineage):
         inside = [it.text for it in lineage[at + 1 : at + 3]]

@@ -3,6 +3,8 @@
 import functools
 import gc
 import types
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +16,7 @@ from .names import HIDDEN, Step, class_name, item, plain, slots_of, steps_from
 from .records import printable
 from .roots import PASSING, Roots
 
-__all__ = ["NATIVE", "ROOT", "Path", "Paths", "Pattern", "common"]
+__all__ = ["NATIVE", "ROOT", "Path", "Paths", "Pattern", "collector_off", "common"]
 
 ROOT = 0
 NATIVE = "native code"
@@ -76,7 +78,8 @@ class Path:
         return steps[::-1]
 
     def covers(self, other: "Path") -> bool:
-        """Whether the other is this, one of the items that this stands for, or goes on from there."""
+        """Whether the other is this, one of the items that this stands for, or goes on from
+        there."""
         own, others = self.steps(), (other.head or other).steps()
         pairs = zip(own, others, strict=False)
         return len(own) <= len(others) and all(
@@ -105,23 +108,28 @@ def common(first: Path, second: Path) -> Path:
     return first if is_same else Path(before, text, first.pattern)
 
 
+@contextmanager
+def collector_off() -> Iterator[None]:
+    """A collection could free a cycle that is the answer."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
 class Paths:
-    """It keeps alive all that leads to memory, or to the object whose id is `target`."""
+    """It keeps alive all that leads to memory, or to the object whose id is `target`. Use it with
+    the collector off."""
 
     def __init__(
         self, ranks: Ranks, target: int = 0, failed: types.TracebackType | None = None
     ) -> None:
-        # A collection could free a cycle that is the answer.
-        is_collecting = gc.isenabled()
-        gc.disable()
-        try:
-            roots = Roots(ranks, failed)
-            with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-                self.heap = Heap(roots.values, roots.ours, roots.namespaces, target, roots.complete)
-            roots.ours.clear()
-        finally:
-            if is_collecting:
-                gc.enable()
+        roots = Roots(ranks, failed)
+        with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+            self.heap = Heap(roots.values, roots.ours, roots.namespaces, target, roots.complete)
         self._variables, self._wanted = roots.variables, self.heap.addresses()
         self._patterns: dict[tuple[Pattern | None, str, str, str], Pattern] = {}
         # By vertex, and by edge.

@@ -1,17 +1,19 @@
 """What a snapshot is made of."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
 __all__ = ["Category", "Device", "Held", "largest_first", "printable"]
 
+_ITEM = re.compile(r"""\[(?:'.*?'|".*?"|[^\]]*)\]""")
 Category = Literal["parameters", "buffers", "gradients", "optimiser state", "activations", "other"]
 
 
 @dataclass(frozen=True, slots=True)
 class Held:
-    """The `count` storages on one device that `path` keeps alive. `[*]` stands for several items."""
+    """The `count` storages on one device that `path` keeps alive. `[*]` stands for many items."""
 
     path: str
     device: str
@@ -19,6 +21,11 @@ class Held:
     count: int
     category: Category = "other"
     note: str = ""
+
+    @property
+    def loose_path(self) -> str:
+        """With `[*]` for every item, so that it stays the same as a container fills."""
+        return _ITEM.sub("[*]", self.path)
 
     @property
     def remark(self) -> str:

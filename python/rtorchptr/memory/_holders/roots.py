@@ -20,8 +20,9 @@ _MAIN = "__main__", "__mp_main__"
 class Roots:
     """A path starts from the variable of the lowest rank that leads to its end.
 
-    The user's variables rank before a library's. Of either, globals and those of a thread's outermost
-    function rank first, so that a layer is not named after the `self` of its own `forward`.
+    The user's variables rank before a library's. Of either, globals and those of a thread's
+    outermost function rank first, so that a layer is not named after the `self` of its own
+    `forward`.
 
     The frames of `failed` count as if they were still running.
     """

@@ -12,7 +12,7 @@ from ..._native import DataPtr, MaybeOwned, StoragePtr, TensorPtr, WeakStoragePt
 from .._record.ranks import ranks_for
 from .._record.records import Allocation
 from .notes import IN_NATIVE, in_a_cycle, meaning_of, views
-from .paths import NATIVE, Paths
+from .paths import NATIVE, Paths, collector_off
 
 __all__ = ["Holder", "Holders", "holders"]
 
@@ -45,7 +45,7 @@ class Holders(list[Holder]):
 
 
 def holders(x: object, /) -> Holders:
-    """Why an object is alive, such as a model that will not go away, or what a weak reference is to.
+    """Why an object is alive, such as a model that will not go away. It follows a weak reference.
 
     For a tensor, a storage, a handle or an entry of a report, it is why that memory is alive. It
     searches from every variable of every thread, and gives up to 20 holders, nearest first.
@@ -63,12 +63,13 @@ def holders(x: object, /) -> Holders:
     if type(x) is Allocation and not x.alive:
         return Holders()
     address = _address(x)
-    paths = Paths(ranks_for(sys._getframe(1).f_code.co_filename), 0 if address else id(x))
-    vertex, nbytes = paths.heap.target, 0
-    for block, _, _, start, size, _, _ in paths.heap.blocks() if address else ():
-        if start <= address < start + size:
-            vertex, nbytes = block, size
-    found = _Search(paths, nbytes).holders_of(vertex) if vertex else []
+    with collector_off():
+        paths = Paths(ranks_for(sys._getframe(1).f_code.co_filename), 0 if address else id(x))
+        vertex, nbytes = paths.heap.target, 0
+        for block, _, _, start, size, _, _ in paths.heap.blocks() if address else ():
+            if start <= address < start + size:
+                vertex, nbytes = block, size
+        found = _Search(paths, nbytes).holders_of(vertex) if vertex else []
     return Holders(found or [Holder("native", NATIVE, IN_NATIVE)])
 
 

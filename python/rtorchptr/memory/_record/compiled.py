@@ -1,10 +1,10 @@
 """The user's line behind a line of the code that `torch.compile` writes for a graph."""
 
-import gc
 import re
 
 from torch.fx import GraphModule
 
+from .modules import instances
 from .ranks import GRAPH_FILE, is_users, ranks_for
 from .records import Frame
 
@@ -23,7 +23,7 @@ def original(frame: Frame) -> Frame | None:
     """There is none if the graph has been freed, or was traced without its stacks."""
     if frame.file not in _known:
         _known[frame.file] = {}
-        for module in (it for it in gc.get_objects() if GraphModule in type(it).__mro__):
+        for module in instances(GraphModule):
             code = getattr(type(module).forward, "__code__", None)
             if (
                 code

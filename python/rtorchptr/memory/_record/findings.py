@@ -52,6 +52,7 @@ class Findings:
         # That of all devices together, and that of each.
         self.peak = self._parts(peaks[0][1]) if peaks else []
         self.peaks = {_device(it): self._parts(parts) for it, parts in peaks if it is not None}
+        self.seconds = self._samples[-1][0] if self._samples else 0.0
         self.peak_bytes = sum(nbytes for _, nbytes, _ in self.peak)
 
     def _parts(self, totals: list[tuple[int, int, int]]) -> list[Part]:

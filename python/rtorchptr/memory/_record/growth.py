@@ -8,7 +8,7 @@ from .._native import stats
 from .findings import Findings
 from .records import Site
 
-__all__ = ["Outside", "growing"]
+__all__ = ["LEAST_GAIN", "Outside", "growing"]
 
 # The time of a rise is cut into this many parts, and each must have more than the last.
 PARTS = 5
@@ -18,14 +18,10 @@ LEAST_OUTSIDE_GAIN = 32 << 20
 MOST_SAMPLES = 512
 
 
-def growing(findings: Findings) -> list[tuple[Site, int, float]]:
-    """Each line with the most that it had, and its bytes a second. The fastest comes first."""
-    found = [
-        (site, max(nbytes for _, nbytes in series), rate)
-        for site, series in findings.histories().items()
-        if (rate := _rate(series, LEAST_GAIN))
-    ]
-    return sorted(found, key=lambda entry: -entry[2])
+def growing(findings: Findings) -> list[tuple[Site, float]]:
+    """Each line with its bytes a second."""
+    rates = ((site, _rate(series, LEAST_GAIN)) for site, series in findings.histories().items())
+    return [it for it in rates if it[1]]
 
 
 def _rate(series: list[tuple[float, int]], least_gain: int) -> float:
@@ -47,7 +43,8 @@ def _rate(series: list[tuple[float, int]], least_gain: int) -> float:
 
 
 class Outside:
-    """How the resident memory that is not in tensors has changed, apart from imports and from us."""
+    """How the resident memory that is not in tensors has changed, apart from imports and from
+    us."""
 
     def __init__(self) -> None:
         self._series: list[tuple[float, int]] = []

@@ -1,14 +1,25 @@
 """Names for the `nn.Module`s that a tracker knows by address."""
 
+import functools
 import gc
+import itertools
 from collections.abc import Iterable
+from typing import TypeVar
 
 from torch.nn import Module
 
-__all__ = ["ModuleNames"]
+__all__ = ["ModuleNames", "instances"]
+
+T = TypeVar("T")
 
 # The address and the class of a module.
 Call = tuple[int, str]
+
+
+def instances(kind: type[T]) -> list[T]:
+    """Without running any object's code."""
+    everything, is_kind = gc.get_objects(), functools.partial(type.__subclasscheck__, kind)
+    return list(itertools.compress(everything, map(is_kind, map(type, everything))))
 
 
 class ModuleNames:
@@ -24,7 +35,7 @@ class ModuleNames:
 
     @staticmethod
     def _find() -> dict[Call, str]:
-        modules = [item for item in gc.get_objects() if Module in type(item).__mro__]
+        modules = instances(Module)
         children = {id(it): list(vars(it).get("_modules", {}).items()) for it in modules}
         inner = {id(child) for named in children.values() for _, child in named}
         paths: dict[Call, str] = {}

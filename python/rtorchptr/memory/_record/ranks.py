@@ -14,7 +14,8 @@ __all__ = ["GRAPH_FILE", "Ranks", "is_users", "ranks_for"]
 
 # An allocation belongs to the innermost frame of the lowest rank.
 USER, LIBRARY, MACHINERY = range(3)
-# How the name of a compiled graph's file starts. It counts as the user's, whose lines it stands for.
+# How the name of a compiled graph's file starts. It counts as the user's, whose lines it stands
+# for.
 GRAPH_FILE = "<eval_with_key>"
 # Prefixes of file names, of which the first that matches holds.
 Ranks = list[tuple[str, int]]

@@ -98,7 +98,7 @@ class LineTotal:
 
 @dataclass(frozen=True, slots=True)
 class Sample:
-    """The highest moment of the interval that starts at `seconds`, and each device's 16 largest lines."""
+    """The highest moment of the interval from `seconds` on, and each device's 16 largest lines."""
 
     seconds: float
     nbytes: int

@@ -3,7 +3,7 @@
 import linecache
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from .._holders.records import Held
 from .._native import has_lines
@@ -12,34 +12,16 @@ from .._record.findings import Findings, Part, by_line
 from .._record.growth import growing
 from .._record.records import Allocation, Site, Source
 from .document import Calls, Document, Line, Peak
-from .look import RUNNING, Look, category_of
+from .earlier import Earlier
+from .look import Look, category_of
 
-__all__ = ["Earlier", "describe", "line_at", "lines", "live_lines"]
+__all__ = ["describe", "line_at", "lines", "live_lines"]
 
 # How many of a line's stacks and holders are kept.
 STACKS = 200
 HOLDERS = 20
 
 Known = Mapping[Site, list[Held]]
-
-
-@dataclass
-class Earlier:
-    """What has been learnt from looks on the way up to the peak."""
-
-    holders: list[Held] = field(default_factory=list)
-    by_site: dict[Site, list[Held]] = field(default_factory=dict)
-    categories: dict[int, Counter[str]] = field(default_factory=dict)
-
-    def add(self, look: Look) -> None:
-        self.holders = max(look.holders, self.holders, key=_named_bytes)
-        for site, holders in look.by_site.items():
-            self.by_site[site] = max(holders, self.by_site.get(site, []), key=_named_bytes)
-        self.categories |= look.categories
-
-
-def _named_bytes(rows: list[Held]) -> int:
-    return sum(it.nbytes for it in rows if it.path != RUNNING)
 
 
 def line_at(site: Site, nbytes: int, count: int, known: Known) -> Line:
@@ -94,7 +76,8 @@ def _is_one_model(holders: list[Held]) -> bool:
 
 
 def describe(findings: Findings, earlier: Earlier, look: Look | None) -> Document:
-    """`look` is at the present, and has been added to `earlier`. With none it has only earlier holders."""
+    """`look` is at the present, and has been added to `earlier`. With none it has only earlier
+    holders."""
     spans: resident.Spans = defaultdict(list)
     for entry in findings.live:
         if entry.device == "cpu" and entry.alive:
@@ -102,14 +85,17 @@ def describe(findings: Findings, earlier: Earlier, look: Look | None) -> Documen
     for kind, more in look.unrecorded.items() if look else ():
         spans[kind] += more
     peaks = [_peak(device, parts, earlier) for device, parts in findings.peaks.items()]
+    rising = [
+        replace(
+            line_at(site, sum(it.nbytes for it in holders), 0, {site: holders}),
+            bytes_per_second=rate,
+        )
+        for site, rate, holders in earlier.growing(growing(findings))
+    ]
     return Document(
         devices=look.devices if look else [],
         holders=look.holders if look else [],
-        growing=[
-            replace(line_at(site, nbytes, 0, earlier.by_site), bytes_per_second=rate)
-            for site, nbytes, rate in growing(findings)
-            if not _is_one_model(earlier.by_site.get(site, []))
-        ],
+        growing=[it for it in rising if not _is_one_model(it.holders)],
         holders_near_peak=[] if look and look.holders is earlier.holders else earlier.holders,
         peak_bytes=findings.peak_bytes,
         peak=by_line(findings.peak),

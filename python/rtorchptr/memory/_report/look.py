@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from .._holders.census import Block, Census, out_of_sight
 from .._holders.notes import IN_NATIVE
-from .._holders.paths import NATIVE
+from .._holders.paths import NATIVE, collector_off
 from .._holders.records import Held, largest_first
 from .._record import resident
 from .._record.findings import Findings
@@ -38,7 +38,13 @@ class Look:
         is_whole_run: bool = False,
         failed: types.TracebackType | None = None,
     ) -> None:
-        census = Census(ranks, failed)
+        self.seconds = findings.seconds
+        with collector_off():
+            self._join(Census(ranks, failed), findings, also, is_whole_run)
+
+    def _join(
+        self, census: Census, findings: Findings, also: Iterable[Site], is_whole_run: bool
+    ) -> None:
         blocks = defaultdict[Site, dict[int, Block]](dict)
         # What no tensor has.
         self.unseen = defaultdict[Site, list[Allocation]](list)

@@ -10,8 +10,9 @@ from .._record.modules import ModuleNames
 from .._record.ranks import Ranks
 from .._record.records import Allocation, LineTotal, Sample, Site
 from . import saved, words
-from .describe import Earlier, describe, line_at
+from .describe import describe, line_at
 from .document import Document
+from .earlier import Earlier
 from .look import Look
 from .page import page
 from .text import text

@@ -1,13 +1,13 @@
 """`snapshot`: who holds every byte."""
 
 import os
-import re
 import sys
 import types
 from collections import defaultdict
 from dataclasses import astuple, dataclass, replace
 
 from .._holders.census import Census
+from .._holders.paths import collector_off
 from .._holders.records import Device, Held, largest_first
 from .._record.ranks import ranks_for
 from . import saved
@@ -16,8 +16,6 @@ from .page import page
 from .text import text
 
 __all__ = ["Snapshot", "snapshot", "take"]
-
-_ITEM = re.compile(r"""\[(?:'.*?'|".*?"|[^\]]*)\]""")
 
 
 @dataclass(frozen=True, repr=False)
@@ -65,11 +63,11 @@ def _changes(now: list[Held], then: list[Held]) -> list[Held]:
     """A row that has become several, as `cache[0]` does `cache[*]`, is still the same row."""
     in_both = {it.path for it in now} & {it.path for it in then}
     loose_now, loose_then = (
-        {_ITEM.sub("[*]", it.path) for it in each if it.path not in in_both} for each in (now, then)
+        {it.loose_path for it in each if it.path not in in_both} for each in (now, then)
     )
     groups = defaultdict[tuple[str, str, str, bool], list[tuple[int, Held]]](list)
     for sign, row in [*((1, it) for it in now), *((-1, it) for it in then)]:
-        loose = _ITEM.sub("[*]", row.path)
+        loose = row.loose_path
         is_renamed = row.path not in in_both and loose in loose_now and loose in loose_then
         groups[loose if is_renamed else row.path, row.device, row.category, row.count == 0].append(
             (sign, row)
@@ -95,6 +93,7 @@ def snapshot() -> Snapshot:
 
 
 def take(users_file: str, failed: types.TracebackType | None = None) -> Snapshot:
-    census = Census(ranks_for(users_file), failed)
-    rows = census.rows(census.blocks) + census.unseen()
-    return Snapshot(largest_first(rows + census.chains()), census.devices(rows))
+    with collector_off():
+        census = Census(ranks_for(users_file), failed)
+        rows = census.rows(census.blocks) + census.unseen()
+        return Snapshot(largest_first(rows + census.chains()), census.devices(rows))

@@ -49,7 +49,7 @@ def place(file: str, line: int | None) -> str:
     # The working folder may have been deleted.
     with suppress(OSError):
         file = file.removeprefix(os.getcwd() + os.sep)
-    return f"{file}:{line}"
+    return f"{file.rpartition('-packages' + os.sep)[2]}:{line}"
 
 
 def label(line: Line) -> str:

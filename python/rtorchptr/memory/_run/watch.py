@@ -16,14 +16,16 @@ from pathlib import Path
 import torch
 
 from .. import _native
+from .._holders.paths import collector_off
 from .._record import resident
 from .._record.findings import Findings
 from .._record.growth import Outside, growing
 from .._record.modules import ModuleNames
 from .._record.ranks import ranks_for
 from .._report import saved
-from .._report.describe import Earlier, describe
+from .._report.describe import describe
 from .._report.document import Document, Process
+from .._report.earlier import Earlier
 from .._report.look import Look
 from .._report.page import page
 from .._report.text import text
@@ -31,10 +33,12 @@ from .._track import tracking
 
 __all__ = ["Settings", "Watch"]
 
-# Holders are first taken at this much, and then each time that memory has grown by a factor: the
-# smaller while that has cost less than a tenth of the run.
+# Holders are first taken at this much, and then each time that memory has grown by a factor. That
+# is larger while the looks have cost over a tenth of the run: 4 at a tenth, and 16 at a half.
 FIRST_LOOK = 1 << 20
-FACTORS = 1.15, 4
+LEAST_FACTOR = 1.15
+# They are also taken each time that the run has grown longer by this factor.
+LATER = 1.3
 # The seconds between two turns of the thread.
 TURN = 0.1
 # The seconds between two writes of the files. They take no more than a twentieth of the time.
@@ -67,6 +71,7 @@ class Watch:
         self._earlier, self._outside = Earlier(), Outside()
         # The total at the last look, and the seconds that all have taken.
         self._looked_at, self._spent, self._next_write = 0, 0.0, 0.0
+        self._last_look = 0.0
         self._names, self._children = ModuleNames(), dict[Path, tuple[int, Document]]()
         self._ranks = ranks_for(settings.users_file)
         self._name = f"{os.getpid()}-{time.time_ns()}.json"
@@ -99,7 +104,7 @@ class Watch:
         start = time.monotonic()
         try:
             # If the main thread is in a long call, the others may still be growing.
-            if has_worked := self._tracker.total() > self._level():
+            if has_worked := self._is_due():
                 self._look(Findings(self._tracker, self._names), None)
                 self._spent += time.monotonic() - start
                 # The script has stood still, since the walk keeps the GIL.
@@ -119,13 +124,21 @@ class Watch:
         if has_worked:
             self._outside.sample(self._tracker.total(on_host=True), counts=False)
 
+    def _is_due(self) -> bool:
+        """A slow leak beside a large model hardly moves the total, so time brings looks too."""
+        total, elapsed = self._tracker.total(), time.monotonic() - self._started
+        is_late = elapsed > max(self._last_look * LATER, self._spent * 10, 1)
+        return total > self._level() or (is_late and total > FIRST_LOOK)
+
     def _level(self) -> int:
         """The total past which the next look is due."""
-        factor = FACTORS[self._spent > (time.monotonic() - self._started) / 10]
+        share = self._spent / (time.monotonic() - self._started)
+        factor = LEAST_FACTOR if share <= 0.1 else 1 + 30 * min(share, 0.5)
         return max(int(self._looked_at * factor), FIRST_LOOK)
 
     def _look(self, findings: Findings, failed: types.TracebackType | None) -> Look:
         self._looked_at = max(self._looked_at, self._tracker.total())
+        self._last_look = time.monotonic() - self._started
         self._names.learn(call for source, *_ in findings.peak for call in source.modules[-1:])
         rising = [site for site, *_ in growing(findings)]
         look = Look(findings, self._ranks, rising, is_whole_run=True, failed=failed)
@@ -181,8 +194,11 @@ class Watch:
         is_brief = is_quick or not (
             is_first or sum(it.nbytes for it in findings.live) >= NEGLIGIBLE
         )
+        with collector_off():
+            look = None if is_brief else self._look(findings, failed)
+            document = describe(findings, self._earlier, look)
         document = replace(
-            describe(findings, self._earlier, None if is_brief else self._look(findings, failed)),
+            document,
             outside_bytes_per_second=self._outside.rate(),
             process=Process(os.getpid(), multiprocessing.current_process().name, state),
         )

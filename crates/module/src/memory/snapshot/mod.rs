@@ -69,11 +69,9 @@ impl Heap {
         let (mut walk, modules) = (Walk::new(py, target)?, py.import("sys")?.getattr("modules")?);
         // Frozen objects are not among these, and are reached from the modules.
         let all = py.import("gc")?.call_method0("get_objects")?.cast_into::<PyList>()?;
-        walk.vertices.reserve(all.len());
         [values, ours, namespaces].into_iter().for_each(|it| walk.pass_over(it));
-        all.iter().for_each(|it| walk.seed(&it));
-        walk.seed(&modules);
-        drop(all);
+        all.append(modules)?;
+        walk.seed(all);
         // Each is in its variable and in the list.
         values.iter().chain(ours).for_each(|it| _ = walk.count(&it, 2));
         walk.finish_with(namespaces);

@@ -21,6 +21,9 @@ use super::graph::{Edge, NONE, ROOT, Vertex, Via};
 use super::kinds::{Classes, Kind};
 use super::nodes::Layout;
 
+/// How many references are looked up together.
+const BATCH: usize = 256;
+
 /// A Python object, a part of torch's, or a part together with its object.
 pub(super) struct Thing<'py> {
     pub(super) kind: Kind,
@@ -60,6 +63,8 @@ pub(super) struct Walk<'py> {
     /// The address of an object to be followed to, whatever it is.
     target: usize,
     referents: Vec<*mut PyObject>,
+    /// References that are not yet edges. Each is to an object that is alive.
+    pending: Vec<(Vertex, *mut PyObject, Via)>,
 }
 
 impl<'py> Walk<'py> {
@@ -81,16 +86,26 @@ impl<'py> Walk<'py> {
             classes: Classes::new(py)?,
             target,
             referents: Vec::new(),
+            pending: Vec::new(),
         })
     }
 
-    /// Adds `object`, with no reference to it. torch keeps a node's object for as long as the node, so
+    /// Adds the items, with no reference to them. torch keeps a node's object for as long as the node, so
     /// one of those is no holder unless something refers to it.
-    pub(super) fn seed(&mut self, object: &Bound<'py, PyAny>) {
-        // SAFETY: `object` is alive, and so is its class for as long as the walk holds any such object.
-        unsafe {
-            if self.classes.of(object.get_type_ptr()).kind != Kind::NodeObject {
-                self.vertex_of(object.as_ptr());
+    pub(super) fn seed(&mut self, all: Bound<'py, PyList>) {
+        self.vertices.reserve(all.len() * 5 / 4);
+        self.things.reserve(all.len() * 5 / 4);
+        self.edges.reserve(all.len() * 2);
+        let (mut items, mut batch) = (all.iter(), Vec::new());
+        while items.len() > 0 {
+            batch.extend(items.by_ref().take(BATCH));
+            for object in batch.drain(..) {
+                let kind = self.kind_of(&object);
+                if !matches!(kind, Kind::NodeObject | Kind::Leaf)
+                    && !self.vertices.contains_key(&object.as_ptr().addr())
+                {
+                    self.add_object(object, kind);
+                }
             }
         }
     }
@@ -122,6 +137,9 @@ impl<'py> Walk<'py> {
                 self.open_part(vertex, part as usize);
             }
             vertex += 1;
+            if self.pending.len() >= BATCH || vertex as usize == self.things.len() {
+                self.add_pending();
+            }
         }
         namespaces.into_iter().for_each(|it| self.add_namespace(it, ROOT));
     }
@@ -173,18 +191,39 @@ impl<'py> Walk<'py> {
     }
 
     /// # Safety
-    /// `to` is null or alive.
+    /// `to` is null, or stays alive during the walk.
     #[inline]
     pub(super) unsafe fn refer(&mut self, from: Vertex, to: *mut PyObject, via: Via) {
-        // SAFETY: the caller's promise.
-        let Some(vertex) = (!to.is_null()).then(|| unsafe { self.vertex_of(to) }).flatten() else {
-            return;
-        };
-        let thing = &mut self.things[vertex as usize];
-        thing.seen += 1;
-        if !matches!(thing.kind, Kind::Scope | Kind::Namespace) || to.addr() == self.target {
-            self.edges.push(Edge { from, to: vertex, via });
+        if !to.is_null() {
+            self.pending.push((from, to, via));
         }
+    }
+
+    /// Nearly all of a walk's time is in waiting for memory. Each of these passes has one load for each
+    /// reference that depends on no other, so the processor makes many at once.
+    fn add_pending(&mut self) {
+        let mut pending = std::mem::take(&mut self.pending);
+        // SAFETY: each is alive, and so is its class.
+        let classes = Vec::from_iter(pending.iter().map(|it| unsafe { (*it.1).ob_type }));
+        let mut classes = classes.into_iter();
+        pending.retain(|it| {
+            // SAFETY: as above.
+            let kind = classes.next().map(|class| unsafe { self.classes.of(class) }.kind);
+            kind != Some(Kind::Leaf) || it.1.addr() == self.target
+        });
+        let known =
+            Vec::from_iter(pending.iter().map(|it| self.vertices.get(&it.1.addr()).copied()));
+        for ((from, object, via), known) in pending.drain(..).zip(known) {
+            // SAFETY: it is alive.
+            let Some(to) = known.or_else(|| unsafe { self.vertex_of(object) }) else { continue };
+            let thing = &mut self.things[to as usize];
+            thing.seen += 1;
+            if !matches!(thing.kind, Kind::Scope | Kind::Namespace) || object.addr() == self.target
+            {
+                self.edges.push(Edge { from, to, via });
+            }
+        }
+        self.pending = pending;
     }
 
     /// # Safety
