@@ -72,9 +72,22 @@ class Parts {
     return {links_.data(), links_.size()};
   }
 
-  rust::Slice<const size_t> open_saved(const Void* variable) {
+  rust::Slice<const size_t> open_grad(size_t part, bool may_dangle) {
+    links_.clear();
+    const auto* tensor = std::get_if<at::Tensor>(&parts_[part]);
+    if (const auto* meta = tensor ? torch::autograd::impl::get_autograd_meta(*tensor) : nullptr) {
+      may_dangle ? link_if_known(kGrad, meta->grad_) : link(kGrad, meta->grad_);
+    }
+    return {links_.data(), links_.size()};
+  }
+
+  rust::Slice<const size_t> open_saved(const Void* variable, bool may_dangle) {
     links_.clear();
     const auto& saved = *static_cast<const torch::autograd::SavedVariable*>(variable);
+    if (may_dangle) {
+      link_if_known(kOwn, saved.*member(SavedData{}));
+      return {links_.data(), links_.size()};
+    }
     link(kOwn, saved.*member(SavedData{}));
     link(kNext, saved.*member(SavedGradFn{}));
     try {
@@ -115,8 +128,16 @@ class Parts {
     }
   }
 
+  // It only compares the tensor's address.
+  void link_if_known(size_t via, const at::Tensor& tensor) {
+    if (const auto found = numbers_.find(tensor.unsafeGetTensorImpl()); found != numbers_.end()) {
+      links_.insert(links_.end(), {via, found->second});
+    }
+  }
+
   void link(size_t via, const NodePtr& node) {
-    if (node) {
+    // A field that is being reset still points to its node while the destructor waits for the GIL.
+    if (node.use_count() > 0) {
       links_.insert(links_.end(), {via, add(node.get(), node)});
     }
   }
@@ -143,7 +164,6 @@ class Parts {
     if (!meta) {
       return;
     }
-    link(kGrad, meta->grad_);
     link(kGradFn, meta->grad_fn_);
     if (const DifferentiableViewMeta* view = impl::get_view_autograd_meta(tensor)) {
       if (view->has_bw_view()) {

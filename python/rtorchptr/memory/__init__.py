@@ -2,7 +2,7 @@
 
 The main calls:
 
-    print(snapshot())         Who holds every byte; one snapshot less another is what has grown
+    snapshot()                Who holds every byte; one snapshot less another is what has grown
     with track() as report    Which line allocated what is alive, and the peak; then `print(report)`
     holders(x)                What keeps a tensor, a model or any other object alive
     explain_out_of_memory()   An uncaught out-of-memory error then names the largest holders

@@ -217,6 +217,17 @@ def test_every_kind_of_tensor_is_walked():
     ]
 
 
+class Saver(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(*[x * it for it in range(12)])
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient
+
+
 @isolated
 def test_other_threads_train_meanwhile():
     def train():
@@ -224,8 +235,9 @@ def test_other_threads_train_meanwhile():
         optimizer = torch.optim.Adam(model.parameters())
         while not stop.is_set():
             optimizer.zero_grad()
-            torch.cat([model(torch.ones(4, 8)) for _ in range(3)]).sum().backward()
+            Saver.apply(torch.cat([model(torch.ones(4, 8)) for _ in range(3)])).sum().backward()
             optimizer.step()
+            model(torch.ones(8)).exp().detach_()
             steps.append(1)
 
     stop, steps = threading.Event(), []
@@ -233,7 +245,7 @@ def test_other_threads_train_meanwhile():
     [it.start() for it in threads]
     while len(steps) < 2:
         time.sleep(0.01)
-    found = [memory.snapshot() for _ in range(15)]
+    found = [memory.snapshot() for _ in range(40)]
     stop.set()
     [it.join() for it in threads]
     assert all(any(it.path == "train().model" for it in each.holders) for each in found), found

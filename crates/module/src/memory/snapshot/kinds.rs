@@ -5,7 +5,7 @@
 use std::mem;
 
 use pyo3::prelude::*;
-use pyo3::types::PyType;
+use pyo3::types::{PyString, PyType};
 use pyo3::{PyTypeInfo, ffi};
 use rustc_hash::FxHashMap;
 
@@ -145,4 +145,17 @@ impl<'py> Classes<'py> {
         self.known.insert(class, learnt);
         learnt
     }
+}
+
+/// Where the nodes of one C++ class keep what they save. Only their Python objects can tell. Asking one
+/// for all spares the others an object each, which torch would keep for good.
+pub(super) struct Layout<'py> {
+    /// The class of those objects.
+    pub(super) class: Bound<'py, PyAny>,
+    /// Whether each node has a `ctx`.
+    pub(super) is_python: bool,
+    /// The number of each name, and the `SavedVariable`'s offset in the node.
+    pub(super) fields: Vec<(u32, usize)>,
+    /// The attributes that give a list, which lies outside the node.
+    pub(super) lists: Vec<(u32, Bound<'py, PyString>)>,
 }

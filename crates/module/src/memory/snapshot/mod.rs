@@ -66,9 +66,10 @@ impl Heap {
         roots: &Bound<'_, PyAny>,
     ) -> PyResult<Self> {
         let py = values.py();
-        let (mut walk, modules) = (Walk::new(py, target)?, py.import("sys")?.getattr("modules")?);
+        let (gc, modules) = (py.import("gc")?, py.import("sys")?.getattr("modules")?);
+        let mut walk = Walk::new(py, target)?;
         // Frozen objects are not among these, and are reached from the modules.
-        let all = py.import("gc")?.call_method0("get_objects")?.cast_into::<PyList>()?;
+        let all = gc.call_method0("get_objects")?.cast_into::<PyList>()?;
         [values, ours, namespaces].into_iter().for_each(|it| walk.pass_over(it));
         all.append(modules)?;
         walk.seed(all);

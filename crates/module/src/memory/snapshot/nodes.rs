@@ -13,7 +13,7 @@ use rtorchptr::{StoragePtr, TensorPtr};
 use smallvec::SmallVec;
 
 use super::graph::{Edge, Vertex, Via};
-use super::kinds::Kind;
+use super::kinds::{Kind, Layout};
 use super::walk::{Part, Walk};
 use crate::arguments::{AnyStorage, AnyTensor, is_handle};
 
@@ -22,19 +22,6 @@ const VIAS: [Via; 6] = [Via::Bytes, Via::Base, Via::Grad, Via::GradFn, Via::Next
 const SAVED_PREFIX: &str = "_raw_saved_";
 /// No node is larger.
 const NODE_SIZE: usize = 1 << 14;
-
-/// Where the nodes of one C++ class keep what they save. Only their Python objects can tell. Asking one
-/// for all spares the others an object each, which torch would keep for good.
-pub(super) struct Layout<'py> {
-    /// The class of those objects.
-    pub(super) class: Bound<'py, PyAny>,
-    /// Whether each node has a `ctx`.
-    is_python: bool,
-    /// The number of each name, and the `SavedVariable`'s offset in the node.
-    fields: Vec<(u32, usize)>,
-    /// The attributes that give a list, which lies outside the node.
-    lists: Vec<(u32, Bound<'py, PyString>)>,
-}
 
 /// The first field of a Python object. For a node's that is the pointer to the node, and for one of
 /// pybind11's the pointer to its value.
@@ -112,6 +99,17 @@ impl<'py> Walk<'py> {
                 _ = self.open_locked_node(vertex, part);
                 self.native.unlock(part);
             }
+        }
+    }
+
+    /// `tensor.grad = None` frees the gradient and waits for the GIL before it clears the field. The tensor
+    /// is then on that thread's stack, where the walk cannot see. So call this once it has seen all else.
+    pub(super) fn open_grad(&mut self, part: usize) {
+        let vertex = self.parts[part].vertex;
+        let may_dangle = self.things[vertex as usize].has_unseen_object();
+        // SAFETY: `native` has given this number, and the field dangles only in that case.
+        if let &[_, grad] = unsafe { self.native.pin_mut().open_grad(part, may_dangle) } {
+            self.link(vertex, grad, Via::Grad);
         }
     }
 
@@ -203,18 +201,20 @@ impl<'py> Walk<'py> {
         let Ok(Ok(list)) = list.map(Bound::cast_into::<PyTuple>) else { return };
         for saved in list.iter().filter(|it| !it.is_none()) {
             // SAFETY: it is one of pybind11's objects, for a `SavedVariable` of the node. A backward pass
-            // frees that under the node's lock, or for a `ctx` under the GIL, and we have either.
+            // frees that under the node's lock, which we have. A `ctx` has no lock.
             unsafe { self.open_saved(vertex, name, first_field(&saved).read()) };
         }
     }
 
     /// # Safety
-    /// `variable` is a `SavedVariable` that nothing is changing.
+    /// `variable` is a `SavedVariable` of `vertex`, which is a locked node or a `ctx`.
     unsafe fn open_saved(&mut self, vertex: Vertex, name: u32, variable: *const Void) {
-        // SAFETY: the caller's promise.
-        let links = SmallVec::<[usize; 8]>::from_slice(unsafe {
-            self.native.pin_mut().open_saved(variable)
-        });
+        // A backward pass may let go of the GIL while it destroys those of a `ctx`, one by one.
+        let may_dangle =
+            self.is_any_in_backward && self.things[vertex as usize].kind == Kind::Context;
+        // SAFETY: by the caller's promise nothing else is changing it.
+        let links = unsafe { self.native.pin_mut().open_saved(variable, may_dangle) };
+        let links = SmallVec::<[usize; 8]>::from_slice(links);
         for &[via, to] in links.as_chunks().0 {
             match VIAS.get(via) {
                 Some(Via::Next) => self.link(vertex, to, Via::Next),

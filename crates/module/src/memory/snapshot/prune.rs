@@ -145,15 +145,8 @@ impl Walk<'_> {
     }
 
     fn keep(&self, vertex: Vertex) -> Kept {
-        let Thing { kind, ref object, part, seen } = self.things[vertex as usize];
+        let Thing { kind, ref object, part, .. } = self.things[vertex as usize];
         let facts = self.parts.get(part as usize).map(|it| it.facts);
-        // Ours is one. A part holds its object, and the object its part.
-        let expected = seen as usize + 1 + usize::from(facts.is_some());
-        let has_unseen_object = object.as_ref().is_some_and(|object| {
-            // SAFETY: we hold the object, and have the GIL.
-            let count = unsafe { pyo3::ffi::Py_REFCNT(object.as_ptr()) };
-            count as usize > expected && kind != Kind::NodeObject
-        });
         let has_unseen_part = self.parts.get(part as usize).is_some_and(|it| {
             // SAFETY: `native` has given this number.
             let count = unsafe { self.native.use_count(part as usize) };
@@ -174,7 +167,7 @@ impl Walk<'_> {
                 .or(self.array_sizes.get(&vertex).copied())
                 .unwrap_or(0),
             has_history: facts.is_some_and(|it| it.has_history),
-            has_unseen_object,
+            has_unseen_object: self.things[vertex as usize].has_unseen_object(),
             has_unseen_part,
         }
     }

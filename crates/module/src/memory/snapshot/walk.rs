@@ -18,8 +18,7 @@ use rtorchptr::__private::{Facts, OwnedParts, parts_new};
 use rustc_hash::FxHashMap;
 
 use super::graph::{Edge, NONE, ROOT, Vertex, Via};
-use super::kinds::{Classes, Kind};
-use super::nodes::Layout;
+use super::kinds::{Classes, Kind, Layout};
 
 /// How many references are looked up together.
 const BATCH: usize = 256;
@@ -32,6 +31,17 @@ pub(super) struct Thing<'py> {
     pub(super) part: u32,
     /// How many references to the object have been seen.
     pub(super) seen: u32,
+}
+
+impl Thing<'_> {
+    /// Whether its object has references that have not been seen, which any running code may have.
+    pub(super) fn has_unseen_object(&self) -> bool {
+        // Ours is one. A part holds its object, and the object its part.
+        let expected = self.seen as usize + 1 + usize::from(self.part != NONE);
+        // SAFETY: we hold the object, and have the GIL.
+        let count = |object: &Bound<'_, PyAny>| unsafe { ffi::Py_REFCNT(object.as_ptr()) } as usize;
+        self.kind != Kind::NodeObject && self.object.as_ref().is_some_and(|it| count(it) > expected)
+    }
 }
 
 pub(super) struct Part {
@@ -59,6 +69,7 @@ pub(super) struct Walk<'py> {
     pub(super) saved_names: Vec<String>,
     /// Dropping one could let go of the GIL, so that waits until the end.
     pub(super) temporaries: Vec<Bound<'py, PyAny>>,
+    pub(super) is_any_in_backward: bool,
     classes: Classes<'py>,
     /// The address of an object to be followed to, whatever it is.
     target: usize,
@@ -84,6 +95,8 @@ impl<'py> Walk<'py> {
             saved_names: Vec::new(),
             temporaries: Vec::new(),
             classes: Classes::new(py)?,
+            // Last, since an import may let go of the GIL.
+            is_any_in_backward: is_any_in_backward(py)?,
             target,
             referents: Vec::new(),
             pending: Vec::new(),
@@ -127,7 +140,7 @@ impl<'py> Walk<'py> {
     /// `namespaces` are such even where no module has them.
     pub(super) fn finish_with(&mut self, namespaces: &Bound<'py, PyList>) {
         let namespaces = Vec::from_iter(namespaces.iter().filter_map(|it| self.count(&it, 0)));
-        let mut vertex = 1;
+        let (mut vertex, mut with_grads) = (1, 0);
         while let Some(&Thing { kind, ref object, part, .. }) = self.things.get(vertex as usize) {
             if let Some(object) = object.as_ref().map(Bound::as_ptr) {
                 // SAFETY: the thing holds the object, and has its kind.
@@ -139,6 +152,10 @@ impl<'py> Walk<'py> {
             vertex += 1;
             if self.pending.len() >= BATCH || vertex as usize == self.things.len() {
                 self.add_pending();
+            }
+            while vertex as usize == self.things.len() && with_grads < self.parts.len() {
+                self.open_grad(with_grads);
+                with_grads += 1;
             }
         }
         namespaces.into_iter().for_each(|it| self.add_namespace(it, ROOT));
@@ -340,4 +357,18 @@ fn span_of(object: &Bound<'_, PyAny>, kind: Kind) -> PyResult<Range<usize>> {
         (buffer.buf_ptr().addr(), buffer.len_bytes())
     };
     Ok(address..address + nbytes)
+}
+
+/// Whether any thread is in `backward()` or `grad()`.
+fn is_any_in_backward(py: Python<'_>) -> PyResult<bool> {
+    let frames = py.import("sys")?.call_method0("_current_frames")?.cast_into::<PyDict>()?;
+    for mut frame in frames.values() {
+        while !frame.is_none() {
+            if frame.getattr("f_code")?.getattr("co_name")?.eq("_engine_run_backward")? {
+                return Ok(true);
+            }
+            frame = frame.getattr("f_back")?;
+        }
+    }
+    Ok(false)
 }
