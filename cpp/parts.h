@@ -9,6 +9,7 @@
 #include <torch/csrc/autograd/functions/tensor.h>
 #include <torch/csrc/autograd/saved_variable_hooks.h>
 
+#include <string_view>
 #include <variant>
 
 #include "rtorchptr/cpp/private_members.h"
@@ -180,10 +181,27 @@ class Parts {
     for (const Edge& edge : node->next_edges()) {
       link(kNext, edge.function);
     }
+    link_hooks(node->tensor_pre_hooks());
+    link_hooks(node->pre_hooks());
+    link_hooks(node->post_hooks());
     if (typeid(*node) == typeid(AccumulateGrad)) {
       link(kVariable, static_cast<const AccumulateGrad&>(*node).variable);
     } else if (typeid(*node) == typeid(CopySlices)) {
       link(kNext, static_cast<const CopySlices&>(*node).fn);
+    }
+  }
+
+  // Each of the classes in `python_hook.h`, which would bring in Python's headers, starts with a
+  // dictionary of functions.
+  template <typename Hook>
+  void link_hooks(const std::vector<std::unique_ptr<Hook>>& hooks) {
+    static_assert(sizeof(Hook) == sizeof(void*));
+    for (const auto& owner : hooks) {
+      const Hook* hook = owner.get();
+      const std::string_view name = hook ? typeid(*hook).name() : "";
+      if (name.starts_with("N5torch8autograd") && name.find("PyFunction") != name.npos) {
+        links_.insert(links_.end(), {kObject, reinterpret_cast<const size_t*>(hook)[1]});
+      }
     }
   }
 

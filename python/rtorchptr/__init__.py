@@ -74,6 +74,13 @@ else:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
+def load_ipython_extension(shell: object) -> None:
+    """`%load_ext rtorchptr` calls this, and `%%rtorchptr` then tracks a cell."""
+    from .memory._notebook import register
+
+    register(shell)
+
+
 __all__ = [
     "Allocator",
     "Counters",

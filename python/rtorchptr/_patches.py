@@ -137,13 +137,8 @@ def tensor_collation(collate: Replacement) -> Patch:
     return patch
 
 
-def child_processes(before_exit: Callable[[], object], for_spawned: object) -> Patch:
-    """Follows `multiprocessing`'s children, for `rtorchptr run`.
-
-    A forked one ends by `os._exit`, which skips `atexit`. A spawned one unpickles
-    `for_spawned` first.
-    """
-    from multiprocessing import spawn
+def immediate_exit(before_exit: Callable[[], object]) -> Patch:
+    """A forked child ends by `os._exit`, which skips `atexit`."""
 
     def leave(previous: Callable[[int], None], status: int) -> None:
         try:
@@ -151,17 +146,16 @@ def child_processes(before_exit: Callable[[], object], for_spawned: object) -> P
         finally:
             previous(status)
 
-    def prepare(previous: Callable[[str], dict[str, object]], name: str) -> dict[str, object]:
-        return previous(name) | {"rtorchptr": for_spawned}
-
     patch = Patch()
     patch.attribute(os, "_exit", leave)
-    patch.attribute(spawn, "get_preparation_data", prepare)
     return patch
 
 
-def uncaught_exceptions(before_shown: Callable[[BaseException | None], object]) -> Patch:
-    """Calls `before_shown(error)` when an exception is about to end the program or a thread."""
+def uncaught_exceptions(
+    before_shown: Callable[[BaseException | None], object], shell: object
+) -> Patch:
+    """Calls `before_shown(error)` when an exception is about to end the program, a thread, or a
+    cell in IPython's `shell`."""
 
     def in_main(
         previous: Callable[..., None], kind: type, error: BaseException, calls: object
@@ -173,7 +167,13 @@ def uncaught_exceptions(before_shown: Callable[[BaseException | None], object]) 
         before_shown(facts.exc_value)
         previous(facts)
 
+    def in_cell(previous: Callable[..., None], *arguments: object, **keywords: object) -> None:
+        before_shown(sys.exception())
+        previous(*arguments, **keywords)
+
     patch = Patch()
+    if shell:
+        patch.attribute(type(shell), "showtraceback", in_cell)
     patch.attribute(sys, "excepthook", in_main)
     patch.attribute(threading, "excepthook", in_thread)
     return patch

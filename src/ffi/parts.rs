@@ -66,13 +66,13 @@ mod bridge {
         /// With ours.
         unsafe fn use_count(self: &Parts, part: usize) -> usize;
 
-        /// What it refers to, but for a gradient and a node's saved tensors, as pairs: how, and the part. How is 0 for
-        /// a tensor's own storage, and then base, grad, grad_fn, next node, and variable. From 7 on
-        /// come the parts of a sparse tensor.
+        /// What it refers to, but for a gradient and a node's saved tensors, as pairs: how, and the part.
+        /// How is 0 for a tensor's own storage, and then base, grad, grad_fn, next node and variable. With 6
+        /// comes a borrowed Python object in place of a part, and from 7 on the parts of a sparse tensor.
         unsafe fn open(self: Pin<&mut Parts>, part: usize) -> &[usize];
         /// The same of a tensor's gradient. If that may be dangling, it is given only if it is a part already.
         unsafe fn open_grad(self: Pin<&mut Parts>, part: usize, may_dangle: bool) -> &[usize];
-        /// The same of a `SavedVariable`. After 6 comes a borrowed Python object in place of a part.
+        /// The same of a `SavedVariable`.
         unsafe fn open_saved(
             self: Pin<&mut Parts>,
             variable: *const Void,

@@ -8,6 +8,7 @@ import torch
 
 from .. import _patches
 from ._native import format_size
+from ._record import cells
 from ._report import text, words
 from ._report.snapshot import take
 
@@ -19,7 +20,7 @@ _TITLE = "Who holds the memory"
 
 @functools.cache
 def _patch() -> _patches.Patch:
-    return _patches.uncaught_exceptions(explain)
+    return _patches.uncaught_exceptions(explain, cells.shell())
 
 
 def explain_out_of_memory() -> None:
@@ -40,10 +41,13 @@ def _is_exhaustion(error: BaseException) -> bool:
 
 def explain(uncaught: BaseException | None) -> None:
     """Adds the note, if it is such an error or came from one."""
-    chain: list[BaseException] = []
-    while uncaught is not None and not any(it is uncaught for it in chain):
-        chain.append(uncaught)
-        uncaught = uncaught.__cause__ or uncaught.__context__
+    chain = [uncaught] if uncaught is not None else []
+    for each in chain:
+        inner = [
+            each.__cause__ or each.__context__,
+            *(each.exceptions if isinstance(each, BaseExceptionGroup) else ()),
+        ]
+        chain += [it for it in inner if it is not None and not any(it is seen for seen in chain)]
     error = next(filter(_is_exhaustion, chain), None)
     if error is None or any(_TITLE in str(it) for it in getattr(chain[0], "__notes__", ())):
         return
@@ -60,10 +64,10 @@ def _note(error: BaseException) -> list[str]:
         lines.append(words.device_heading(device, is_change=False))
         lines += text.holder_rows([it for it in found.holders if it.device == device.name], HOLDERS)
         if device.fragmented_bytes:
-            lines.append(
-                f"{format_size(device.fragmented_bytes)} is cached but too fragmented to use. "
-                "PYTORCH_ALLOC_CONF=expandable_segments:True avoids that."
-            )
+            is_much = device.fragmented_bytes * 20 > device.nbytes
+            advice = " PYTORCH_ALLOC_CONF=expandable_segments:True avoids that." * is_much
+            size = format_size(device.fragmented_bytes)
+            lines.append(f"{size} is cached but too fragmented to use.{advice}")
         garbage = format_size(device.garbage_bytes) if device.garbage_bytes else "nothing"
         lines.append(f"gc.collect() would free {garbage}.")
     return lines

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING
 
-from ._holders.records import printable
+from ._holders.records import largest_first, printable
 from ._native import Tracker, format_size, parse_size
 from ._record.records import KINDS, Kind
 from ._report import text
@@ -26,35 +26,41 @@ Verdict = Callable[[], list[str]]
 def limit_tensor_leaks(
     file: str, /, size: "_Size" = 0, *, kinds: Kind | Iterable[Kind] = KINDS
 ) -> AbstractContextManager[Verdict]:
-    return _around(tracking(file, kinds), parse_size(size), _leaks)
+    return _around_leaks(tracking(file, kinds), parse_size(size), counts_untracked=kinds is KINDS)
 
 
 def limit_tensor_peak(
     file: str, /, size: "_Size", *, kinds: Kind | Iterable[Kind] = KINDS
 ) -> AbstractContextManager[Verdict]:
-    return _around(tracking(file, kinds), parse_size(size), _peak)
+    return _around_peak(tracking(file, kinds), parse_size(size))
 
 
 @contextmanager
-def _around(
-    tracker: Tracker, most: int, judge: Callable[[Report, int], list[str]]
-) -> Iterator[Verdict]:
+def _around_leaks(tracker: Tracker, most: int, counts_untracked: bool) -> Iterator[Verdict]:
+    """No tracker hears of a tensor from numpy, or of a pinned one, so those are looked for."""
     with tracker as report:
-        yield lambda: judge(report, most)
+        before = Look(report._findings(), report._ranks).addresses if counts_untracked else None
+        yield lambda: _leaks(report, most, before)
 
 
-def _leaks(report: Report, most: int) -> list[str]:
-    if report.live_bytes <= most:
-        return []
+@contextmanager
+def _around_peak(tracker: Tracker, most: int) -> Iterator[Verdict]:
+    with tracker as report:
+        yield lambda: _peak(report, most)
+
+
+def _leaks(report: Report, most: int, before: frozenset[int] | None) -> list[str]:
     # Garbage is not a leak, and nor is what no tensor has on a GPU, such as cuBLAS's workspace.
     gc.collect()
-    look = Look(report._findings(), report._ranks)
+    look = Look(report._findings(), report._ranks, before=before or frozenset())
+    untracked = [] if before is None else largest_first(look.untracked)
     spared = {id(it) for some in look.unseen.values() for it in some if it.device != "cpu"}
     live = [it for it in report.live if it.alive and id(it) not in spared]
-    if (nbytes := sum(it.nbytes for it in live)) <= most:
+    if (nbytes := sum(it.nbytes for it in live) + sum(it.nbytes for it in untracked)) <= most:
         return []
     problem = f"The test leaked tensors, beyond the {format_size(most)} allowed."
-    return [problem, f"Still alive: {format_size(nbytes)}", *_shown(live_lines(live, look.by_site))]
+    shown = [*_shown(live_lines(live, look.by_site)), *text.holder_rows(untracked, text.HOLDERS)]
+    return [problem, f"Still alive: {format_size(nbytes)}", *shown]
 
 
 def _peak(report: Report, most: int) -> list[str]:

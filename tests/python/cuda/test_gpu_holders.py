@@ -2,6 +2,7 @@
 
 import functools
 import gc
+from importlib.util import find_spec
 
 import pytest
 import rtorchptr as rp
@@ -113,3 +114,17 @@ def test_running_out_names_the_holders_the_fragments_and_the_garbage():
     assert first.split() == ["144", "MiB", "serve().history[*]"] and "serve().pieces[*]" in second
     assert fragments.startswith("40 MiB is cached but too fragmented") and "cycle" in third
     assert garbage == "gc.collect() would free 16 MiB." and title
+
+
+@pytest.mark.skipif(not find_spec("prometheus_client"), reason="needs prometheus_client")
+@on_gpu
+def test_the_metrics_start_no_cuda_and_then_have_each_gpu():
+    from rtorchptr.memory.prometheus import Collector
+
+    def live():
+        [family] = [it for it in Collector().collect() if it.name == "rtorchptr_gpu_live_bytes"]
+        return [(it.labels["device"], it.value) for it in family.samples]
+
+    assert live() == [] and not torch.cuda.is_initialized()
+    kept = block(MIB)
+    assert live() == [("cuda:0", kept.nbytes)]

@@ -3,9 +3,11 @@
 import gc
 import sys
 import textwrap
+from unittest import mock
 
 import pytest
 import rtorchptr as rp
+import rtorchptr_command
 import torch
 import zygote
 
@@ -38,9 +40,15 @@ def where(entry):
     return entry.file, entry.line
 
 
-def run_script(folder, script, *options, name="script.py", variables=None):
+def run_script(folder, script, *options, name="script.py", variables=None, before="pass"):
     """Under `rtorchptr run`. Gives its exit code and all that it printed."""
     imports = "import functools, gc, os, signal, time, torch, rtorchptr as rp"
     (folder / "script.py").write_text(imports + textwrap.dedent(script))
     main = f"from rtorchptr.memory._run.command import main; exit(main({[*options, name]}))"
-    return zygote.run(f"import os; os.chdir({str(folder)!r}); {main}", **variables or {})
+    return zygote.run(f"import os; os.chdir({str(folder)!r}); {before}; {main}", **variables or {})
+
+
+def command(*words):
+    """The exit status of `rtorchptr`, in this process."""
+    with mock.patch("sys.argv", ["rtorchptr", *map(str, words)]):
+        return rtorchptr_command.main()

@@ -1,17 +1,17 @@
-"""`rtorchptr run` through children, signals and limits, and the files that it leaves."""
+"""`rtorchptr run` through children, signals and limits."""
 
 import json
 import re
 import shutil
 import signal
+import socket
 import subprocess
-from html.parser import HTMLParser
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 from memory_support import MIB, run_script
 from rtorchptr.memory import Held
+from rtorchptr.memory._record.growth import growing
 from rtorchptr.memory._record.records import Site
 from rtorchptr.memory._report import saved as _saved
 from rtorchptr.memory._report import text as _text
@@ -19,7 +19,6 @@ from rtorchptr.memory._report import words
 from rtorchptr.memory._report.earlier import Earlier
 
 pytestmark = pytest.mark.not_under_memcheck
-STORED = Path(__file__).parent / "stored"
 
 
 def saved(folder):
@@ -124,48 +123,6 @@ def test_a_module_is_run_as_python_would(tmp_path):
     assert status == 2 and "no module named absent.too" in report
 
 
-def test_a_report_of_the_first_version_is_shown(capsys, tmp_path):
-    assert _saved.main(STORED / "report-1.json", None) == 0
-    assert capsys.readouterr().out.split("\n")[3:7] == [
-        "Still alive: 2 MiB",
-        "       2 MiB in 2     train.py:2",
-        "                      held by kept[0]: a view with 16 bytes of 1 MiB in use",
-        "                      held by kept[1]: a view with 16 bytes of 1 MiB in use",
-    ]
-    assert _saved.main(STORED / "report-1.json", tmp_path / "page.html") == 0
-    assert "train.py:3" in (tmp_path / "page.html").read_text()
-
-
-def test_a_full_report_of_the_first_version_is_migrated_whole():
-    old = json.loads((STORED / "report-1-full.json").read_text())
-    new = json.loads(_saved.dumps(_saved.load(STORED / "report-1-full.json")))
-    for was, now in zip([old, *old["children"]], [new, *new["children"]], strict=True):
-        assert (now["version"], now["resident"], now["process"]) == (
-            2,
-            was["resident"],
-            was["process"],
-        )
-        every = was["every_kind"]
-        assert [[it["seconds"], it["nbytes"]] for it in now["timeline"]] == every["timeline"]
-        rows = was["growing"] + every["peak"] + every["live"]
-        for row, line in zip(
-            rows, now["growing"] + now["peaks"][0]["lines"] + now["live"], strict=True
-        ):
-            holders = {(it["path"], it["note"]) for it in row.pop("holders")}
-            assert holders <= {(it["path"], it["note"]) for it in line["holders"]}
-            assert all(line[key] == row[key] for key in row.keys() - {"has_lines"})
-    sizes = sorted(size for line in new["live"] for size in line["sizes"])
-    assert sizes == sorted(it["nbytes"] for it in old["live"])
-    assert new["timeline"][-1]["largest"][0].items() >= old["timeline"][-1]["largest"][0].items()
-
-
-def test_a_report_of_the_second_version_is_shown_whole():
-    stored = STORED / "report-2.json"
-    document = _saved.load(stored)
-    assert json.loads(_saved.dumps(document)).items() >= json.loads(stored.read_text()).items()
-    assert "held by kept[*]: views that use under 1% of their storages" in _text.text(document)
-
-
 def test_growth_outlasts_a_quiet_spell_and_is_seen_outside_tensors(tmp_path):
     script = """
         kept, texts = [], []
@@ -182,6 +139,37 @@ def test_growth_outlasts_a_quiet_spell_and_is_seen_outside_tensors(tmp_path):
     ), report
 
 
+@pytest.mark.parametrize(
+    ("sizes", "grows"),
+    [
+        ([*range(1, 100)], True),
+        ([1 + it // 20 for it in range(100)], True),
+        ([*range(1, 50), *[0] * 200], True),
+        ([*range(1, 50)] * 2, False),
+        ([*range(1, 50)] * 4, False),
+        ([*range(1, 20), *[20] * 50], False),
+    ],
+    ids=["a leak", "in steps", "inside main", "two requests", "four requests", "a full cache"],
+)
+def test_what_counts_as_growth(sizes, grows):
+    series = [(at, it * MIB) for at, it in enumerate(sizes)]
+    findings = SimpleNamespace(histories=lambda: {"line": series})
+    assert bool(growing(findings)) == grows
+
+
+def test_growth_in_tensors_from_numpy_names_their_holder(tmp_path):
+    script = """
+        import numpy; kept = []
+        for _ in range(100):
+            kept.append(torch.from_numpy(numpy.ones(1 << 17)))
+            time.sleep(0.02)
+    """
+    _, report = run_script(tmp_path, script)
+    assert re.match(
+        r"Growing steadily:\n.*outside torch's allocator\n +held by kept\[\*\]", report
+    ), report
+
+
 def test_a_small_leak_among_large_temporaries_of_its_own_line_is_found_by_its_holder():
     site, earlier = Site("train.py", 7, "cpu", "allocated"), Earlier()
     for seconds, temporaries in (2, 90), (3, 10), (4.5, 70), (7, 80):
@@ -194,54 +182,77 @@ def test_a_small_leak_among_large_temporaries_of_its_own_line_is_found_by_its_ho
     assert earlier.growing([(site, 5.0)]) == [(site, 5.0, rows[2:])]
 
 
-@pytest.mark.parametrize(
-    ("contents", "cause"),
-    [
-        (None, "No such file"),
-        (b'{"version": 9}', "has version 9"),
-        *[(it, "not a report") for it in [b"", b"\x89PNG", b"[]", b'{"version": 1}', b"[" * 10**5]],
-        (b'{"version": 2, "holders": [{"path": 3}]}', "not a report"),
-        (b'{"version": 1, "timeline": [], "live": [], "peak": [{"nbytes": "x"}]}', "not a report"),
-    ],
-    ids=lambda value: str(value)[:20],
-)
-def test_what_is_not_a_report_gets_one_line(contents, cause, capsys, tmp_path):
-    if contents is not None:
-        (tmp_path / "file").write_bytes(contents)
-    assert _saved.main(tmp_path / "file", None) == 1
-    (line,) = capsys.readouterr().err.splitlines()
-    assert cause in line
+@pytest.mark.parametrize("launcher", ["torchrun", "accelerate"])
+def test_a_launchers_ranks_are_followed_folded_and_the_odd_one_comes_first(tmp_path, launcher):
+    if not shutil.which(launcher):
+        pytest.skip(f"needs {launcher}")
+    job = "import os, torch\nkept = torch.ones((12 if os.environ.get('RANK') == '2' else 6) << 20)"
+    (tmp_path / "job.py").write_text(job)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    options = (
+        ["--nproc-per-node=3", "--master-addr=127.0.0.1", f"--master-port={port}"]
+        if launcher == "torchrun"
+        else ["launch", "--cpu"]
+    )
+    done = subprocess.run(
+        ["rtorchptr", "run", launcher, *options, "job.py"],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    headings = re.findall(r"(?m)^(?:Process|Each).*", done.stderr)
+    assert done.returncode == 0 and "24 MiB  kept" in done.stderr, done.stderr
+    if launcher == "torchrun":
+        assert re.match(r"Process \d+, rank 2, at its end, unlike the others", headings[0])
+        assert re.match(r"Each of 2 like processes \(\d+, rank 0; \d+, rank 1\)", headings[1])
+        assert len(headings) == 2 and "96 MiB in tensors on the CPU" in done.stderr
 
 
-class Page(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.tags, self.attributes, self.text = set(), set(), ""
-        self.feed(html)
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-        self.attributes |= {name for name, _ in attributes}
-
-    def handle_data(self, data):
-        self.text += data
-
-
-@pytest.mark.parametrize("reader", ["html.parser", "chromium"])
-def test_the_page_needs_nothing_and_names_stay_text(reader, tmp_path):
-    if reader == "chromium" and not shutil.which("chromium"):
-        pytest.skip("needs chromium")
-    nasty = '</script>"><img src=x onerror=a>'
-    script = f"""
-        layer = type({nasty!r}, (torch.nn.ReLU,), {{}})()
-        kept = {{{nasty!r}: layer(torch.ones(1 << 20))}}  # \x1b[2J
+def test_a_child_keeps_its_own_sitecustomize_and_one_without_torch_loads_none(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.is_customised = True")
+    script = """
+        import subprocess, sys
+        os.environ["PYTHONPATH"] += os.pathsep + os.getcwd()
+        plain = "import sys, importlib.util as u; u.find_spec('torch'); print(sys.is_customised, 'torch' in sys.modules)"
+        subprocess.run([sys.executable, "-c", plain])
+        subprocess.run([sys.executable, "-c", "import rtorchptr as rp; kept = rp.shm.empty(1 << 20)"])
     """
-    assert "\x1b" not in run_script(tmp_path, script, "--html", "out.html")[1]
-    html = (tmp_path / "out.html").read_text()
-    if reader == "chromium":
-        options = "--headless", "--no-sandbox", f"--user-data-dir={tmp_path}/profile", "--dump-dom"
-        html = subprocess.check_output(["chromium", *options, tmp_path / "out.html"], text=True)
-    page = Page(html)
-    assert not {"script", "img", "link"} & page.tags and not {"src", "href"} & page.attributes
-    assert {"svg", "table"} <= page.tags and f"held by kept[{nasty!r}]" in page.text
-    assert page.text.count(nasty) >= 4
+    _, report = run_script(tmp_path, script)
+    assert report.startswith("True False\n") and "4 MiB  kept" in report, report
+
+
+def test_each_rank_has_a_file_of_its_own(tmp_path):
+    for rank in 0, 1:
+        script = f"\nkept = torch.ones({rank + 1} << 20)"
+        run_script(tmp_path, script, "--json", "out.json", before=f"os.environ['RANK'] = '{rank}'")
+    sizes = [_saved.load(tmp_path / it).live_bytes for it in ("out.json", "out.rank1.json")]
+    assert sizes == [4 * MIB, 8 * MIB]
+
+
+def test_a_worker_that_grows_by_copy_on_write_is_named_and_an_idle_one_is_not(tmp_path):
+    script = """
+        names = [f"{it:0200}" for it in range(400_000)]
+        for reads in False, True:
+            if not (pid := os.fork()):
+                kept = torch.ones(1 << 20) if not reads else sum(map(len, names))
+                os._exit(0)
+            os.waitpid(pid, 0)
+    """
+    _, report = run_script(tmp_path, script, "--json", "out.json")
+    idle, reader = (it["copied_bytes"] for it in saved(tmp_path)["children"])
+    assert idle == 0 and reader > 90 * MIB and report.count("by copy on write") == 1, report
+
+
+def test_a_child_that_was_killed_is_not_said_to_be_running(tmp_path):
+    script = """
+        import glob, json
+        folder = json.loads(os.environ["RTORCHPTR_RUN"])["folder"]
+        if not (pid := os.fork()):
+            kept = torch.ones(1 << 20)
+            while not glob.glob(folder + "/*.json"):
+                time.sleep(0.01)
+            os.kill(os.getpid(), signal.SIGKILL)
+        os.waitpid(pid, 0)
+    """
+    assert "worker, as last seen before it was stopped" in run_script(tmp_path, script)[1]

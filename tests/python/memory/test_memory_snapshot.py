@@ -1,5 +1,6 @@
 """`snapshot`: its rows, their names, and differences."""
 
+import collections
 import gc
 import mmap
 import threading
@@ -11,10 +12,11 @@ import numpy as np
 import pytest
 import rtorchptr as rp
 import torch
-from memory_support import MIB, block, installed  # noqa: F401
+from memory_support import MIB, block, command, installed  # noqa: F401
 from rtorchptr.memory._report import saved
 from support import KINDS, isolated, tensor_of_kind
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 memory = rp.memory
 pytestmark = pytest.mark.not_under_memcheck
@@ -111,7 +113,7 @@ def test_storages_over_the_same_bytes_count_once():
         ]
         return types.SimpleNamespace(twins=[torch.from_numpy(array), rp.wrap(array)], halves=halves)
 
-    assert [row[:2] for row in rows_of(make)] == [("kept.halves[0]", 5000), ("kept.twins[0]", 1000)]
+    assert [row[:2] for row in rows_of(make)] == [("kept.halves[*]", 5000), ("kept.twins[*]", 1000)]
 
 
 def test_a_cycle_is_spelt_out():
@@ -137,6 +139,27 @@ def test_a_cycle_inside_autograd_names_its_node():
     remarks = {remark for path, _, remark in rows_of(make) if path == "<ReluBackward0>"}
     cycle = "a reference cycle inside autograd: <ReluBackward0>._saved_result.grad_fn"
     assert remarks and all(it.endswith(cycle) for it in remarks), remarks
+
+
+def test_what_a_checkpoint_and_a_tensors_hook_keep_belongs_to_the_graph():
+    weights = torch.ones(1, requires_grad=True)
+
+    def checkpointed():
+        return checkpoint(lambda x: (x * weights).sum(), torch.ones(10_000), use_reentrant=False)
+
+    def hooked():
+        mask, result = torch.ones(10_000), weights * 2
+        result.register_hook(lambda gradient: gradient * mask[0])
+        return result.sum()
+
+    for make in checkpointed, hooked:
+        rows = rows_of(make)
+        assert sum(nbytes for path, nbytes, _ in rows if path == "kept.grad_fn") >= 40_000, rows
+
+
+def test_a_named_tuple_has_its_fields():
+    Step = collections.namedtuple("Step", "reward observation")
+    assert rows_of(lambda: Step(1, block(9))) == [("kept.observation", 9, "")]
 
 
 def test_a_long_chain_of_nodes_counts():
@@ -202,7 +225,7 @@ def test_a_saved_snapshot_is_shown_again_and_its_names_stay_text(tmp_path, capsy
     found = memory.snapshot()
     found.save_json(tmp_path / "a.json"), found.save_html(tmp_path / "a.html")
     assert saved.load(tmp_path / "a.json").holders == found.holders and kept
-    assert saved.main(tmp_path / "a.json", None) == 0 and capsys.readouterr().out == f"{found}\n"
+    assert command("report", tmp_path / "a.json") == 0 and capsys.readouterr().out == f"{found}\n"
     assert "<img>" in str(found) and "\nPeak" not in str(found) and "\x1b" not in str(found)
     assert "<img>" not in (tmp_path / "a.html").read_text()
 

@@ -81,11 +81,18 @@ def test_only_an_uncaught_error_is_explained_on_any_thread():
         except RuntimeError as error:
             assert not hasattr(error, "__notes__")
         (thread := threading.Thread(target=work)).start(), thread.join()
-        threading.Thread(target=lambda: 1 / 0).run()
+        def in_a_group():
+            try:
+                work()
+            except RuntimeError as error:
+                errors = [KeyError(), error]
+            raise ExceptionGroup("tasks", errors)
+        (thread := threading.Thread(target=in_a_group)).start(), thread.join()
+        1 / 0
         """,
         check=False,
     )
-    assert done.stderr.count("Who holds") == 1 and "4 MiB  work().batch" in done.stderr
+    assert done.stderr.count("Who holds") == 2 and "4 MiB  work().batch" in done.stderr
     assert "gc.collect() would free nothing" in done.stderr and "ZeroDivision" in done.stderr
 
 
@@ -152,7 +159,7 @@ def test_the_markers_count_every_kind_unless_narrowed(monkeypatch):
     output = run_pytest(
         monkeypatch,
         """
-        import pytest, rtorchptr as rp
+        import numpy, pytest, torch, rtorchptr as rp
         KEPT = []
         @pytest.mark.limit_tensor_leaks(kinds="allocated")
         @pytest.mark.limit_tensor_peak(100, kinds=["allocated", "mapped"])
@@ -164,9 +171,13 @@ def test_the_markers_count_every_kind_unless_narrowed(monkeypatch):
         @pytest.mark.limit_tensor_peak(100)
         def test_peaks():
             rp.wrap(bytearray(4096))
+        @pytest.mark.limit_tensor_leaks
+        def test_from_numpy():
+            KEPT.append(torch.from_numpy(numpy.ones(1024)))
         """,
     )
-    assert "2 failed, 1 passed" in output and "test_narrowed PASSED" in output
+    assert "8 KiB  test_user.KEPT[2]" in output
+    assert "3 failed, 1 passed" in output and "test_narrowed PASSED" in output
     assert "[shared] test_user.py:9" in output and "held by test_user.KEPT[1]" in output
     assert "[wrapped] test_user.py:12" in output
 

@@ -168,7 +168,7 @@ def start(x):
     with memory.track() as report:
         _kept = unit.start(ones)
     assert [(entry.nbytes, where(entry)) for entry in report.live] == [(4000, (None, None))]
-    assert "at no line of Python" in str(report)
+    assert "outside Python" in str(report)
 
 
 @slow

@@ -188,7 +188,15 @@ impl<'a> Frame<'a> {
                 2 => field::<u16>(data, 2 * index).into(),
                 _ => field::<u32>(data, 4 * index),
             });
-            points.map(|it| char::from_u32(it).unwrap_or(char::REPLACEMENT_CHARACTER)).collect()
+            // Python has a surrogate for each byte of a file's name that its encoding lacks.
+            let mut bytes = Vec::new();
+            for point in points {
+                match char::from_u32(point) {
+                    Some(it) => bytes.extend(it.encode_utf8(&mut [0; 4]).bytes()),
+                    None => bytes.push(point as u8 | 128),
+                }
+            }
+            String::from_utf8_lossy(&bytes).into_owned().into()
         }
     }
 }

@@ -129,24 +129,29 @@ class Census:
             )
         if 0 < 2 * used <= nbytes:
             notes.append(views(used, nbytes, len(blocks)))
-        path = functools.reduce(common, {it.path for it in blocks})
-        notes += [*group.notes, *self._sharing(path, blocks)]
+        heap, vertices = self._paths.heap, [it.vertex for it in blocks]
+        others = {
+            it: self._paths.along(it) for it in heap.partings(vertices) if self._is_a_holder(it)
+        }
+        # Like items that share a storage hold it together.
+        alike = (it.head or it for it in others.values() if it.pattern is group.pattern)
+        path = functools.reduce(common, {*(it.path for it in blocks), *alike})
+        others = {edge: it for edge, it in others.items() if not path.covers(it)}
+        notes += [*group.notes, *self._sharing(others, blocks)]
         return Held(str(path), group.device, nbytes, len(blocks), group.category, "; ".join(notes))
 
-    def _sharing(self, own: Path, blocks: list[Block]) -> list[str]:
+    def _sharing(self, partings: dict[int, Path], blocks: list[Block]) -> list[str]:
         """The note on the other names that hold some of a row."""
-        heap, vertices = self._paths.heap, [it.vertex for it in blocks]
-        edges, others = [], defaultdict[Pattern, set[Path]](set)
-        for edge in filter(self._is_a_holder, heap.partings(vertices)):
-            if not own.covers(path := self._paths.along(edge)):
-                edges.append(edge)
-                others[path.pattern].add(path.head or path)
-        if not others:
+        if not partings:
             return []
+        others = defaultdict[Pattern, set[Path]](set)
+        for path in partings.values():
+            others[path.pattern].add(path.head or path)
         names = sorted({*map(_spell, others.values())}, key=lambda it: ("<" in it, len(it), it))
         more = f" and {len(names) - MOST_OTHERS} more" if len(names) > MOST_OTHERS else ""
         sizes = [it.nbytes for it in blocks]
-        shared = sum(itertools.compress(sizes, heap.reached(edges, vertices)))
+        is_shared = self._paths.heap.reached([*partings], [it.vertex for it in blocks])
+        shared = sum(itertools.compress(sizes, is_shared))
         part = f"{format_size(shared)} " if shared < 0.99 * sum(sizes) else ""
         return [f"{part}also held by {', '.join(names[:MOST_OTHERS])}{more}"]
 

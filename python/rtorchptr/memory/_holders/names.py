@@ -146,9 +146,21 @@ def _items(owner: Any, spell: Spelling | None, wanted: Container[int]) -> Iterat
         yield from [(key, _KEY) for key, _ in entries if id(key) in wanted]
     elif issubclass(kind, _COLLECTIONS):
         base = next(it for it in _COLLECTIONS if issubclass(kind, it))
+        name = _index_spelling(kind)
         for index, value in enumerate(list(base.__iter__(owner))):
             if id(value) in wanted:
-                yield value, plain("[*]") if base in (set, frozenset) else item(index)
+                yield value, name(index)
+
+
+def _index_spelling(kind: type) -> Spelling:
+    if issubclass(kind, set | frozenset):
+        return lambda _: plain("[*]")
+    fields = next((vars(it)["_fields"] for it in kind.__mro__ if "_fields" in vars(it)), None)
+    return (
+        (lambda at: attribute(fields[at]) if at < len(fields) else item(at))
+        if type(fields) is tuple
+        else item
+    )
 
 
 def _parts(

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from ... import _patches
 from .._native import Heap
 from .._record.ranks import Ranks
 from .names import HIDDEN, Step, class_name, item, plain, slots_of, steps_from
@@ -34,6 +35,7 @@ _ROLES: dict[int | str, str] = {
 }
 # Steps from these are not shown, and nor are those from the buffer that a memoryview manages.
 _SEE_THROUGH = "cell", "memoryview", "managedbuffer"
+_collector_pauses: list[None] = []
 _FIXED_STEPS = {"bytes": HIDDEN, "next": HIDDEN, "base": plain("._base")}
 
 
@@ -111,13 +113,23 @@ def common(first: Path, second: Path) -> Path:
 @contextmanager
 def collector_off() -> Iterator[None]:
     """A collection could free a cycle that is the answer."""
-    was_on = gc.isenabled()
-    gc.disable()
+    if not gc.isenabled():
+        yield
+        return
+    _patches.in_forked_children(_resume_collector)
     try:
+        _collector_pauses.append(None)
+        gc.disable()
         yield
     finally:
-        if was_on:
-            gc.enable()
+        _resume_collector()
+
+
+def _resume_collector() -> None:
+    """Also in a child that another thread has forked meanwhile."""
+    if _collector_pauses:
+        gc.enable()
+        _collector_pauses.clear()
 
 
 class Paths:

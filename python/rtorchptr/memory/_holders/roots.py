@@ -14,6 +14,7 @@ __all__ = ["PASSING", "Roots"]
 # The last rank: that of the variables of a library's inner calls.
 PASSING = 3
 _OURS = "rtorchptr.memory", "rtorchptr._patches"
+_MACHINERY = "__builtins__", "__loader__", "__spec__"
 _MAIN = "__main__", "__mp_main__"
 
 
@@ -67,7 +68,11 @@ class Roots:
             if type(names) is dict:
                 prefix, is_own = self._describe(names, scope)
                 found += [
-                    (_join(prefix, name), 2 * (not is_own), id(value))
+                    (
+                        _join(prefix, name),
+                        2 * (not is_own or (type(name) is str and name in _MACHINERY)),
+                        id(value),
+                    )
                     for name, value in list(names.items())
                 ]
         # Of two that are as good, the earlier wins.

@@ -69,7 +69,7 @@ def holders(x: object, /) -> Holders:
         for block, _, _, start, size, _, _ in paths.heap.blocks() if address else ():
             if start <= address < start + size:
                 vertex, nbytes = block, size
-        found = _Search(paths, nbytes).holders_of(vertex) if vertex else []
+        found = _Search(paths, nbytes).holders_of(vertex, id(x)) if vertex else []
     return Holders(found or [Holder("native", NATIVE, IN_NATIVE)])
 
 
@@ -94,9 +94,13 @@ class _Search:
     def __init__(self, paths: Paths, nbytes: int) -> None:
         self._paths, self._heap, self._nbytes = paths, paths.heap, nbytes
 
-    def holders_of(self, target: int) -> list[Holder]:
-        edges = self._heap.references(target)[: 50 * MAX_HOLDERS]
-        found = [self._explain(edge) for edge in edges]
+    def holders_of(self, target: int, asked: int) -> list[Holder]:
+        """Those of the very object with the id `asked` come first."""
+        heap = self._heap
+        edges = sorted(
+            heap.references(target), key=lambda it: heap.thing(heap.edge(it)[1])[1] != asked
+        )
+        found = [self._explain(edge) for edge in edges[: 50 * MAX_HOLDERS]]
         # Python's stack and the caller's own arguments would be given as native code.
         named = [it for it in found if it.kind != "native"]
         found = named or [it for it in found if it.path != NATIVE]

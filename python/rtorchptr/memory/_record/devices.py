@@ -30,7 +30,7 @@ def listen() -> None:
     torch.cuda._lazy_call(attach)
 
 
-def gpus() -> list[tuple[Device, int]]:
+def gpus(*, with_outside: bool = True) -> list[tuple[Device, int]]:
     """Each that the allocator has memory on, with how many blocks it has handed out."""
     found = []
     for index in range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0):
@@ -41,7 +41,7 @@ def gpus() -> list[tuple[Device, int]]:
             asked, given, reserved, split = (figures[it]["all"]["current"] for it in names)
             # Asking about any other would make a context on it.
             if reserved:
-                free, total = torch.cuda.mem_get_info(index)
+                free, total = torch.cuda.mem_get_info(index) if with_outside else (0, 0)
                 outside = max(total - free - reserved, 0)
                 device = Device(f"cuda:{index}", asked or given, reserved - given, split, outside)
                 found.append((device, figures["allocation"]["all"]["current"]))

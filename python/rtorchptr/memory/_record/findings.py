@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from .._native import Tracker
-from . import compiled
+from . import cells, compiled
 from .modules import ModuleNames
 from .records import KINDS, Allocation, Frame, LineTotal, Sample, Site, Source
 
@@ -32,7 +32,9 @@ class Findings:
 
     def __init__(self, tracker: Tracker, names: ModuleNames) -> None:
         (sites, self._live, peaks, self._samples), (spots, stacks) = tracker.read()
-        frames = dict(enumerate((Frame(*spot) for spot in spots), 1))
+        frames = dict(
+            enumerate((Frame(cells.name_of(file), line, name) for file, line, name in spots), 1)
+        )
         # Where a graph does not say which line it was made from, its caller's stands for it.
         for _, calls, _ in stacks:
             for at in reversed(range(len(calls))):

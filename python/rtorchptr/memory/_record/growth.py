@@ -2,15 +2,16 @@
 
 import itertools
 import sys
-import time
+from dataclasses import dataclass
 
 from .._native import stats
+from . import devices
 from .findings import Findings
 from .records import Site
 
-__all__ = ["LEAST_GAIN", "Outside", "growing"]
+__all__ = ["LEAST_GAIN", "LEAST_OUTSIDE_GAIN", "Level", "Outside", "growing"]
 
-# The time of a rise is cut into this many parts, and each must have more than the last.
+# The time of a rise is cut into this many parts, and all but one must have more than the last.
 PARTS = 5
 LEAST_GAIN = 256 << 10
 # Outside tensors, where Python and malloc themselves take some as a program warms up.
@@ -33,13 +34,26 @@ def _rate(series: list[tuple[float, int]], least_gain: int) -> float:
     # A model that was loaded, or a cache that has filled, stays level for longer than it rose.
     if length < PARTS or sum(nbytes >= most * 0.9 for nbytes in sizes[top:]) > length:
         return 0
+    # What is given back and taken again belongs to one request.
+    turns = sum(1 for _ in itertools.groupby(2 * it > most for it in sizes[top:]))
+    if turns > 2 and len(sizes) - top > length // 2:
+        return 0
     # The least of each part is what a step's temporaries do not hide.
     cuts = [start + length * part // PARTS for part in range(PARTS + 1)]
     floors = [min(sizes[a:b]) for a, b in itertools.pairwise(cuts)]
     gain = floors[-1] - floors[0]
-    if gain < least_gain or any(b - a < gain / 20 for a, b in itertools.pairwise(floors)):
+    steps = sorted(b - a for a, b in itertools.pairwise(floors))
+    if gain < least_gain or steps[0] < 0 or steps[1] < gain / 20:
         return 0
     return gain / (series[cuts[-2]][0] - series[start][0])
+
+
+@dataclass(frozen=True)
+class Level:
+    seconds: float
+    resident_bytes: int
+    # On all devices.
+    cached_bytes: int
 
 
 class Outside:
@@ -47,23 +61,26 @@ class Outside:
     us."""
 
     def __init__(self) -> None:
+        # At the same moments, which are on the tracker's clock.
+        self.levels: list[Level] = []
         self._series: list[tuple[float, int]] = []
-        self._seconds, self._nbytes, self._period = 0.0, 0, 0.0
-        self._last: tuple[float, int, int] | None = None
+        self._nbytes, self._period = 0, 0.0
+        self._last: tuple[int, int] | None = None
 
-    def sample(self, in_tensors: int, *, counts: bool = True) -> None:
+    def sample(self, seconds: float, in_tensors: int, *, counts: bool = True) -> None:
         """Without `counts`, what has happened since the last call is left out."""
         now = stats()
-        # Until a new tensor is written to, it is not resident.
         nbytes = now.resident_bytes - in_tensors - now.cached_bytes
-        last, self._last = self._last, (time.monotonic(), nbytes, len(sys.modules))
-        if last and counts and last[2] == len(sys.modules):
-            self._seconds += self._last[0] - last[0]
-            self._nbytes += nbytes - last[1]
-            if not self._series or self._seconds >= self._series[-1][0] + self._period:
-                self._series.append((self._seconds, self._nbytes))
+        last, self._last = self._last, (nbytes, len(sys.modules))
+        if last and counts and last[1] == len(sys.modules):
+            self._nbytes += nbytes - last[0]
+        if counts and (not self._series or seconds > self._series[-1][0] + self._period):
+            on_gpus = sum(it.cached_bytes for it, _ in devices.gpus(with_outside=False))
+            self.levels.append(Level(seconds, now.resident_bytes, now.cached_bytes + on_gpus))
+            self._series.append((seconds, self._nbytes))
         if len(self._series) == MOST_SAMPLES:
-            self._series, self._period = self._series[::2], 2 * self._seconds / MOST_SAMPLES
+            self._series, self.levels = self._series[::2], self.levels[::2]
+            self._period = 2 * seconds / MOST_SAMPLES
 
     def rate(self) -> float:
         """In bytes a second, or 0 unless it has grown steadily."""

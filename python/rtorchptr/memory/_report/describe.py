@@ -1,19 +1,20 @@
 """From a tracker's findings to a document."""
 
 import linecache
+import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from .._holders.records import Held
 from .._native import has_lines
-from .._record import devices, resident
+from .._record import cells, devices, resident
 from .._record.findings import Findings, Part, by_line
-from .._record.growth import growing
+from .._record.growth import LEAST_OUTSIDE_GAIN, growing
 from .._record.records import Allocation, Site, Source
 from .document import Calls, Document, Line, Peak
 from .earlier import Earlier
-from .look import Look, category_of
+from .look import UNTRACKED, Look, category_of
 
 __all__ = ["describe", "line_at", "lines", "live_lines"]
 
@@ -25,7 +26,9 @@ Known = Mapping[Site, list[Held]]
 
 
 def line_at(site: Site, nbytes: int, count: int, known: Known) -> Line:
-    text = linecache.getline(site.file, site.line or 0).strip() if site.file else ""
+    # Whatever Python's encoding of file names is, ours is UTF-8.
+    file = os.fsdecode(cells.file_of(site.file or "").encode(errors="replace"))
+    text = linecache.getline(file, site.line or 0).strip()
     return Line(nbytes, count, *site, text, known.get(site, [])[:HOLDERS])
 
 
@@ -62,10 +65,14 @@ def live_lines(live: list[Allocation], known: Known) -> list[Line]:
 
 
 def _peak(device: str, parts: list[Part], earlier: Earlier) -> Peak:
-    categories = Counter[str]()
+    by_site = defaultdict[object, Counter[str]](Counter)
     for source, nbytes, _ in parts:
-        categories += category_of(source, nbytes, earlier.categories.get(source.number))
-    found = lines(parts, earlier.by_site)
+        by_site[source.site] += category_of(source, nbytes, earlier.categories.get(source.number))
+    found = [
+        replace(it, categories=dict(by_site[it.file, it.line, it.device, it.kind]))
+        for it in lines(parts, earlier.by_site)
+    ]
+    categories = sum(by_site.values(), Counter[str]())
     return Peak(device, categories.total(), dict(categories.most_common()), found)
 
 
@@ -75,7 +82,9 @@ def _is_one_model(holders: list[Held]) -> bool:
     return is_named and any(it.category == "parameters" for it in holders[:1])
 
 
-def describe(findings: Findings, earlier: Earlier, look: Look | None) -> Document:
+def describe(
+    findings: Findings, earlier: Earlier, look: Look | None, outside: float = 0
+) -> Document:
     """`look` is at the present, and has been added to `earlier`. With none it has only earlier
     holders."""
     spans: resident.Spans = defaultdict(list)
@@ -85,17 +94,22 @@ def describe(findings: Findings, earlier: Earlier, look: Look | None) -> Documen
     for kind, more in look.unrecorded.items() if look else ():
         spans[kind] += more
     peaks = [_peak(device, parts, earlier) for device, parts in findings.peaks.items()]
+    on_lines = growing(findings)
+    # Growth outside the allocator may have a holder all the same.
+    if outside and sum(it.nbytes for it in earlier.latest(UNTRACKED)) > LEAST_OUTSIDE_GAIN:
+        on_lines, outside = [*on_lines, (UNTRACKED, outside)], 0
     rising = [
         replace(
             line_at(site, sum(it.nbytes for it in holders), 0, {site: holders}),
             bytes_per_second=rate,
         )
-        for site, rate, holders in earlier.growing(growing(findings))
+        for site, rate, holders in earlier.growing(on_lines)
     ]
     return Document(
         devices=look.devices if look else [],
         holders=look.holders if look else [],
         growing=[it for it in rising if not _is_one_model(it.holders)],
+        outside_bytes_per_second=outside,
         holders_near_peak=[] if look and look.holders is earlier.holders else earlier.holders,
         peak_bytes=findings.peak_bytes,
         peak=by_line(findings.peak),

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from .._holders.records import Device, Held
+from .._record.growth import Level
 from .._record.records import LineTotal, Sample
 from .._record.resident import Resident
 
@@ -39,6 +40,8 @@ class Line:
     stacks: list[Calls] = field(default_factory=list)
     # Of each block, on a line that is still alive.
     sizes: list[int] = field(default_factory=list)
+    # The bytes of each, on a line of a peak.
+    categories: dict[str, int] = field(default_factory=dict)
     # On a line that grows.
     bytes_per_second: float = 0
 
@@ -72,6 +75,8 @@ class Document:
 
     growing: list[Line] = field(default_factory=list)
     outside_bytes_per_second: float = 0
+    # What a forked process has taken of its own by writing to its parent's pages.
+    copied_bytes: int = 0
     # At the highest moment at which they were looked for.
     holders_near_peak: list[Held] = field(default_factory=list)
     # Of all devices together, and of each.
@@ -81,6 +86,7 @@ class Document:
     live_bytes: int = 0
     live: list[Line] = field(default_factory=list)
     timeline: list[Sample] = field(default_factory=list)
+    levels: list[Level] = field(default_factory=list)
     resident: Resident | None = None
     has_lines: bool = True
     # What could not be tracked.
@@ -88,3 +94,11 @@ class Document:
 
     process: Process | None = None
     children: list["Document"] = field(default_factory=list)
+
+    @property
+    def is_higher_earlier(self) -> bool:
+        """Whether the holders near the peak have much more than the last ones."""
+        near, last = (
+            sum(it.nbytes for it in each) for each in (self.holders_near_peak, self.holders)
+        )
+        return near > 1.5 * last and near > 0

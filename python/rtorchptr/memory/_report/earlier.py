@@ -4,6 +4,7 @@ import itertools
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
 
+from .._holders.paths import NATIVE
 from .._holders.records import Held
 from .._record.growth import LEAST_GAIN
 from .._record.records import Site
@@ -36,6 +37,9 @@ class Earlier:
                 if is_highest or site not in self.by_site:
                     self.by_site[site] = holders
         self.categories |= look.categories
+
+    def latest(self, site: Site) -> list[Held]:
+        return self._recent[site][-1][1] if self._recent.get(site) else []
 
     def growing(self, lines: list[tuple[Site, float]]) -> list[tuple[Site, float, list[Held]]]:
         """The lines that grow, each with its rate and those of its holders that do, fastest first.
@@ -86,4 +90,4 @@ def _rate(holder: Held, series: list[tuple[float, int]]) -> float:
 
 
 def _named_bytes(rows: list[Held]) -> int:
-    return sum(it.nbytes for it in rows if it.path != RUNNING)
+    return sum(it.nbytes for it in rows if it.path not in (RUNNING, NATIVE))

@@ -14,11 +14,13 @@ from .._record.findings import Findings
 from .._record.ranks import Ranks
 from .._record.records import Allocation, Site, Source
 
-__all__ = ["RUNNING", "Look", "category_of"]
+__all__ = ["RUNNING", "UNTRACKED", "Look", "category_of"]
 
 # How many lines of source get their holders.
 LINES = 30
-RUNNING = "a running expression"
+RUNNING = "a value not yet assigned"
+# Stands for the line of what no tracker hears of, such as a tensor from numpy or a chain of nodes.
+UNTRACKED = Site(None, None, "cpu", "wrapped")
 # The functions of torch's that a backward pass allocates under.
 _BACKWARD = "_engine_run_backward", "_make_grads"
 
@@ -26,7 +28,8 @@ _BACKWARD = "_engine_run_backward", "_make_grads"
 class Look:
     """Who holds each line's memory. It keeps none of that alive.
 
-    That of a whole run also has the memory that no tracker hears of.
+    That of a whole run also has the memory that no tracker hears of. `untracked` has
+    the rows of that, less the blocks that were among the `addresses` of a look `before`.
     """
 
     def __init__(
@@ -37,13 +40,19 @@ class Look:
         *,
         is_whole_run: bool = False,
         failed: types.TracebackType | None = None,
+        before: frozenset[int] = frozenset(),
     ) -> None:
         self.seconds = findings.seconds
         with collector_off():
-            self._join(Census(ranks, failed), findings, also, is_whole_run)
+            self._join(Census(ranks, failed), findings, also, is_whole_run, before)
 
     def _join(
-        self, census: Census, findings: Findings, also: Iterable[Site], is_whole_run: bool
+        self,
+        census: Census,
+        findings: Findings,
+        also: Iterable[Site],
+        is_whole_run: bool,
+        before: frozenset[int],
     ) -> None:
         blocks = defaultdict[Site, dict[int, Block]](dict)
         # What no tensor has.
@@ -67,7 +76,7 @@ class Look:
         else:
             unseen = [it for some in self.unseen.values() for it in some]
             rows = census.rows(recorded.values()) + _out_of_sight(unseen)
-        self.holders = largest_first(rows + census.chains())
+        self.holders = largest_first(rows + (chains := census.chains()))
         self.devices = census.devices(rows)
 
         sizes = Counter[Site]()
@@ -79,6 +88,10 @@ class Look:
             )
             for site in {*also, *(site for site, _ in sizes.most_common(LINES))}
         }
+        self.untracked = census.rows(it for it in others if it.address not in before)
+        self.addresses = frozenset(it.address for it in others)
+        if is_whole_run:
+            self.by_site[UNTRACKED] = largest_first(self.untracked + chains)
 
     def in_passing(self) -> None:
         """A program is stopped just after an allocation, when the result has no name yet."""

@@ -1,138 +1,115 @@
-"""A document as one page of HTML. It has no script, and asks for nothing."""
+"""A document as one page of HTML, which asks for nothing else."""
 
-import zlib
+import base64
+import functools
+import hashlib
+import json
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from html import escape
+from pathlib import Path
 
-from .._holders.records import Held
-from .._record.records import Sample
-from . import words
+from . import charts, family, words
 from .document import Document, Line
+from .files import PAGE_START
+from .tree import tree
 from .words import size
 
-__all__ = ["page"]
+__all__ = ["framed", "page"]
 
-# A part of the peak that is smaller than this has no box of its own.
-NARROWEST = 0.002
 ROWS = 30
-
-_HEAD = """<!DOCTYPE html>
-<html lang="en">
-<meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>Tensor memory</title>
-<style>
-body { font: 14px/1.4 system-ui, sans-serif; margin: auto; padding: 24px; max-width: 1100px;
-  color: #222 }
-h2, h3 { margin: 20px 0 6px } h3 small, .note { color: #666; font-weight: normal }
-table { border-collapse: collapse; width: 100% }
-td { border-top: 1px solid #ddd; padding: 3px 8px; vertical-align: top; overflow-wrap: anywhere }
-td:first-child { text-align: right; white-space: nowrap; width: 90px }
-code, .box { font: 12px/20px ui-monospace, monospace }
-svg { width: 100%; height: 130px; background: #f6f6f6; fill: #5b8fc7 }
-.row { display: flex } .node { min-width: 0 }
-.box { overflow: hidden; text-overflow: ellipsis; white-space: pre; padding: 0 4px;
-       box-shadow: inset -1px -1px white } .box:hover { filter: brightness(.9) }
-</style>
-<h1>Tensor memory</h1>"""
+_ASSETS = Path(__file__).with_name("assets")
 
 
-@dataclass
-class _Node:
-    nbytes: int = 0
-    children: dict[str, "_Node"] = field(default_factory=dict)
-
-    def add(self, names: list[str], nbytes: int) -> None:
-        self.nbytes += nbytes
-        if names:
-            self.children.setdefault(names[0], _Node()).add(names[1:], nbytes)
+def _asset(*names: str) -> str:
+    return "".join((_ASSETS / it).read_text(encoding="utf-8") for it in names)
 
 
-def _flames(lines: list[Line]) -> _Node:
-    root = _Node()
-    for line in lines:
-        for stack in line.stacks:
-            calls = [f"{name}  {words.place(file, at)}" for file, at, name in stack.frames[-128:]]
-            last = [stack.module] if stack.module else []
-            root.add((calls or [words.label(line)]) + last, stack.nbytes)
-        root.add([words.label(line)], line.nbytes - sum(it.nbytes for it in line.stacks))
-    return root
-
-
-def _boxes(node: _Node, whole: int) -> Iterator[str]:
-    yield '<div class="row">'
-    for name, child in sorted(node.children.items(), key=lambda it: -it[1].nbytes):
-        if child.nbytes > whole * NARROWEST:
-            hue = 10 + zlib.crc32(name.encode(errors="replace")) % 45
-            yield f'<div class="node" style="width: {child.nbytes / node.nbytes:.3%}">'
-            title = escape(f"{size(child.nbytes)}: {name}")
-            yield f'<div class="box" style="background: hsl({hue} 90% 76%)" title="{title}">'
-            yield f"{escape(name)}</div>"
-            yield from _boxes(child, whole)
-            yield "</div>"
-    yield "</div>"
-
-
-def _timeline(samples: list[Sample]) -> str:
-    most = max(it.nbytes for it in samples)
-    steps = "".join(f"V{1 - it.nbytes / (most or 1):.4f}h1" for it in samples)
-    return (
-        f"<h3>Over time <small>up to {size(most)}, in {samples[-1].seconds:.3g} s</small></h3>"
-        f'<svg viewBox="0 0 {len(samples)} 1" preserveAspectRatio="none" role="img" '
-        f'aria-label="Memory over time"><path d="M0 1{steps}V1z"/></svg>'
+@functools.cache
+def _ends() -> tuple[str, str]:
+    """What comes before the report, and after. No other script may run."""
+    licence = f"/* uPlot\n{_asset('uplot/LICENSE')}*/\n"
+    script = licence + _asset("uplot/uPlot.iife.min.js", "page.js")
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    policy = f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
+    start = (
+        f'{PAGE_START}<meta http-equiv="Content-Security-Policy" content="{policy}">\n'
+        f"<title>Tensor memory</title>\n<style>{_asset('uplot/uPlot.min.css', 'page.css')}</style>"
     )
+    return start, f"<script>{script}</script>\n"
 
 
 def _table(title: str, rows: Iterable[tuple[str, str]]) -> str:
     """Each row is an amount, and HTML."""
     cells = "".join(f"<tr><td>{amount}<td>{html}" for amount, html in rows)
-    return f"<h3>{escape(title)}</h3><table>{cells}</table>"
-
-
-def _holder(holder: Held) -> str:
-    return f'<code>{escape(holder.path)}</code> <span class="note">{escape(holder.remark)}</span>'
+    return f'<h3>{escape(title)}</h3><table class="lines">{cells}</table>' if cells else ""
 
 
 def _by_line(lines: list[Line]) -> Iterator[tuple[str, str]]:
     for line in lines[:ROWS]:
         amount = words.rate(line.bytes_per_second) if line.bytes_per_second else size(line.nbytes)
-        notes = (
-            f'<div class="note">{lead} {_holder(it)}</div>' for lead, it in words.held_by(line)
+        notes = "".join(
+            f'<div class="note">{lead} <code>{escape(it.path)}</code> {escape(it.remark)}</div>'
+            for lead, it in words.held_by(line)
         )
-        yield amount, f"<code>{escape(words.label(line))}</code>{''.join(notes)}"
+        yield amount, f"<code>{escape(words.label(line))}</code>{notes}"
+
+
+def _chart(kind: str, numbers: object, inside: str) -> str:
+    return f'<div class="{kind}" data-chart="{escape(json.dumps(numbers))}">{inside}</div>'
 
 
 def _process(document: Document) -> Iterator[str]:
-    if document.process:
-        yield f"<h2>{escape(words.heading(document))}</h2>"
     yield from (f'<p class="note">{escape(notice)}</p>' for notice in words.notices(document))
-    outside = document.outside_bytes_per_second
-    growing = [*_by_line(document.growing), *[(words.rate(outside), words.OUTSIDE)] * bool(outside)]
-    if growing:
-        yield _table("Growing steadily", growing)
+    yield _table("Growing steadily", [*_by_line(document.growing), *words.other_growth(document)])
     for title, rows in words.holder_tables(document):
-        shown = rows[:ROWS] if document.timeline else rows
-        yield _table(
-            title, ((size(it.nbytes, document.is_difference), _holder(it)) for it in shown)
-        )
+        yield f"<h3>{escape(title)}</h3>{tree(rows, document.is_difference)}"
     if not document.timeline:
         return
-    yield _timeline(document.timeline)
+    choice = '<select><option value="line">by line<option value="category">by category</select>'
+    yield _chart(
+        "timeline", charts.timeline(document), f'<h3>Over time{choice}</h3><div class="plot"></div>'
+    )
     for peak in document.peaks:
-        title, flames = f"The peak{words.on(peak.device)}", _flames(peak.lines)
-        if parts := [(size(nbytes), escape(name)) for name, nbytes in peak.categories.items()]:
-            yield _table(f"{title}, by category", parts)
-        yield f"<h3>{escape(title)}, by call <small>{size(flames.nbytes)}</small></h3>"
-        yield "".join(_boxes(flames, flames.nbytes))
+        title = f"The peak{words.on(peak.device)}"
+        controls = (
+            '<input type="search" placeholder="Search">'
+            '<label><input type="checkbox" checked> fold libraries</label> '
+            '<output class="note"></output>'
+        )
+        inside = f'<h3>{escape(title)}, by call{controls}</h3><div class="boxes"></div>'
+        yield _chart("flames", charts.flames(peak.lines), inside)
+        parts = ((size(nbytes), escape(name)) for name, nbytes in peak.categories.items())
+        yield _table(f"{title}, by category", parts)
         yield _table(f"{title}, by line", _by_line(peak.lines))
     yield _table("Still alive", _by_line(document.live))
     if resident := document.resident:
-        parts = [(size(nbytes), escape(name)) for nbytes, name in words.resident_parts(resident)]
+        parts = ((size(nbytes), escape(name)) for nbytes, name in words.resident_parts(resident))
         yield _table(f"Resident: {size(resident.nbytes)}", parts)
 
 
 def page(document: Document) -> str:
-    parts = [_HEAD, f"<p>{escape(words.total(document))}</p>" if document.children else ""]
-    parts += [part for each in [document, *document.children] for part in _process(each)]
-    return "\n".join(parts) + "\n"
+    start, end = _ends()
+    parts = [start, "<h1>Tensor memory</h1>"]
+    parts += [f"<p>{escape(family.total(document))}</p>"] if document.children else []
+    for heading, (shown, *alike) in family.sections(document):
+        # Those that are like the one before start closed.
+        for each in shown, *alike:
+            title = heading if each is shown else family.heading([each])
+            inside = "\n".join(_process(each))
+            summary = f"<summary>{escape(title)}</summary>"
+            is_open = " open" * (each is shown)
+            parts += [
+                f"<section><details{is_open}>{summary}{inside}</details></section>"
+                if title
+                else inside
+            ]
+    return "\n".join([*parts, end])
+
+
+def framed(document: Document) -> str:
+    """For a notebook, whose own styles and scripts must not meet ours."""
+    rows = len(document.holders) + 2 * len(document.devices)
+    height = 700 if document.timeline else min(110 + 26 * rows, 700)
+    style = f"width: 100%; height: {height}px; border: 0; resize: vertical"
+    inside = escape(page(document))
+    return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{inside}"></iframe>'

@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from typing import Any
 
 from .._native import Tracker, format_size
 from .._record.findings import Findings, by_line
@@ -9,12 +10,12 @@ from .._record.growth import growing
 from .._record.modules import ModuleNames
 from .._record.ranks import Ranks
 from .._record.records import Allocation, LineTotal, Sample, Site
-from . import saved, words
+from . import files, saved, words
 from .describe import describe, line_at
 from .document import Document
 from .earlier import Earlier
 from .look import Look
-from .page import page
+from .page import framed, page
 from .text import text
 
 __all__ = ["Report"]
@@ -81,13 +82,19 @@ class Report:
     def __str__(self) -> str:
         return text(self._document())
 
+    def _repr_pretty_(self, printer: Any, _is_cycle: bool) -> None:
+        printer.text(str(self))
+
+    def _repr_html_(self) -> str:
+        return framed(self._document())
+
     def save_json(self, path: str | os.PathLike[str]) -> None:
         """Writes everything to a file, in a format that its `version` key names."""
-        saved.write(path, saved.dumps(self._document()))
+        files.write(path, saved.dumps(self._document()))
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
         """Writes one page that needs no network: the holders, a timeline and a flame graph."""
-        saved.write(path, page(self._document()))
+        files.write(path, page(self._document()))
 
     def save_plot(self, path: str | os.PathLike[str]) -> None:
         """Draws memory over time by source line. It needs the extra `rtorchptr[plot]`."""

@@ -1,37 +1,21 @@
-"""Documents in files: writing them whole, reading them, and `rtorchptr report`."""
+"""Documents as JSON."""
 
 import dataclasses
 import functools
 import json
 import os
-import sys
 import types
 import typing
-from pathlib import Path
 from typing import Any
 
 from .document import VERSION, Document
-from .page import page
-from .text import text
 from .version_1 import migrate
 
-__all__ = ["can_be_replaced", "dumps", "load", "main", "write"]
+__all__ = ["dumps", "load"]
 
+# A process of a long run takes about 2 MiB.
+LARGEST = 512 << 20
 _field_types = functools.cache(typing.get_type_hints)
-
-
-def can_be_replaced(path: str | os.PathLike[str]) -> bool:
-    """A device or a pipe can only be written to."""
-    return os.path.isfile(path) or not os.path.exists(path)
-
-
-def write(path: str | os.PathLike[str], contents: str) -> None:
-    """Whenever this is killed, the file has the old contents or the new."""
-    real = os.path.realpath(path)
-    draft = f"{real}.{os.getpid()}.part" if can_be_replaced(path) else path
-    Path(draft).write_text(contents, encoding="utf-8", errors="replace")
-    if draft is not path:
-        os.replace(draft, real)
 
 
 def dumps(document: Document) -> str:
@@ -62,24 +46,20 @@ def _build(kind: Any, value: Any) -> Any:
 
 def load(path: str | os.PathLike[str]) -> Document:
     """Raises `ValueError`, with the reason, for a file that is not one."""
-    contents = Path(path).read_bytes()
+    refusal = f"{path} is not a report or a snapshot from rtorchptr"
+    with open(path, "rb") as file:
+        is_huge = os.fstat(file.fileno()).st_size > LARGEST
+        # A pipe has no size.
+        if is_huge or len(contents := file.read(LARGEST + 1)) > LARGEST:
+            raise ValueError(f"{refusal}: it is over {LARGEST >> 20} MiB")
     try:
         stored = json.loads(contents)
         if (version := stored["version"]) in (1, VERSION):
             return _build(Document, migrate(stored) if version == 1 else stored)  # type: ignore[no-any-return]
+    except (json.JSONDecodeError, UnicodeDecodeError) as error:
+        raise ValueError(f"{refusal}: {error}") from None
     except (AttributeError, LookupError, RecursionError, TypeError, ValueError):
-        raise ValueError("it is not a report or a snapshot from rtorchptr") from None
-    raise ValueError(f"it has version {version!r:.20}, and this rtorchptr reads up to {VERSION}")
-
-
-def main(path: str, html: str | None) -> int:
-    try:
-        shown = (page if html else text)(load(path))
-        write(html, shown) if html else print(shown)
-    except (ArithmeticError, ValueError) as error:
-        print(f"rtorchptr report: cannot show {path}: {error}", file=sys.stderr)
-        return 1
-    except OSError as error:
-        print(f"rtorchptr report: {error}", file=sys.stderr)
-        return 1
-    return 0
+        raise ValueError(refusal) from None
+    raise ValueError(
+        f"{path} has version {version!r:.20}, and this rtorchptr reads up to {VERSION}"
+    )

@@ -3,16 +3,16 @@
 import os
 import sys
 import types
-from collections import defaultdict
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass
 
 from .._holders.census import Census
 from .._holders.paths import collector_off
 from .._holders.records import Device, Held, largest_first
 from .._record.ranks import ranks_for
-from . import saved
+from . import files, saved
+from .difference import difference
 from .document import Document
-from .page import page
+from .page import framed, page
 from .text import text
 
 __all__ = ["Snapshot", "snapshot", "take"]
@@ -33,14 +33,8 @@ class Snapshot:
     def __sub__(self, earlier: "Snapshot") -> "Snapshot":
         if not isinstance(earlier, Snapshot):
             return NotImplemented
-        changes = _changes(self.holders, earlier.holders)
-        now, then = ({it.name: astuple(it)[1:] for it in each.devices} for each in (self, earlier))
-        none = astuple(Device("", 0))[1:]
-        devices = [
-            Device(it, *(a - b for a, b in zip(now.get(it, none), then.get(it, none), strict=True)))
-            for it in now | then
-        ]
-        return Snapshot(changes, devices, is_difference=True)
+        change = difference(self._document(), earlier._document())
+        return Snapshot(change.holders, change.devices, is_difference=True)
 
     def _document(self) -> Document:
         return Document(
@@ -50,34 +44,16 @@ class Snapshot:
     def __repr__(self) -> str:
         return text(self._document())
 
+    def _repr_html_(self) -> str:
+        return framed(self._document())
+
     def save_json(self, path: str | os.PathLike[str]) -> None:
         """Writes every row to a file, which `rtorchptr report` shows again."""
-        saved.write(path, saved.dumps(self._document()))
+        files.write(path, saved.dumps(self._document()))
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
         """Writes one page that needs no network."""
-        saved.write(path, page(self._document()))
-
-
-def _changes(now: list[Held], then: list[Held]) -> list[Held]:
-    """A row that has become several, as `cache[0]` does `cache[*]`, is still the same row."""
-    in_both = {it.path for it in now} & {it.path for it in then}
-    loose_now, loose_then = (
-        {it.loose_path for it in each if it.path not in in_both} for each in (now, then)
-    )
-    groups = defaultdict[tuple[str, str, str, bool], list[tuple[int, Held]]](list)
-    for sign, row in [*((1, it) for it in now), *((-1, it) for it in then)]:
-        loose = row.loose_path
-        is_renamed = row.path not in in_both and loose in loose_now and loose in loose_then
-        groups[loose if is_renamed else row.path, row.device, row.category, row.count == 0].append(
-            (sign, row)
-        )
-    changes = []
-    for (name, *_), rows in groups.items():
-        nbytes = sum(sign * it.nbytes for sign, it in rows)
-        count = sum(sign * it.count for sign, it in rows)
-        changes += [replace(rows[0][1], path=name, nbytes=nbytes, count=count)] if nbytes else []
-    return largest_first(changes)
+        files.write(path, page(self._document()))
 
 
 def snapshot() -> Snapshot:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from .._holders.records import Held, printable
-from . import words
+from . import family, words
 from .document import Document, Line
 from .words import size
 
@@ -17,7 +17,7 @@ SNAPSHOT_HOLDERS = 30
 # How many modules or callers stand under each line.
 ORIGINS = 3
 # The sections of the other children are only in the JSON and the page.
-CHILDREN = 4
+SECTIONS = 6
 # A longer path pushes its own remark along, and no other.
 WIDEST_PATH = 44
 _INDENT = " " * 22
@@ -44,7 +44,13 @@ def _origins(line: Line) -> Iterator[str]:
     for stack in line.stacks:
         places = [(file, number) for file, number, _ in stack.frames]
         own = places.index(here) if (here := (line.file, line.line)) in places else 0
-        callers = " < ".join(words.place(*it) for it in places[:own][::-1][:ORIGINS])
+        # A server or a notebook that runs the user's code says nothing of this line.
+        outer = [
+            it
+            for it in places[:own]
+            if words.library_of(it[0]) in (None, words.library_of(line.file or ""))
+        ]
+        callers = " < ".join(words.place(*it) for it in outer[::-1][:ORIGINS])
         if origin := f"in {stack.module}" if stack.module else callers and f"from {callers}":
             parts[origin] += stack.nbytes
     for origin, nbytes in parts.most_common(ORIGINS):
@@ -69,12 +75,11 @@ def section(lines: list[Line], explained: set[str]) -> Iterator[str]:
 
 
 def _process(document: Document) -> Iterator[str]:
-    if document.growing or document.outside_bytes_per_second:
-        yield "Growing steadily:"
+    others = list(words.other_growth(document))
+    yield from ["Growing steadily:"] * bool(document.growing or others)
     for line in document.growing[:LINES]:
         yield from _entry(line, f"{words.rate(line.bytes_per_second):>14}", set())
-    if outside := document.outside_bytes_per_second:
-        yield f"{words.rate(outside):>14}{'':8}{words.OUTSIDE}"
+    yield from (f"{amount:>14}{'':8}{what}" for amount, what in others)
 
     explained = set[str]()
     for title, rows in words.holder_tables(document):
@@ -101,19 +106,14 @@ def _process(document: Document) -> Iterator[str]:
 
 
 def _lines(document: Document) -> Iterator[str]:
-    children = document.children
-    if document.process and (children or document.process.state != "at its end"):
-        yield words.heading(document)
-    yield from _process(document)
-    for child in children[:CHILDREN]:
-        yield from ["", words.heading(child), *_process(child)]
-    if children:
-        if len(children) > CHILDREN:
-            yield from [
-                "",
-                f"The JSON and the page also have {len(children) - CHILDREN} with less.",
-            ]
-        yield from ["", words.total(document)]
+    sections = family.sections(document)
+    for position, (heading, (shown, *_)) in enumerate(sections[:SECTIONS]):
+        yield from [""] * (position > 0) + [heading] * bool(heading)
+        yield from _process(shown)
+    if rest := sum(len(it.processes) for it in sections[SECTIONS:]):
+        yield from ["", f"The JSON and the page also have {rest} with less."]
+    if document.children:
+        yield from ["", family.total(document)]
 
 
 def join(lines: Iterable[str]) -> str:

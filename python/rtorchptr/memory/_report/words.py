@@ -1,32 +1,29 @@
 """The phrases that the text and the page have in common."""
 
 import os
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 
 from .._holders.records import Device, Held
 from .._native import format_size
-from .._record.resident import Resident, merged
+from .._record.resident import Resident
 from .document import Document, Line
 
 __all__ = [
-    "OUTSIDE",
     "device_heading",
-    "heading",
     "held_by",
     "holder_tables",
     "label",
+    "library_of",
     "notices",
     "on",
+    "other_growth",
     "place",
     "rate",
     "resident_parts",
     "size",
-    "total",
 ]
 
-OUTSIDE = "outside tensors: Python's objects, autograd's nodes, or another library's memory"
 # A holder with less of a line than this is not named under it, unless it is the first.
 LEAST_SHARE = 0.02
 HOLDERS_OF_A_LINE = 3
@@ -45,6 +42,11 @@ def on(device: str) -> str:
     return "" if device == "cpu" else f" on {device}"
 
 
+def library_of(file: str) -> str | None:
+    _, is_installed, inside = file.rpartition(f"-packages{os.sep}")
+    return inside.partition(os.sep)[0] if is_installed else None
+
+
 def place(file: str, line: int | None) -> str:
     # The working folder may have been deleted.
     with suppress(OSError):
@@ -55,7 +57,7 @@ def place(file: str, line: int | None) -> str:
 def label(line: Line) -> str:
     tag = "".join(f"[{it}] " for it in (line.device, line.kind) if it not in ("cpu", "allocated"))
     if line.file is None:
-        return f"{tag}at no line of Python"
+        return "outside torch's allocator" if line.kind != "allocated" else f"{tag}outside Python"
     short = line.source if len(line.source) <= 70 else line.source[:67] + "..."
     return f"{tag}{place(line.file, line.line)}  {short}".rstrip()
 
@@ -64,6 +66,23 @@ def notices(document: Document) -> list[str]:
     return document.notices + ["source lines are unavailable on this Python"] * (
         not document.has_lines
     )
+
+
+def other_growth(document: Document) -> Iterator[tuple[str, str]]:
+    """What grows on no line: an amount, and what it is."""
+    if document.copied_bytes:
+        yield (
+            size(document.copied_bytes),
+            (
+                "by copy on write: reading a Python object of the parent's copies its page. "
+                "Keep large lists in a tensor or an array"
+            ),
+        )
+    if outside := document.outside_bytes_per_second:
+        yield (
+            rate(outside),
+            "outside tensors: Python's objects, autograd's nodes, or another library's memory",
+        )
 
 
 def held_by(line: Line) -> Iterator[tuple[str, Held]]:
@@ -85,7 +104,7 @@ def device_heading(device: Device, is_change: bool) -> str:
 def holder_tables(document: Document) -> Iterator[tuple[str, list[Held]]]:
     """Each with its heading. Those near the peak are left out if the last ones say as much."""
     near, now = document.holders_near_peak, document.holders
-    if (nbytes := sum(it.nbytes for it in near)) > 1.5 * sum(it.nbytes for it in now):
+    if document.is_higher_earlier:
         for name in dict.fromkeys(it.device for it in near):
             rows = [it for it in near if it.device == name]
             nbytes = sum(it.nbytes for it in rows)
@@ -112,22 +131,3 @@ def resident_parts(resident: Resident) -> Iterator[tuple[int, str]]:
     if cached:
         yield cached, "at most, in the allocator's cache"
     yield left - cached, "not in tensors"
-
-
-def heading(document: Document) -> str:
-    process = document.process
-    return f"Process {process.pid}, {process.name}, {process.state}" if process else ""
-
-
-def total(document: Document) -> str:
-    """What several processes have of one file counts once."""
-    own, files = 0, defaultdict[int, list[range]](list)
-    for resident in filter(None, (it.resident for it in [document, *document.children])):
-        own += sum(it.nbytes for it in resident.kinds if it.kind in ("allocated", "wrapped"))
-        for inode, start, stop in resident.files:
-            files[inode].append(range(start, stop))
-    shared = sum(len(run) for runs in files.values() for run in merged(runs))
-    return (
-        f"All {1 + len(document.children)} processes, each as it was last seen: "
-        f"{size(own + shared)} in tensors on the CPU, of which {size(shared)} is shared or mapped"
-    )

@@ -5,6 +5,7 @@ import builtins
 import functools
 import os
 import runpy
+import shutil
 import sys
 import tempfile
 import threading
@@ -15,8 +16,10 @@ from importlib.util import find_spec
 
 from .._exhaustion import explain
 from .._native import parse_size
+from .._report import files
 from . import follow
-from .watch import Settings
+from .outlets import ToUser
+from .settings import Settings, rank
 
 __all__ = ["main"]
 
@@ -29,10 +32,21 @@ def _size(text: str) -> int:
 
 
 def _output(path: str) -> str:
-    """Checked now, and not after a long run. It is absolute because the script may move."""
+    """Checked now, and not after a long run. It is absolute because the script may move. Each rank
+    after the first has a file of its own."""
     path = os.path.abspath(path)
+    if rank() and files.can_be_replaced(path):
+        path = f".rank{rank()}".join(os.path.splitext(path))
     if os.path.isdir(path) or not os.access(os.path.dirname(path) + os.sep, os.W_OK):
         raise argparse.ArgumentTypeError(f"cannot write a file at {path}")
+    return path
+
+
+def _report(path: str) -> str:
+    try:
+        files.check(path := _output(path))
+    except OSError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
     return path
 
 
@@ -53,8 +67,8 @@ def _parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("--plot", type=_plot, metavar="FILE", help="draw memory over time by source line")
-    add("--json", type=_output, metavar="FILE", help="write the whole report")
-    add("--html", type=_output, metavar="FILE", help="write it as a page, with a flame graph")
+    add("--json", type=_report, metavar="FILE", help="write the whole report")
+    add("--html", type=_report, metavar="FILE", help="write it as a page, with a flame graph")
     add("--limit", type=_size, metavar="SIZE", help="cap live tensor bytes, such as 2GiB")
     add("--limit-resident", type=_size, metavar="SIZE", help="cap all of a process's memory")
     add("-m", action="store_true", help="run a module, as python -m does")
@@ -73,7 +87,9 @@ def _find(
     parser: argparse.ArgumentParser, name: str, is_module: bool
 ) -> tuple[str, Callable[[], object]]:
     """The user's file, and what runs it. It puts the folder that Python would on the path."""
-    path = os.path.abspath(name)
+    # Such as torchrun or accelerate.
+    installed = None if is_module or os.path.exists(name) else shutil.which(name)
+    path = os.path.abspath(installed or name)
     if not sys.flags.safe_path:
         sys.path[0] = os.getcwd() if is_module else os.path.dirname(os.path.realpath(path))
     if is_module:
@@ -119,11 +135,9 @@ def main(argv: list[str]) -> int:
     sys.argv = command
 
     first, folder = os.getpid(), tempfile.mkdtemp(prefix="rtorchptr-")
-    limits, files = (
-        (options.limit, options.limit_resident),
-        (options.json, options.html, options.plot),
-    )
-    follow.begin(Settings(path, *limits, folder, *files), os.dup(2))
+    settings = Settings(path, options.limit, options.limit_resident, folder)
+    settings.hand_down()
+    follow.begin(settings, ToUser(folder, options.json, options.html, options.plot))
     status, error = _execute(run)
     # What Python does next: it stops thread pools, and waits for the other threads.
     threading._shutdown()  # type: ignore[attr-defined]

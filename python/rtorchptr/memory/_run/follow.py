@@ -1,56 +1,60 @@
-"""Has a `Watch` in this process however it ends, and in each that it forks or spawns."""
+"""Has a `Watch` in this process however it ends, and in each Python that it forks or starts."""
 
 import atexit
+import functools
 import os
 import signal
-from typing import Any
+import threading
 
 from ... import _patches
 from .._exhaustion import explain_out_of_memory
-from .watch import Settings, Watch
+from .outlets import ToParent, ToUser
+from .settings import Settings
+from .watch import Watch
 
-__all__ = ["begin", "end"]
+__all__ = ["begin", "begin_in_child", "end"]
 
 _watch: Watch
-_patch: _patches.Patch
 
 
-class _StartInChild:
-    """A spawned process unpickles this first of all, which starts a `Watch` there."""
-
-    def __reduce__(self) -> Any:
-        return begin, (_watch.settings, None)
-
-
-def _take_signals(replacing: object) -> None:
-    """Those that nobody else handles or ignores."""
+def _replace_watch(settings: Settings, outlet: ToUser | ToParent, is_forked: bool = False) -> None:
+    """It takes the signals that nobody else handles or ignores."""
+    global _watch
+    free: list[object] = [signal.SIG_DFL]
+    if "_watch" in globals():
+        _watch.abandon()
+        free.append(_watch.on_signal)
+    _watch = Watch(settings, outlet, is_forked)
     for number in signal.SIGTERM, signal.SIGUSR1:
-        if signal.getsignal(number) == replacing:
+        is_main = is_forked or threading.current_thread() is threading.main_thread()
+        if is_main and signal.getsignal(number) in free:
             signal.signal(number, _watch.on_signal)
 
 
-def _after_fork() -> None:
-    global _watch
-    parents = _watch
-    parents.abandon()
-    _watch = Watch(parents.settings, None)
-    _take_signals(parents.on_signal)
+@functools.cache
+def _hook() -> _patches.Patch:
+    os.register_at_fork(
+        before=lambda: _watch.lock.acquire(),
+        after_in_parent=lambda: _watch.lock.release(),
+        after_in_child=lambda: _replace_watch(
+            _watch.settings, ToParent(_watch.settings.folder), True
+        ),
+    )
+    atexit.register(end)
+    explain_out_of_memory()
+    return _patches.immediate_exit(end)
+
+
+def begin(settings: Settings, outlet: ToUser | ToParent) -> None:
+    _replace_watch(settings, outlet)
+    _hook()
+
+
+def begin_in_child() -> None:
+    if settings := Settings.inherited():
+        begin(settings, ToParent(settings.folder))
 
 
 def end(error: BaseException | None = None) -> Watch:
     _watch.end(failed=None if error is None else error.__traceback__)
     return _watch
-
-
-def begin(settings: Settings, stderr: int | None) -> None:
-    global _watch, _patch
-    _watch = Watch(settings, stderr)
-    _take_signals(signal.SIG_DFL)
-    os.register_at_fork(
-        before=lambda: _watch.lock.acquire(),
-        after_in_parent=lambda: _watch.lock.release(),
-        after_in_child=_after_fork,
-    )
-    atexit.register(end)
-    explain_out_of_memory()
-    _patch = _patches.child_processes(end, _StartInChild())

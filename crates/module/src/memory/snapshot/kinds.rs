@@ -42,6 +42,8 @@ pub(super) enum Kind {
     NodeObject,
     /// The `ctx` of an `autograd.Function`.
     Context,
+    /// A `SavedVariable` on its own, as a checkpoint keeps its inputs in.
+    Saved,
     /// An autograd node itself.
     Node,
     /// Bytes that one storage or several are over.
@@ -90,6 +92,7 @@ impl<'py> Classes<'py> {
             ("torch._C.TensorBase", Tensor),
             ("torch._C.StorageBase", Storage),
             ("torch._C._FunctionBase", Context),
+            ("torch.autograd.SavedTensor", Saved),
             ("numpy.ndarray", Array),
             ("builtins.bytearray", Buffer),
             ("mmap.mmap", Buffer),

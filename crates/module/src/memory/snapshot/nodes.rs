@@ -87,11 +87,16 @@ impl<'py> Walk<'py> {
         let links =
             SmallVec::<[usize; 16]>::from_slice(unsafe { self.native.pin_mut().open(part) });
         for &[via, to] in links.as_chunks().0 {
-            let via = VIAS
-                .get(via)
-                .copied()
-                .unwrap_or_else(|| Via::Sparse((via - VIAS.len() - 1) as u32));
-            self.link(vertex, to, via);
+            match via.checked_sub(VIAS.len()) {
+                None => self.link(vertex, to, VIAS[via]),
+                Some(0) => {
+                    let (hooks, name) =
+                        (ptr::with_exposed_provenance_mut(to), self.saved_name("hooks"));
+                    // SAFETY: the node holds it, and lets go of it only with the GIL.
+                    unsafe { self.refer(vertex, hooks, Via::Saved(name)) };
+                }
+                Some(next) => self.link(vertex, to, Via::Sparse(next as u32 - 1)),
+            }
         }
         // SAFETY: it is a node, and is unlocked again. One that is running has its lock.
         unsafe {
@@ -207,7 +212,7 @@ impl<'py> Walk<'py> {
     }
 
     /// # Safety
-    /// `variable` is a `SavedVariable` of `vertex`, which is a locked node or a `ctx`.
+    /// `variable` is a `SavedVariable` of `vertex`, which is a locked node, a `ctx` or its owner.
     unsafe fn open_saved(&mut self, vertex: Vertex, name: u32, variable: *const Void) {
         // A backward pass may let go of the GIL while it destroys those of a `ctx`, one by one.
         let may_dangle =
@@ -227,6 +232,20 @@ impl<'py> Walk<'py> {
                         Via::Saved(name),
                     )
                 },
+            }
+        }
+    }
+
+    /// One that does not own its variable points into a node, which may have been freed.
+    pub(super) fn open_saved_object(&mut self, vertex: Vertex, object: &Bound<'py, PyAny>) {
+        let name = self.saved_name("tensor");
+        // SAFETY: it is one of pybind11's objects. Those have three words for the value and its holder and
+        // one for weak references, and then flags, of which the first says that the value is its own.
+        unsafe {
+            let (variable, flags) =
+                (first_field(object).read(), first_field(object).add(4).cast::<u8>().read());
+            if flags & 1 == 1 && !variable.is_null() {
+                self.open_saved(vertex, name, variable);
             }
         }
     }

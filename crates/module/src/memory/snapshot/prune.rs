@@ -147,6 +147,8 @@ impl Walk<'_> {
     fn keep(&self, vertex: Vertex) -> Kept {
         let Thing { kind, ref object, part, .. } = self.things[vertex as usize];
         let facts = self.parts.get(part as usize).map(|it| it.facts);
+        // Before we take another reference.
+        let has_unseen_object = self.things[vertex as usize].has_unseen_object();
         let has_unseen_part = self.parts.get(part as usize).is_some_and(|it| {
             // SAFETY: `native` has given this number.
             let count = unsafe { self.native.use_count(part as usize) };
@@ -167,7 +169,7 @@ impl Walk<'_> {
                 .or(self.array_sizes.get(&vertex).copied())
                 .unwrap_or(0),
             has_history: facts.is_some_and(|it| it.has_history),
-            has_unseen_object: self.things[vertex as usize].has_unseen_object(),
+            has_unseen_object,
             has_unseen_part,
         }
     }

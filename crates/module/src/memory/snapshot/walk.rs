@@ -268,6 +268,7 @@ impl<'py> Walk<'py> {
                     self.spans.extend(span.ok().map(|span| (vertex, span)));
                 }
                 Kind::NodeObject | Kind::Context => self.open_node_object(vertex, &bound(), kind),
+                Kind::Saved => self.open_saved_object(vertex, &bound()),
                 _ => {}
             }
             self.traverse(vertex, kind, object);

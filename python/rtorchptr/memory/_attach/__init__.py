@@ -1,0 +1,1 @@
+"""`rtorchptr why`: a snapshot of another process."""
