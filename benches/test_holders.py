@@ -12,6 +12,8 @@ import pytest
 import rtorchptr as rp
 import torch
 from gpu import simulation
+from rtorchptr.memory._attach.inject import inject
+from rtorchptr.memory._attach.processes import describe
 
 pytestmark = pytest.mark.timeout(900)
 TURNS = 9
@@ -107,3 +109,39 @@ def test_an_allocation_on_the_simulation(note):
     for mode, turns in found.items():
         nanoseconds, growth = map(statistics.median, zip(*turns, strict=True))
         note(f"a GPU allocation, {mode}: {nanoseconds:.0f} ns, growing {growth / 1024:.0f} KiB")
+
+
+def test_why_on_a_million_objects(note, tmp_path):
+    (nothing := tmp_path / "nothing.py").write_text("pass")
+    script = Path(__file__).parent / "memory/ticking.py"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-u", script], **pipes) as process:
+
+        def ask(word):
+            print(word, file=process.stdin, flush=True)
+            return float(process.stdout.readline())
+
+        ask("pauses")
+        turns = []
+        for _ in range(TURNS):
+            inject(describe(process.pid, is_first=True), nothing, str(nothing))
+            attach = ask("pauses")
+            subprocess.run(["rtorchptr", "why", str(process.pid)], check=True, capture_output=True)
+            turns.append([attach, ask("pauses") - attach, ask("collect")])
+        process.kill()
+    attaching, walking, collecting = map(statistics.median, zip(*turns, strict=True))
+    times = statistics.median(walk / collect for _, walk, collect in turns)
+    note(f"why: attaching pauses a process for {attaching:.3f} s")
+    note(
+        f"its snapshot for {walking:.3f} s, or {times:.2f} times gc.collect()'s {collecting:.3f} s"
+    )
+
+
+def test_a_forked_child(note):
+    script = Path(__file__).parent / "memory/children.py"
+    times = ratio(
+        lambda: printed("rtorchptr", "run", script)[0],
+        lambda: printed(sys.executable, script)[0],
+        5,
+    )
+    note(f"a child that ends with 4 MiB of tensors, under rtorchptr run: {times}")

@@ -14,7 +14,7 @@ NASTY = '</script>"><img src=x onerror=a>'
 SCRIPT = f"""
     import sys; sys.path.append("site-packages"); import server
     layer = type({NASTY!r}, (torch.nn.Linear,), {{}})(1024, 1024)
-    state = {{{NASTY!r}: [], "layer": layer}}
+    state = {{{NASTY!r}: [], "table": torch.ones(1 << 18)}}
     def handle():
         state[{NASTY!r}].append(layer(torch.ones(256, 1024)))  # \x1b[2J
     for _ in range(20):
@@ -39,7 +39,7 @@ def test_it_draws_zooms_searches_and_folds_and_names_stay_text(tmp_path):
         def texts(selector):
             return page.locator(selector).all_inner_texts()
 
-        assert texts(".tree summary code")[0] == f"state[{NASTY!r}][*]"
+        assert texts(".tree summary code")[:2] == ["state", f"[{NASTY!r}][*]"]
         assert page.locator(".tree code", has_text=".grad_fn").is_visible()
         page.click(".tree summary")
         assert page.locator(".tree code", has_text=".grad_fn").is_hidden()

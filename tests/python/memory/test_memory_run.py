@@ -214,9 +214,11 @@ def test_a_child_keeps_its_own_sitecustomize_and_one_without_torch_loads_none(tm
     script = """
         import subprocess, sys
         os.environ["PYTHONPATH"] += os.pathsep + os.getcwd()
-        plain = "import sys, importlib.util as u; u.find_spec('torch'); print(sys.is_customised, 'torch' in sys.modules)"
+        plain = "import sys, importlib.util as u; u.find_spec('torch')"
+        plain += "; print(sys.is_customised, 'torch' in sys.modules)"
         subprocess.run([sys.executable, "-c", plain])
-        subprocess.run([sys.executable, "-c", "import rtorchptr as rp; kept = rp.shm.empty(1 << 20)"])
+        ours = "import rtorchptr as rp; kept = rp.shm.empty(1 << 20)"
+        subprocess.run([sys.executable, "-c", ours])
     """
     _, report = run_script(tmp_path, script)
     assert report.startswith("True False\n") and "4 MiB  kept" in report, report

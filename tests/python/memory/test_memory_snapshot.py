@@ -1,11 +1,11 @@
 """`snapshot`: its rows, their names, and differences."""
 
-import collections
 import gc
 import mmap
 import threading
 import time
 import types
+import typing
 import weakref
 
 import numpy as np
@@ -158,7 +158,10 @@ def test_what_a_checkpoint_and_a_tensors_hook_keep_belongs_to_the_graph():
 
 
 def test_a_named_tuple_has_its_fields():
-    Step = collections.namedtuple("Step", "reward observation")
+    class Step(typing.NamedTuple):
+        reward: int
+        observation: torch.Tensor
+
     assert rows_of(lambda: Step(1, block(9))) == [("kept.observation", 9, "")]
 
 

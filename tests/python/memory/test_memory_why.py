@@ -82,13 +82,19 @@ def test_it_sees_earlier_memory_and_what_grows_and_leaves_nothing(tmp_path, caps
 
 def test_a_main_thread_that_stays_away_is_said_to_and_a_late_call_does_nothing(capsys, monkeypatch):
     monkeypatch.setattr("rtorchptr.memory._attach.command.TO_START", 0.3)
-    code = "import sys, torch; print(); sys.stdin.readline(); [0 for _ in 'ab']; print('rtorchptr' in sys.modules)"
+    code = """
+        import sys, torch
+        print()
+        sys.stdin.readline()
+        [0 for _ in "ab"]
+        print("rtorchptr" in sys.modules, len(sys._current_frames()))
+    """
     with running(code) as process:
         while "\nState:\tS" not in Path(f"/proc/{process.pid}/status").read_text():
             time.sleep(0.01)
         assert command("why", process.pid) == 1
         assert "did not come back to Python" in capsys.readouterr().err
-        assert process.communicate("\n")[0] == "False\n"
+        assert process.communicate("\n")[0] == "False 1\n"
 
 
 def test_what_cannot_be_asked_gets_the_reason(capsys, monkeypatch, tmp_path):
@@ -100,7 +106,8 @@ def test_what_cannot_be_asked_gets_the_reason(capsys, monkeypatch, tmp_path):
         assert "has loaded torch" in refusal(process.pid)
     assert "there is no process" in refusal(process.pid)
     with running(
-        "import sys, time, torch; sys.modules['rtorchptr'] = None; print()\nwhile True: time.sleep(0.01)"
+        "import sys, time, torch; sys.modules['rtorchptr'] = None; print()\n"
+        "while True: time.sleep(0.01)"
     ) as process:
         assert "could not take a snapshot: ModuleNotFoundError" in refusal(process.pid)
         if sys.version_info < (3, 14):

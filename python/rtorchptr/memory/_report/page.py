@@ -48,7 +48,8 @@ def _by_line(lines: list[Line]) -> Iterator[tuple[str, str]]:
     for line in lines[:ROWS]:
         amount = words.rate(line.bytes_per_second) if line.bytes_per_second else size(line.nbytes)
         notes = "".join(
-            f'<div class="note">{lead} <code>{escape(it.path)}</code> {escape(it.remark)}</div>'
+            f'<div class="note">{lead} <code>{escape(it.path)}</code>'
+            f"<span>{escape(it.remark)}</span></div>"
             for lead, it in words.held_by(line)
         )
         yield amount, f"<code>{escape(words.label(line))}</code>{notes}"
@@ -62,7 +63,8 @@ def _process(document: Document) -> Iterator[str]:
     yield from (f'<p class="note">{escape(notice)}</p>' for notice in words.notices(document))
     yield _table("Growing steadily", [*_by_line(document.growing), *words.other_growth(document)])
     for title, rows in words.holder_tables(document):
-        yield f"<h3>{escape(title)}</h3>{tree(rows, document.is_difference)}"
+        shown = rows[: words.count_notable(rows)] if document.timeline else rows
+        yield f"<h3>{escape(title)}</h3>{tree(shown, document.is_difference)}"
     if not document.timeline:
         return
     choice = '<select><option value="line">by line<option value="category">by category</select>'

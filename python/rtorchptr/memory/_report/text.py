@@ -1,7 +1,7 @@
 """A document as text."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from .._holders.records import Held, printable
 from . import family, words
@@ -21,10 +21,6 @@ SECTIONS = 6
 # A longer path pushes its own remark along, and no other.
 WIDEST_PATH = 44
 _INDENT = " " * 22
-
-
-def _count_notable(largest_first: Sequence[Held | Line]) -> int:
-    return sum(it.nbytes * 1000 >= largest_first[0].nbytes for it in largest_first)
 
 
 def holder_rows(rows: list[Held], most: int, is_change: bool = False) -> Iterator[str]:
@@ -67,7 +63,7 @@ def _entry(line: Line, amount: str, explained: set[str]) -> Iterator[str]:
 
 
 def section(lines: list[Line], explained: set[str]) -> Iterator[str]:
-    most = min(_count_notable(lines), LINES)
+    most = min(words.count_notable(lines), LINES)
     for line in lines[:most]:
         yield from _entry(line, f"{size(line.nbytes):>12} in {line.count:,}", explained)
     if rest := lines[most:]:
@@ -83,7 +79,7 @@ def _process(document: Document) -> Iterator[str]:
 
     explained = set[str]()
     for title, rows in words.holder_tables(document):
-        most = min(_count_notable(rows), HOLDERS) if document.timeline else SNAPSHOT_HOLDERS
+        most = min(words.count_notable(rows), HOLDERS) if document.timeline else SNAPSHOT_HOLDERS
         yield title
         yield from holder_rows(rows, most, document.is_difference)
         explained |= {it.path for it in rows[:most]}

@@ -1,7 +1,7 @@
 """The phrases that the text and the page have in common."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from .._holders.records import Device, Held
@@ -10,6 +10,7 @@ from .._record.resident import Resident
 from .document import Document, Line
 
 __all__ = [
+    "count_notable",
     "device_heading",
     "held_by",
     "holder_tables",
@@ -83,6 +84,10 @@ def other_growth(document: Document) -> Iterator[tuple[str, str]]:
             rate(outside),
             "outside tensors: Python's objects, autograd's nodes, or another library's memory",
         )
+
+
+def count_notable(largest_first: Sequence[Held | Line]) -> int:
+    return sum(it.nbytes * 1000 >= largest_first[0].nbytes for it in largest_first)
 
 
 def held_by(line: Line) -> Iterator[tuple[str, Held]]:

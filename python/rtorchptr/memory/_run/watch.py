@@ -163,6 +163,7 @@ class Watch:
         with self.lock:
             if not self._has_ended:
                 self._has_ended = True
+                self._sample()
                 self._tracker.__exit__()
                 _native.wake()
                 self._check_resident()
