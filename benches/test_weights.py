@@ -4,7 +4,9 @@ import os
 import re
 import statistics
 import tempfile
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -24,6 +26,9 @@ LARGER = {
 }
 FORK = torch.multiprocessing.get_context("fork")
 TOKENS = torch.arange(1000, 1032)[None]
+PEER = "load_state_dict, assigning"
+# The seconds between two requests of one thread.
+PERIOD = 0.06
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 
@@ -40,10 +45,12 @@ class Served:
         self.publisher = rp.shm.Publisher(self.path)
         self.publisher.publish(self.model)
 
-    def worker(self):
+    def build(self):
         with torch.device("meta"):
-            model = AutoModel.from_config(self.config).eval()
-        weights = rp.shm.Subscriber(self.path)
+            return AutoModel.from_config(self.config).eval()
+
+    def worker(self):
+        model, weights = self.build(), rp.shm.Subscriber(self.path)
         weights.update(model)
         return weights, model
 
@@ -99,9 +106,9 @@ def test_switching(served, note):
         "update, with nothing new": lambda: (
             timed(lambda: [weights.update(model) for _ in range(1000)])() / 1000
         ),
-        "load_state_dict": timed(lambda: usual.load_state_dict(load_file(served.file))),
+        PEER: timed(lambda: usual.load_state_dict(load_file(served.file), assign=True)),
     }
-    note(race(served.name, contenders, repeats=1, peer="load_state_dict"))
+    note(race(served.name, contenders, repeats=1, peer=PEER))
     note(
         f"  the first request after a switch / a later one: {statistics.median(later[-TURNS:]):.2f}"
     )
@@ -139,3 +146,103 @@ def test_memory(served, note):
             served.name, *copies
         )
     )
+
+
+def test_use(served, note):
+    def block(manager):
+        def run():
+            for _ in range(20_000):
+                with manager():
+                    pass
+
+        return lambda: timed(run)() / 20_000
+
+    def switching():
+        served.publisher.publish(served.model)
+        return block(models.use)()
+
+    lock = threading.Lock()
+    with rp.shm.Subscriber(served.path).follow(served.build) as models:
+        contenders = {"use()": block(models.use), "use(), during a switch": switching}
+        note(race(served.name, contenders | {"a lock": block(lambda: lock)}, 1, peer="a lock"))
+
+
+def test_the_slowest_requests(note):
+    """Four threads, each at a steady rate, while a version arrives every quarter of a second."""
+
+    def slowest(request, switch):
+        def client(offset):
+            times, due = [], time.perf_counter() + offset * PERIOD / 4
+            while not stop.wait(max(due - time.perf_counter(), 0)):
+                with torch.inference_mode():
+                    request()
+                times.append(time.perf_counter() - due)
+                due += PERIOD
+            return times
+
+        stop = threading.Event()
+        with ThreadPoolExecutor(4) as pool:
+            clients = [pool.submit(client, it) for it in range(4)]
+            for _ in range(16):
+                time.sleep(0.25)
+                switch()
+            stop.set()
+            return statistics.quantiles([it for each in clients for it in each.result()], n=100)[-1]
+
+    def ours():
+        with models.use() as (model, _):
+            model(TOKENS)
+
+    def theirs():
+        with lock:
+            usual(TOKENS)
+
+    def load():
+        with lock:
+            usual.load_state_dict(load_file(served.file), assign=True)
+
+    def publish():
+        steps.put(True)
+
+    def trainer():
+        with rp.shm.Publisher(f"{folder}/other") as publisher:
+            while publisher.publish(served.model) and steps.get():
+                pass
+
+    with tempfile.TemporaryDirectory() as folder:
+        served, lock, steps = Served(folder, False), threading.Lock(), FORK.SimpleQueue()
+        usual = AutoModel.from_config(served.config).eval()
+        save_file(served.model.state_dict(), served.file)
+        (process := FORK.Process(target=trainer)).start()
+        with rp.shm.Subscriber(f"{folder}/other").follow(served.build) as models:
+            # The peer's trainer would be writing a file, so ours runs beside both.
+            contenders = {
+                "follow": lambda: slowest(ours, publish),
+                PEER: lambda: slowest(theirs, lambda: (publish(), load())),
+            }
+            ours()
+            note(race("The slowest 1% of requests to MiniLM", contenders, 1, 0, peer=PEER))
+        steps.put(False)
+        process.join()
+
+
+def test_many_small_tensors(note):
+    def build():
+        return torch.nn.ParameterList(torch.ones(16) for _ in range(10_000))
+
+    def update():
+        publisher.publish(source)
+        weights.wait()
+        return timed(lambda: weights.update(model))()
+
+    @timed
+    @torch.no_grad()
+    def copy():
+        for ours, theirs in zip(other.parameters(), state.values(), strict=True):
+            ours.copy_(theirs)
+
+    source, model, other = build(), build(), build()
+    state = source.state_dict()
+    with tempfile.TemporaryDirectory() as folder, rp.shm.Publisher(f"{folder}/w") as publisher:
+        weights = rp.shm.Subscriber(f"{folder}/w")
+        note(race("10,000 small tensors", {"update": update, "copy_": copy}, 3, peer="copy_"))

@@ -35,5 +35,5 @@ def race(title, contenders, repeats, warm_ups=1, peer="torch.multiprocessing"):
     for name, times in turns.items():
         ratio = statistics.median(a / b for a, b in zip(turns[peer], times, strict=True))
         seconds = statistics.median(times)
-        lines.append(f"  {name:<48}{seconds * 1e6:>10.1f}{1 / seconds:>10.0f}{ratio:>10.2f}")
+        lines.append(f"  {name:<48}{seconds * 1e6:>10.2f}{1 / seconds:>10.0f}{ratio:>10.2f}")
     return "\n".join(lines)

@@ -1,5 +1,6 @@
 import builtins
 from collections.abc import Callable, Iterable, Sequence
+from types import FrameType
 from typing import Any, Self, SupportsIndex, TypeAlias, TypeVar, final, type_check_only
 
 import torch
@@ -73,6 +74,7 @@ __all__ = [
     "trace_gpu_stream_creation",
     "trace_gpu_stream_synchronization",
     "undefined_tensor",
+    "variables",
     "wrap",
 ]
 
@@ -330,6 +332,7 @@ class Counters:
     @property
     def pending_releases(self) -> int: ...
 
+def variables(frame: FrameType) -> list[tuple[str, object]] | None: ...
 def wrap(
     obj: object,
     *,

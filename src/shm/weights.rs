@@ -73,7 +73,7 @@ impl Publisher {
     }
 }
 
-/// The tensors of one version. What this process writes to them reaches no other.
+/// The tensors of one version. What is written to them reaches only their clones.
 ///
 /// The default has none, and is for a first [`update`](Subscriber::update).
 #[derive(Clone, Debug, Default)]
@@ -84,7 +84,7 @@ pub struct Weights {
 }
 
 impl Weights {
-    fn new(version: &Arc<Version>) -> Result<Self> {
+    fn new((version, id): (Arc<Version>, Weak<Version>)) -> Result<Self> {
         let (mut storages, mut tensors) = (BTreeMap::new(), Vec::new());
         let mut known = BTreeMap::<_, TensorPtr>::new();
         for (name, arena::Tensor { storage, geometry, .. }) in &version.tensors {
@@ -100,7 +100,7 @@ impl Weights {
             known.insert(key, tensor.clone());
             tensors.push((name.clone(), tensor));
         }
-        Ok(Self { number: version.number, tensors, version: Arc::downgrade(version) })
+        Ok(Self { number: version.number, tensors, version: id })
     }
 
     /// What its publisher calls it.
@@ -167,7 +167,7 @@ impl Subscriber {
     /// Once, if something could not be received: [`BadPeer`](Error::BadPeer) if it did not pass the
     /// checks. The subscriber goes on, with the version that it had.
     pub fn latest(&self) -> Result<Option<Weights>> {
-        self.0.latest()?.as_ref().map(Weights::new).transpose()
+        self.0.latest_apart()?.map(Weights::new).transpose()
     }
 
     /// Replaces `weights` with the newest version unless they are that, and returns whether it did.
@@ -180,9 +180,8 @@ impl Subscriber {
         if self.0.is_up_to_date(&weights.version) {
             return Ok(false);
         }
-        let is_new = |version: &Arc<Version>| Arc::as_ptr(version) != weights.version.as_ptr();
-        let Some(version) = self.0.latest()?.filter(is_new) else { return Ok(false) };
-        let new = Weights::new(&version)?;
+        let is_new = |new: &Weights| !new.version.ptr_eq(&weights.version);
+        let Some(new) = self.latest()?.filter(is_new) else { return Ok(false) };
         new.check_replaces(weights)?;
         *weights = new;
         Ok(true)

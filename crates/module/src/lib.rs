@@ -49,6 +49,7 @@ mod _native {
             trace_gpu_stream_synchronization,
         },
         ivalue::PyIValue,
+        memory::variables::variables,
         raw::{
             compare_exchange_deleter, data_ptr, decref, delete_uncounted, from_arena,
             from_borrowed, from_new, from_raw, get_context, get_deleter, into_raw, mutable_get,

@@ -1,6 +1,5 @@
 from collections.abc import Callable, Sequence
-from types import FrameType
-from typing import Any, Self, SupportsIndex, TypeAlias, final
+from typing import Any, NoReturn, Self, SupportsIndex, TypeAlias, final
 
 from torch import UntypedStorage
 
@@ -14,20 +13,22 @@ __all__ = [
     "adopt",
     "allocated_at",
     "await_alarm",
+    "delay_termination",
     "format_size",
     "has_lines",
     "install",
     "is_live",
+    "is_terminating",
     "parse_size",
     "release",
     "reset_peak",
     "resume",
     "set_limit",
     "stats",
+    "terminate",
     "track_devices",
     "trim",
     "uninstall",
-    "variables",
     "wake",
 ]
 
@@ -54,6 +55,9 @@ def has_lines() -> bool: ...
 def is_live(address: int, serial: int) -> bool: ...
 def allocated_at(addresses: Sequence[int]) -> tuple[int, int]: ...
 def track_devices() -> None: ...
+def delay_termination(stand_in: int) -> None: ...
+def is_terminating() -> bool: ...
+def terminate() -> NoReturn: ...
 def wake() -> None: ...
 def resume() -> None: ...
 def install(*, cache: _Size | None = None, idle: float | None = None) -> None: ...
@@ -64,7 +68,6 @@ def reset_peak() -> None: ...
 def set_limit(size: _Size | None = None, *, resident: _Size | None = None) -> None: ...
 def parse_size(size: _Size, /) -> int: ...
 def format_size(size: _Size, /) -> str: ...
-def variables(frame: FrameType) -> list[tuple[str, object]] | None: ...
 
 @final
 class Stats:
@@ -129,7 +132,7 @@ class Heap:
         ours: list[object],
         namespaces: list[object],
         target: int,
-        roots: Callable[[list[tuple[object, object]]], list[tuple[int, int]]],
+        roots: Callable[[list[tuple[dict[str, object], object]]], list[tuple[int, int]]],
     ) -> Self: ...
     @property
     def target(self) -> int | None: ...

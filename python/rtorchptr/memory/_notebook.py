@@ -1,4 +1,8 @@
-"""`%%rtorchptr`."""
+"""`%%rtorchptr`.
+
+It becomes the line magic `%rtorchptr`, which tracks the rest of its cell. So the cell runs as any
+other does, with `await`, its own number and its own errors.
+"""
 
 from typing import Any
 
@@ -8,26 +12,26 @@ __all__ = ["register"]
 
 
 def register(shell: Any) -> None:
-    def rtorchptr(line: str, cell: str) -> None:
-        """Tracks the tensor memory of this cell, and shows the report. `%%rtorchptr name` also
-        keeps it."""
+    def rtorchptr(line: str) -> None:
+        """Tracks the tensor memory of this cell, and shows the report. A name after it keeps
+        that."""
         from IPython.display import display
 
         if (name := line.strip()) and not name.isidentifier():
             raise ValueError(f"%%rtorchptr takes only the name of a variable, not {name!r}")
-        # The body keeps this cell's number, and the magic's own line stays the first.
-        count, shell.execution_count = (
-            shell.execution_count,
-            len(shell.history_manager.input_hist_raw) - 1,
-        )
-        try:
-            with tracking("") as report:
-                outcome = shell.run_cell("# %%rtorchptr\n" + cell)
-        finally:
-            shell.execution_count = count
-        shell.user_ns.update({name: report} if name else {})
-        display(report)  # type: ignore[no-untyped-call]
-        if not outcome.success:
-            raise RuntimeError("the cell failed, as shown above") from None
 
-    shell.register_magic_function(rtorchptr, "cell")
+        def finish(_outcome: object) -> None:
+            shell.events.unregister("post_run_cell", finish)
+            tracker.__exit__()
+            shell.user_ns.update({name: report} if name else {})
+            display(report)  # type: ignore[no-untyped-call]
+
+        report = (tracker := tracking("")).__enter__()
+        shell.events.register("post_run_cell", finish)
+
+    def as_line_magic(lines: list[str]) -> list[str]:
+        is_ours = lines and lines[0].split()[:1] == ["%%rtorchptr"]
+        return [lines[0].replace("%", "", 1), *lines[1:]] if is_ours else lines
+
+    shell.register_magic_function(rtorchptr, "line")
+    shell.input_transformers_cleanup.append(as_line_magic)

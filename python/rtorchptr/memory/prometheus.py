@@ -33,6 +33,8 @@ _HOST = {
     "limit_bytes": "The limit on live bytes",
     "resident_limit_bytes": "The limit on resident bytes",
 }
+# Without `install()` these would miss most tensors.
+_COUNTED = "live_bytes", "live_count", "peak_bytes", "cached_bytes"
 _GPU = {
     "nbytes": ("live_bytes", "Handed out by torch's allocator"),
     "cached_bytes": ("cached_bytes", "Freed, and kept for reuse"),
@@ -51,7 +53,7 @@ class Collector(registry.Collector):
     def collect(self) -> Iterator[Metric]:
         now = stats()
         for name, meaning in _HOST.items():
-            if (value := getattr(now, name)) is not None:
+            if (value := getattr(now, name)) is not None and (now.installed or name not in _COUNTED):
                 yield GaugeMetricFamily(f"rtorchptr_{name}", meaning, value)
         yield CounterMetricFamily("rtorchptr_copied_bytes", "Copied on write", now.copied_bytes)
         gpus = devices.gpus()

@@ -6,7 +6,7 @@ The main calls:
     patch_dataloader()            The same for a loader that a framework makes
     Queue()                       In place of `multiprocessing.Queue`
     Publisher(path)               `publish(model)` shares one copy of its weights
-    Subscriber(path)              `update(model)` switches a worker to the newest weights
+    Subscriber(path)              `follow(build)` gives each request the newest weights
     listen(path), connect(path)   Tensors between two separate programs
     empty(shape)                  A tensor that a queue or a connection sends with no copy
 
@@ -23,13 +23,16 @@ from ._connection import Connection, Listener, Message, connect, listen
 from ._loader import DataLoader, Patch, patch_dataloader
 from ._multiprocessing import empty
 from ._queue import Queue
-from ._weights import Publisher, Subscriber
+from ._weights.models import Models
+from ._weights.publisher import Publisher
+from ._weights.subscriber import Subscriber
 
 __all__ = [
     "Connection",
     "DataLoader",
     "Listener",
     "Message",
+    "Models",
     "Patch",
     "Publisher",
     "Queue",

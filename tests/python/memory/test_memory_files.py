@@ -102,6 +102,7 @@ def test_two_snapshots_or_reports_are_compared_by_holder(tmp_path, capsys):
     assert command("diff", tmp_path / "a", tmp_path / "b") == 0
     heading, row = capsys.readouterr().out.splitlines()
     assert heading.startswith("cpu  +2 MiB") and row.split()[0] == "+2" and row.endswith("cache[*]")
+    assert command("report", tmp_path / "a", "--html", tmp_path / "a") == 1
     assert command("diff", STORED / "report-1.json", STORED / "report-2.json") == 0
     assert "+1 MiB  kept[*]" in capsys.readouterr().out
 

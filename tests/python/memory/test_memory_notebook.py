@@ -21,9 +21,9 @@ def test_a_cell_is_tracked_and_results_show_as_pages():
         return [it for it in outputs if "data" in it or "traceback" in it]
 
     with run_kernel(kernel_name="python3") as kernel:
-        run("import torch, rtorchptr as rp\n%load_ext rtorchptr")
+        run("import asyncio, torch, rtorchptr as rp\n%load_ext rtorchptr")
         run("def make():\n    return torch.ones(1 << 20)")
-        [shown] = run("%%rtorchptr found\nkept = [make()]\nmore = torch.ones(1 << 19)")
+        [shown] = run("%%rtorchptr found\nkept = [make()]\nmore = torch.ones(1 << 19)\nawait asyncio.sleep(0)")
         text, page = shown["data"]["text/plain"], html.unescape(shown["data"]["text/html"])
         assert "Cell In[2]:2  return torch.ones(1 << 20)" in text, text
         assert "Cell In[3]:3  more = " in text and "held by kept[0]" in text, text
@@ -46,3 +46,5 @@ def test_the_collector_gives_the_figures_of_stats(installed):  # noqa: F811
     rp.memory.set_limit("1 TiB", resident="1 TiB")
     shown = prometheus.generate_latest(registry).decode()
     assert all(f"rtorchptr_{it}" in shown for it in dir(rp.memory.Stats) if it[0] != "_")
+    rp.memory.uninstall()
+    assert registry.get_sample_value("rtorchptr_live_bytes") is None

@@ -6,6 +6,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -258,3 +259,24 @@ def test_a_child_that_was_killed_is_not_said_to_be_running(tmp_path):
         os.waitpid(pid, 0)
     """
     assert "worker, as last seen before it was stopped" in run_script(tmp_path, script)[1]
+
+
+@pytest.mark.parametrize("library", ["CDLL", "PyDLL"], ids=["without the GIL", "with it"])
+def test_sigterm_ends_a_process_that_is_stuck_and_the_script_sees_no_handler(tmp_path, library):
+    script = f"""
+        import ctypes, subprocess
+        assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+        kept, mutex = torch.ones(1 << 20), ctypes.create_string_buffer(64)
+        subprocess.Popen(f"sleep 0.3; kill {{os.getpid()}}", shell=True)
+        lock = ctypes.{library}(None).pthread_mutex_lock
+        lock(mutex), lock(mutex)
+    """
+    status, report = run_script(tmp_path, script)
+    assert status == -signal.SIGTERM and (library == "PyDLL" or "4 MiB  kept" in report), report
+
+
+def test_any_other_program_is_started_as_a_child(tmp_path):
+    (tmp_path / "job.sh").write_text(f"#!/bin/sh\n{sys.executable} script.py\nexit 3")
+    (tmp_path / "job.sh").chmod(0o755)
+    status, report = run_script(tmp_path, "\nkept = torch.ones(1 << 20)", name="./job.sh")
+    assert status == 3 and "4 MiB  kept" in report, report

@@ -131,8 +131,8 @@ def test_a_path_is_taken_over_only_from_the_dead(path):
     with pytest.raises(OSError, match="in use"):
         rp.shm.listen(path)
     assert path.read_text() == "precious"
-    with pytest.raises(ValueError, match="108 bytes"):
-        rp.shm.listen(path.with_name("x" * 200))
+    with pytest.raises(ValueError, match="cannot be"):
+        rp.shm.listen("")
 
 
 def test_the_socket_file_is_private(path, listener):

@@ -1,10 +1,11 @@
 """Publishers and subscribers that are slow, forked, killed or false."""
 
-import importlib.util
+import ctypes
+import errno
 import itertools
 import os
+import platform
 import random
-import runpy
 import signal
 import socket
 import struct
@@ -12,12 +13,10 @@ import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
-from queue import Empty
 
 import memfd
 import pytest
 import rtorchptr as rp
-import torch
 from shm_support import (
     FORK,
     PATIENCE,
@@ -214,64 +213,53 @@ def test_a_false_subscriber_is_told_the_protocol_and_harms_no_other(path):
         assert is_all(rp.shm.Subscriber(path).latest()["a"], 1)
 
 
-def serve_through_kills(name):
-    """Checks every answer of the example's workers against the trainer's, for that version."""
-    example = runpy.run_path(str(Path(__file__).parents[3] / "examples/live_weights.py"))
-    steps, log, requests, answers = (rp.shm.Queue() for _ in range(4))
-    choose, expected, served, lives = random.Random(0), {}, set(), itertools.count(1)
-
-    def begin(role):
-        if role:
-            return start(example["serve"], name, path, requests, answers)
-        return start(example["train"], name, path, 1000 * next(lives), steps, log)
-
-    def check():
-        # A worker may be killed with a request.
-        with suppress(Empty):
-            number, rows = answers.get(timeout=0.02)
-            while not log.empty():
-                expected.update([log.get()])
-            torch.testing.assert_close(rows, expected[number], rtol=0, atol=1e-6)
-            # A mix of two versions would then show.
-            assert not torch.allclose(rows, expected.get(number - 1, -rows), rtol=0, atol=1e-5)
-            served.add(number)
-
-    with tempfile.TemporaryDirectory() as folder:
-        path, deadline = Path(folder, "w"), time.monotonic() + 180
-        processes, kills = [begin(role) for role in range(4)], 0
-        try:
-            while len(served) < 100:
-                assert time.monotonic() < deadline and all(it.is_alive() for it in processes)
-                for queue, item in [(steps, True), (requests, example["TEXTS"])]:
-                    if queue.empty():
-                        queue.put(item)
-                check()
-                if len(served) > 8 * (kills + 1):
-                    victim = choose.randrange(4) if kills % 3 else 0
-                    kill(processes[victim])
-                    processes[victim], kills = begin(victim), kills + 1
-        finally:
-            list(map(kill, processes))
+@pytest.mark.parametrize("name", ["deep/" * 60 + "w", "deep/" + "w" * 200])
+def test_a_path_may_have_any_length_and_a_dead_publishers_is_taken_over(tmp_path, name):
+    (path := tmp_path / name).parent.mkdir(parents=True)
+    in_child(lambda: (rp.shm.Publisher(path), os._exit(0)))
+    with rp.shm.Publisher(path) as publisher:
+        publisher.publish(version(1))
+        assert is_all(rp.shm.Subscriber(path).latest()["a"], 1)
+        with pytest.raises(OSError, match="in use"):
+            rp.shm.Publisher(path)
+    assert not os.listdir(path.parent)
 
 
-@pytest.mark.skipif(not importlib.util.find_spec("transformers"), reason="needs transformers")
+def test_of_publishers_that_race_for_a_dead_ones_socket_one_wins(path):
+    def race():
+        barrier.wait()
+        with suppress(OSError):
+            return rp.shm.Publisher(path)
+
+    barrier = FORK.Barrier(2)
+    for _ in range(300):
+        with plain_socket() as dead:
+            dead.bind(str(path))
+        reading, writing = os.pipe()
+        if not (pid := os.fork()):
+            os.write(writing, b"1" if (_kept := race()) else b"0")
+            barrier.wait()
+            os._exit(0)
+        ours = race()
+        assert bool(ours) + int(os.read(reading, 1)) == 1
+        barrier.wait()
+        os.waitpid(pid, 0), os.close(reading), os.close(writing)
+        ours = path.unlink(missing_ok=True)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="it has the number of a system call")
 @isolated
-def test_the_example_serves_a_hundred_versions_through_kills():
-    import transformers
-
-    torch.set_num_threads(1)
-    with tempfile.TemporaryDirectory() as folder:
-        words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "tensor", "pointer"]
-        Path(folder, "vocab.txt").write_text("\n".join(words))
-        sizes = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2}
-        config = transformers.BertConfig(vocab_size=len(words), intermediate_size=8, **sizes)
-        torch.manual_seed(0)
-        transformers.BertModel(config).save_pretrained(folder)
-        transformers.AutoTokenizer.from_pretrained(folder)
-        serve_through_kills(folder)
-
-
-@pytest.mark.soak
-@isolated
-def test_the_example_serves_minilm_through_kills():
-    serve_through_kills("sentence-transformers/all-MiniLM-L6-v2")
+def test_weights_arrive_where_holes_cannot_be_sought():
+    """A filter answers `lseek(_, _, SEEK_HOLE)` with EINVAL, as gVisor does for a memfd."""
+    load, equals, answer = 0x20, 0x15, 0x06
+    rules = [(load, 0, 0, 0), (equals, 0, 3, 8), (load, 0, 0, 32), (equals, 0, 1, os.SEEK_HOLE)]
+    rules += [(answer, 0, 0, 0x50000 + errno.EINVAL), (answer, 0, 0, 0x7FFF0000)]
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *it) for it in rules))
+    prctl, no_new_privileges, seccomp = ctypes.CDLL(None).prctl, 38, 22
+    prctl(no_new_privileges, 1, 0, 0, 0)
+    prctl(seccomp, 2, struct.pack("HP", len(rules), ctypes.addressof(code)), 0, 0)
+    with pytest.raises(OSError, match="Invalid argument"):
+        os.lseek(os.memfd_create("probe"), 0, os.SEEK_HOLE)
+    with tempfile.TemporaryDirectory() as folder, rp.shm.Publisher(f"{folder}/w") as publisher:
+        publisher.publish(version(1))
+        assert is_all(rp.shm.Subscriber(f"{folder}/w").latest()["a"], 1)

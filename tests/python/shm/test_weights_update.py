@@ -121,37 +121,158 @@ def test_a_buffer_that_later_versions_leave_out_pins_none(feed):
     assert first.expired and torch.equal(model(), source())
 
 
-def test_state_outside_parameters_and_buffers_is_refused(feed):
-    class Counting(nn.Linear):
-        def get_extra_state(self):
-            return 0
+class Counting(nn.Linear):
+    """It has extra state, and keeps what a hook derives from its weights."""
 
-    model = nn.Sequential(Counting(1, 1))
-    with pytest.raises(TypeError, match="0 has packed weights or extra state"):
-        feed.publisher.publish(model)
-    feed.publish(nn.Sequential(nn.Linear(1, 1)))
-    with pytest.raises(ValueError, match="0 has packed weights or extra state"):
+    def __init__(self, steps=0, size=2, **options):
+        super().__init__(size, size, **options)
+        self.steps = steps
+        self.register_load_state_dict_post_hook(Counting.derive)
+        self.derive()
+
+    def derive(self, _keys=None):
+        self.doubled = self.weight.detach() * 2
+
+    def get_extra_state(self):
+        return {"steps": self.steps}
+
+    def set_extra_state(self, state):
+        self.steps = state["steps"]
+
+
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+def test_extra_state_arrives_and_hooks_run_and_a_misfit_undoes_both(feed, device):
+    model, source = (
+        nn.Sequential(Counting(device=device), nn.Linear(1, 1)),
+        nn.Sequential(Counting(3), nn.Linear(1, 1)),
+    )
+    weight = model[0].weight
+    feed.give(source, model)
+    for wrong in nn.Linear(1, 2), nn.Linear(1, 1).double():
+        feed.publish(nn.Sequential(Counting(4), wrong))
+        with pytest.raises(ValueError, match=r"1\.weight"):
+            feed.weights.update(model)
+        assert model[0].steps == 3 and model[0].weight is weight
+        assert torch.equal(weight, source[0].weight) and torch.equal(model[0].doubled, weight * 2)
+
+
+def test_state_that_would_run_code_when_read_is_refused(feed):
+    with pytest.raises(TypeError, match="add_safe_globals"):
+        feed.publisher.publish(Counting(Path("steps")))
+
+
+def test_state_that_a_module_saves_and_does_not_load_is_never_left_stale(feed):
+    class Scaled(nn.Linear):
+        def _save_to_state_dict(self, destination, prefix, keep_vars):
+            super()._save_to_state_dict(destination, prefix, keep_vars)
+            destination[f"{prefix}weight.scale"] = torch.ones(1)
+
+    for source in Scaled(1, 1), nn.Linear(1, 1):
+        feed.publish(source)
+        with pytest.raises(ValueError, match=r"weight\.scale belongs to a new weight"):
+            feed.weights.update(Scaled(1, 1), strict=False)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.not_under_memcheck
+def test_wrappers_lazy_layers_and_recurrent_ones_load_as_from_a_state_dict(feed):
+    from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
+
+    def lstm():
+        layer = nn.LSTM(2, 2)
+        layer.register_load_state_dict_post_hook(lambda *_: None)
+        return layer
+
+    def plain():
+        return nn.Sequential(nn.Linear(2, 2))
+
+    def wrapped():
+        return nn.Sequential(checkpoint_wrapper(nn.Linear(2, 2)))
+
+    def normed():
+        return nn.Sequential(nn.utils.parametrizations.weight_norm(nn.Linear(2, 2)))
+
+    cases = [(wrapped(), plain()), (plain(), wrapped()), (nn.DataParallel(plain()), plain())]
+    cases += [(plain(), nn.Sequential(nn.LazyLinear(2))), (lstm(), lstm()), (normed(), normed())]
+    for source, model in cases:
+        feed.give(source, model)
+        torch.testing.assert_close(
+            model(torch.ones(1, 2)), source(torch.ones(1, 2)), rtol=0, atol=0
+        )
+
+
+def test_a_tensor_subclass_is_carried_by_its_inner_tensors(feed):
+    from torch.testing._internal.two_tensor import TwoTensor
+
+    model = nn.Linear(2, 2, device="meta")
+    for _ in range(2):
+        source = nn.Linear(2, 2)
+        source.weight = nn.Parameter(TwoTensor(torch.rand(2, 2), torch.rand(2, 2)))
+        feed.give(source, model)
+        assert type(model.weight) is TwoTensor and isinstance(model.weight, nn.Parameter)
+        assert torch.equal(model.weight.b, source.weight.b) and torch.equal(model.bias, source.bias)
+    assert type(feed.weights.latest()["weight"]) is TwoTensor
+
+
+def test_views_of_weights_follow_or_are_refused(feed):
+    model = nn.Linear(4, 4)
+    model.top, model.parts = model.weight.detach()[1:3], {"column": model.weight.detach().T[2]}
+    model.register_buffer("last", model.bias.detach()[-1], persistent=False)
+    for _ in range(2):
+        feed.give(source := nn.Linear(4, 4), model)
+        assert torch.equal(model.top, source.weight[1:3]) and model.last == source.bias[-1]
+        assert torch.equal(model.parts["column"], source.weight[:, 2])
+    feed.publish({"weight": torch.rand(4, 4).T, "bias": torch.rand(4)})
+    with pytest.raises(ValueError, match="top is a view that cannot follow"):
         feed.weights.update(model)
 
 
-def test_what_does_not_fit_is_listed_and_changes_nothing(feed):
+def test_two_models_never_share_writes(feed):
+    learner, reference = nn.BatchNorm1d(2), nn.BatchNorm1d(2)
+    feed.give(nn.BatchNorm1d(2), learner)
+    learner(torch.rand(8, 2) + 50)
+    assert feed.weights.update(reference) and not reference.running_mean.any()
+    assert not feed.weights.latest()["running_mean"].any()
+
+
+def test_without_strict_a_version_may_lack_names_or_have_others(feed):
+    model, adapter = Model(), {"norm.bias": torch.rand(4), "mask": torch.ones(1)}
+    kept = model.embed.weight.detach().clone()
+    feed.publish(adapter)
+    assert feed.weights.update(model, strict=False)
+    assert torch.equal(model.norm.bias, adapter["norm.bias"]) and torch.equal(
+        model.head.weight, kept
+    )
+    with pytest.raises(ValueError, match="would stay on the meta device"):
+        feed.weights.update(on_meta(), strict=False)
+
+
+def test_publish_converts_floating_point_tensors(feed):
+    feed.publisher.publish(source := Model(), dtype=torch.bfloat16)
+    assert feed.weights.wait(PATIENCE) and feed.weights.update(model := on_meta().bfloat16())
+    assert torch.equal(model(), source.bfloat16()()) and model.positions.dtype is torch.int64
+    with pytest.raises(TypeError, match="floating-point"):
+        feed.publisher.publish(source, dtype=torch.int8)
+
+
+def test_what_does_not_fit_is_listed_once_and_changes_nothing(feed):
     model, state = Model(), Model().state_dict()
     before = copy.deepcopy(model.state_dict())
     state |= {"extra": torch.ones(1), "norm.bias": torch.ones(3), "head.weight": torch.ones(5, 4)}
     state["norm.weight"] = state["norm.weight"].half()
     del state["norm.running_var"]
     feed.publish(state)
-    for _ in range(2):
-        with pytest.raises(ValueError) as raised:
-            feed.weights.update(model)
-        assert str(raised.value).split("\n  ") == [
-            "version 1 does not fit the model:",
-            "extra is not in the model",
-            "norm.weight is float16 [4], and the model has float32 [4]",
-            "norm.bias is float32 [3], and the model has float32 [4]",
-            "head.weight differs from a tensor that the model ties it to",
-            "norm.running_var is missing",
-        ]
+    with pytest.raises(ValueError) as raised:
+        feed.weights.update(model)
+    assert str(raised.value).split("\n  ") == [
+        "version 1 does not fit the model:",
+        "extra is not in the model",
+        "norm.weight is float16 [4], and the model has float32 [4]",
+        "norm.bias is float32 [3], and the model has float32 [4]",
+        "head.weight differs from a tensor that the model ties it to",
+        "norm.running_var is missing",
+    ]
+    assert not feed.weights.update(model)
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
     assert not feed.weights.wait(0) and feed.weights.version is None
     feed.give(Model(), model)

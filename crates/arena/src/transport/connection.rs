@@ -8,10 +8,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
 use rustix::io::Errno;
-use rustix::net::{self, SocketAddrUnix};
+use rustix::net;
 
 use super::route::{Doorbell, Route};
 use super::socket::{self, Packet};
+use super::socket_path;
 use crate::Message;
 use crate::error::{damaged, os};
 use crate::process::arena::Arena;
@@ -50,10 +51,10 @@ pub fn connect(
 ) -> Result<Connection> {
     let (arena, (ticket_socket, theirs)) =
         (registry::create(capacity, Kind::Bounded)?, socket::pair()?);
-    let (socket, address) = (socket::new()?, address(path.as_ref())?);
+    let (socket, path) = (socket::new()?, socket_path::absolute(path.as_ref())?);
     let wait = wait.into();
     loop {
-        match net::connect(&socket, &address) {
+        match socket_path::connect(&socket, &path) {
             Ok(()) => break,
             // Its backlog is full.
             Err(Errno::AGAIN) if wait.is_over() => {
@@ -70,13 +71,6 @@ pub fn connect(
         return Err(os("pass the arena")(Errno::TOOMANYREFS));
     }
     Ok(Connection { arena, socket, ticket_socket, side: 0, is_polled: AtomicBool::new(false) })
-}
-
-pub(crate) fn address(path: &Path) -> Result<SocketAddrUnix> {
-    let address = SocketAddrUnix::new(path).ok().filter(|_| !path.as_os_str().is_empty());
-    address.ok_or_else(|| {
-        Error::Invalid(format!("the path of a socket has 1 to 108 bytes and no NUL, not {path:?}"))
-    })
 }
 
 /// The one packet that every version must understand.

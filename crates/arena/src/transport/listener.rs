@@ -8,11 +8,10 @@ use std::{fs, process};
 use rustix::event::PollFlags;
 use rustix::fs::Mode;
 use rustix::io::Errno;
-use rustix::net::{self, SocketAddrUnix};
+use rustix::net;
 
-use super::connection::address;
 use super::pending_clients::PendingClients;
-use super::socket;
+use super::{socket, socket_path};
 use crate::Connection;
 use crate::error::os;
 use crate::wait::Wait;
@@ -50,16 +49,17 @@ pub(crate) struct SocketFile {
 
 impl SocketFile {
     pub(crate) fn listen(socket: &impl AsFd, path: &Path) -> Result<Self> {
-        let address = address(path)?;
+        let path = socket_path::absolute(path)?;
         // The file gets this mode as it is made, so it is never open to others.
         rustix::fs::fchmod(socket, Mode::RUSR | Mode::WUSR).map_err(os("listen"))?;
-        let mut bound = net::bind(socket, &address);
-        if bound == Err(Errno::ADDRINUSE) && is_abandoned(path, &address)? {
-            fs::remove_file(path).map_err(os("remove an abandoned socket"))?;
-            bound = net::bind(socket, &address);
-        }
-        bound.and_then(|()| net::listen(socket, libc::SOMAXCONN)).map_err(os("listen"))?;
-        let path = std::path::absolute(path).map_err(os("listen"))?;
+        // Of two that find an abandoned socket, the second must not remove the first's new one.
+        socket_path::in_turn(&path, || {
+            if is_abandoned(&path)? {
+                fs::remove_file(&path).map_err(os("remove an abandoned socket"))?;
+            }
+            let bound = socket_path::bind(socket, &path);
+            bound.and_then(|()| net::listen(socket, libc::SOMAXCONN)).map_err(os("listen"))
+        })?;
         let inode = fs::symlink_metadata(&path).map_err(os("listen"))?.ino();
         Ok(Self { path, inode, pid: process::id() })
     }
@@ -74,9 +74,9 @@ impl Drop for SocketFile {
     }
 }
 
-fn is_abandoned(path: &Path, address: &SocketAddrUnix) -> Result<bool> {
+fn is_abandoned(path: &Path) -> Result<bool> {
     Ok(fs::symlink_metadata(path).is_ok_and(|file| file.file_type().is_socket())
-        && net::connect(socket::new()?, address) == Err(Errno::CONNREFUSED))
+        && socket_path::connect(socket::new()?, path) == Err(Errno::CONNREFUSED))
 }
 
 impl Listener {

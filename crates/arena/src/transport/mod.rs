@@ -12,5 +12,6 @@ pub(crate) mod receive;
 pub(crate) mod route;
 pub(crate) mod send;
 pub(crate) mod socket;
+pub(crate) mod socket_path;
 pub(crate) mod tensor;
 pub(crate) mod wire;

@@ -107,10 +107,11 @@ pub(super) fn check(file: BorrowedFd<'_>) -> Result<usize> {
         return Err(faulty("the weights are not sealed against change"));
     }
     let len = fs::fstat(file).map_err(os("examine the weights"))?.st_size as u64;
-    // Reading a hole would take memory that its sender never had.
-    match fs::seek(file, SeekFrom::Hole(0)) == Ok(len) {
-        true => Ok(len as usize),
-        false => Err(faulty("the weights have not all been written")),
+    // Reading a hole would take memory that its sender never had. gVisor cannot look for one.
+    match fs::seek(file, SeekFrom::Hole(0)) {
+        Ok(hole) if hole == len => Ok(len as usize),
+        Err(Errno::INVAL) => Ok(len as usize),
+        _ => Err(faulty("the weights have not all been written")),
     }
 }
 

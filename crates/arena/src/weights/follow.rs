@@ -1,6 +1,7 @@
 //! A subscriber's thread. It asks for each new version, maps it, and finds the next publisher.
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Release;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -9,14 +10,14 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use rustix::net::{self, RecvFlags, SocketAddrUnix};
+use rustix::net::RecvFlags;
 
 use super::mapped::{Mapped, UnmapQueue};
 use super::{Version, file, protocol};
 use crate::error::os;
 use crate::fork::{Flag, ForkProof, NoFork, Uninherited};
 use crate::shared::mapping::identify;
-use crate::transport::socket;
+use crate::transport::{socket, socket_path};
 use crate::{Error, Result};
 
 /// How often to look for a publisher that is not there, and to try again one that was at fault.
@@ -28,7 +29,7 @@ const SILENT: Duration = Duration::from_secs(2);
 /// What a subscriber shares with its thread.
 #[derive(Debug)]
 pub(super) struct Inbox {
-    pub(super) address: SocketAddrUnix,
+    pub(super) path: PathBuf,
     pub(super) mail: ForkProof<Mail>,
     /// These two change together, with the mail's lock.
     pub(super) has_news: AtomicBool,
@@ -39,12 +40,21 @@ pub(super) struct Inbox {
 
 #[derive(Debug, Default)]
 pub(super) struct Mail {
-    /// With the inode of its file.
-    pub(super) newest: Option<(u64, Arc<Version>)>,
+    pub(super) newest: Option<Newest>,
     pub(super) is_unseen: bool,
     pub(super) failure: Option<Error>,
     /// `None` once the subscriber has gone.
     pub(super) unmap_queue: Option<Arc<UnmapQueue>>,
+}
+
+#[derive(Debug)]
+pub(super) struct Newest {
+    pub(super) version: Arc<Version>,
+    /// Whether somebody has been given its mapping to write to.
+    pub(super) is_taken: bool,
+    /// To map it again. It is opened and closed with the mail's lock, so a forked child has it only here.
+    pub(super) file: OwnedFd,
+    pub(super) inode: u64,
 }
 
 pub(super) struct Follower {
@@ -120,7 +130,7 @@ impl Follower {
 
     fn connect(&self) -> Result<Uninherited> {
         let socket = Uninherited::new(socket::new)?;
-        match net::connect(&socket, &self.inbox.address) {
+        match socket_path::connect(&socket, &self.inbox.path) {
             Err(Errno::NOENT | Errno::CONNREFUSED | Errno::AGAIN) => Err(Error::Disconnected),
             Err(errno) => Err(os("connect to a publisher")(errno)),
             Ok(()) if socket::is_same_user(socket.as_fd())? => Ok(socket),
@@ -154,19 +164,21 @@ impl Follower {
 
     fn receive(&self, file: Uninherited, number: u64) -> Result<()> {
         let (len, inode) = (file::check(file.as_fd())?, identify(file.as_fd())?.st_ino);
-        if self.inbox.mail.with(|mail| mail.newest.as_ref().is_some_and(|it| it.0 == inode)) {
+        if self.inbox.mail.with(|mail| mail.newest.as_ref().is_some_and(|it| it.inode == inode)) {
             return Ok(());
         }
-        let mapped = Arc::new(Mapped::new(file.as_fd(), len, &self.unmap_queue)?);
-        drop(file);
+        let map = |_: &mut Mail| Mapped::new(file.as_fd(), len, &self.unmap_queue);
+        let mapped = Arc::new(self.inbox.mail.with(map)?);
         let version = Arc::new(file::read(&mapped, number)?);
         mapped.fault_in();
         let _displaced = self.inbox.announce(|mail| {
+            let file = file.as_fd().try_clone_to_owned().map_err(os("keep the weights"))?;
             mapped.show();
             self.inbox.newest.store(Arc::as_ptr(&version).addr(), Release);
             (mail.is_unseen, mail.failure) = (true, None);
-            mail.newest.replace((inode, version))
-        });
+            let newest = Newest { version: version.clone(), is_taken: false, file, inode };
+            Ok::<_, Error>(mail.newest.replace(newest).map(|it| it.version))
+        })?;
         Ok(())
     }
 }

@@ -10,7 +10,7 @@ use std::os::fd::BorrowedFd;
 use std::sync::{Arc, Weak};
 
 use crate::error::os;
-use crate::fork::{Flag, ForkProof, NoFork, generation};
+use crate::fork::{Flag, ForkProof, generation};
 use crate::mmap::Mmap;
 use crate::process::block::copy_out;
 use crate::{Error, Result, Storage, Transfer};
@@ -52,12 +52,12 @@ pub(super) struct Mapped {
 
 impl Mapped {
     /// No child inherits it until it is [shown](Self::show). `file` has `len` bytes, and cannot change.
+    /// The caller keeps other threads from forking.
     pub(super) fn new(
         file: BorrowedFd<'_>,
         len: usize,
         unmap_queue: &Arc<UnmapQueue>,
     ) -> Result<Self> {
-        let _no_fork = NoFork::new();
         let pages = Mmap::private(file, len).map_err(os("map the weights"))?;
         pages.set_inherited(false);
         Ok(Self { pages: ManuallyDrop::new(pages), unmap_queue: Arc::downgrade(unmap_queue) })

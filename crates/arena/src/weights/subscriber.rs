@@ -6,17 +6,18 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Arc, Weak};
-use std::thread;
+use std::{mem, thread};
 
 use rustix::event::PollFlags;
+use rustix::io::Errno;
 
-use super::Version;
 use super::follow::{Follower, Inbox, Mail};
-use super::mapped::UnmapQueue;
+use super::mapped::{Mapped, UnmapQueue};
+use super::{Version, file};
 use crate::error::os;
 use crate::fork::{Flag, ForkProof, generation};
-use crate::transport::connection::address;
-use crate::transport::socket;
+use crate::shared::mapping::identify;
+use crate::transport::{socket, socket_path};
 use crate::{Result, Wait};
 
 /// Follows the [`Publisher`](super::Publisher) at a path, and whichever succeeds it there.
@@ -37,11 +38,9 @@ impl Subscriber {
     /// # Errors
     /// If `path` cannot be a socket's, or the system refuses.
     pub fn new(path: impl AsRef<Path>, wait: impl Into<Wait>) -> Result<Self> {
-        let (given, wait) = (address(path.as_ref())?, wait.into());
-        // The thread goes on connecting to it, wherever the process is by then.
-        let absolute = std::path::absolute(path).ok().and_then(|path| address(&path).ok());
+        let wait = wait.into();
         let inbox = Arc::new(Inbox {
-            address: absolute.unwrap_or(given),
+            path: socket_path::absolute(path.as_ref())?,
             mail: ForkProof::default(),
             has_news: false.into(),
             news: Flag::new()?,
@@ -105,8 +104,35 @@ impl Subscriber {
             if !*is_unseen && self.inbox.has_news.swap(false, Relaxed) {
                 self.inbox.news.lower();
             }
-            failure.map_or_else(|| Ok(newest.as_ref().map(|(_, version)| version.clone())), Err)
+            failure.map_or_else(|| Ok(newest.as_ref().map(|it| it.version.clone())), Err)
         })
+    }
+
+    /// As [`latest`](Self::latest), but what is written to this reaches nothing else that this call has
+    /// given. With it comes what [`is_up_to_date`](Self::is_up_to_date) knows it by.
+    ///
+    /// # Errors
+    /// As for that, and if it cannot be mapped again.
+    pub fn latest_apart(&self) -> Result<Option<(Arc<Version>, Weak<Version>)>> {
+        self.latest()?;
+        let taken = self.inbox.mail.with(|Mail { newest, unmap_queue, .. }| -> Result<_> {
+            let (Some(newest), Some(unmap_queue)) = (newest, unmap_queue) else { return Ok(None) };
+            if !mem::replace(&mut newest.is_taken, true) {
+                return Ok(Some((newest.version.clone(), None)));
+            }
+            // A daemon may have closed the descriptor, and opened a file of its own under that number.
+            let facts = identify(newest.file.as_fd())?;
+            if facts.st_ino != newest.inode {
+                return Err(os("map the weights")(Errno::BADF));
+            }
+            let mapped = Mapped::new(newest.file.as_fd(), facts.st_size as usize, unmap_queue)?;
+            mapped.show();
+            Ok(Some((newest.version.clone(), Some(Arc::new(mapped)))))
+        })?;
+        let Some((first, again)) = taken else { return Ok(None) };
+        let id = Arc::downgrade(&first);
+        let own = again.map(|mapped| file::read(&mapped, first.number)).transpose()?;
+        Ok(Some((own.map_or(first, Arc::new), id)))
     }
 
     /// Waits until it [has news](Self::has_news), and returns whether it has.
@@ -127,8 +153,10 @@ impl Subscriber {
 
 impl Drop for Subscriber {
     fn drop(&mut self) {
-        let (unmap_queue, _newest) =
-            self.inbox.mail.with(|mail| (mail.unmap_queue.take(), mail.newest.take()));
+        let (unmap_queue, _newest) = self
+            .inbox
+            .mail
+            .with(|mail| (mail.unmap_queue.take(), mail.newest.take().map(|it| it.version)));
         unmap_queue.inspect(|unmap_queue| unmap_queue.wake.raise());
     }
 }

@@ -7,8 +7,9 @@ mod offsets;
 mod reading;
 mod snapshot;
 mod stacks;
+mod termination;
 mod track;
-mod variables;
+pub(crate) mod variables;
 
 use std::time::Duration;
 
@@ -30,9 +31,9 @@ pub(super) mod native {
         parse_size, reset_peak, set_limit,
         snapshot::Heap,
         stats,
+        termination::{delay_termination, is_terminating, terminate},
         track::{PyTracker, adopt, allocated_at, is_live, release, track_devices},
         trim, uninstall,
-        variables::variables,
     };
 }
 

@@ -14,7 +14,7 @@ type Variable<'py> = (String, Bound<'py, PyAny>);
 ///
 /// Before Python 3.13 that leaves a copy in the frame, which would keep a deleted tensor alive.
 #[pyfunction]
-pub(super) fn variables<'py>(frame: &Bound<'py, PyAny>) -> PyResult<Option<Vec<Variable<'py>>>> {
+pub(crate) fn variables<'py>(frame: &Bound<'py, PyAny>) -> PyResult<Option<Vec<Variable<'py>>>> {
     let py = frame.py();
     if Some(frame.get_type_ptr().cast()) != find_symbol(c"PyFrame_Type") {
         return Err(expected("a frame", frame.as_borrowed()));

@@ -64,7 +64,7 @@ class _Request:
             if late > 0 and self._take_ticket():
                 raise TimeoutError(
                     f"its main thread did not come back to Python in {TO_START} s. It is in a "
-                    "long call, or waiting with no timeout. Try again when it has work"
+                    "long call, or idle. Try again while it has work"
                 )
             if late > TO_FINISH:
                 raise TimeoutError(f"it did not finish a snapshot in {TO_FINISH} s")

@@ -50,7 +50,7 @@ def describe(pid: int, is_first: bool) -> Target:
     rank = re.search(rb"(?:^|\0)RANK=(\d+)", variables)
     program = next((it for it in words.split(b"\0")[1:] if it[:1] != b"-"), b"") or exe.encode()
     script = os.path.basename(os.fsdecode(program))[:40]
-    name = f"rank {int(rank[1])}" if rank else script if is_first else f"worker of {script}"
+    name = f"rank {int(rank[1])}" if rank else script if is_first else "worker"
     version = re.fullmatch(r"python3\.(\d+)\w*", os.path.basename(exe))
     python = exe if version and int(version[1]) >= 14 else None
     return Target(pid, name, b"/libtorch_python.so" in maps, python)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from torch.nn import Module
 
-from .._native import variables
+from ..._frames import variables_of
 
 __all__ = [
     "HIDDEN",
@@ -23,7 +23,6 @@ __all__ = [
     "plain",
     "slots_of",
     "steps_from",
-    "variables_of",
 ]
 
 # The keys of a dictionary fold into `[*]` once so many of its values are of one class.
@@ -98,11 +97,6 @@ def _inside(code: types.CodeType) -> str:
 
 def class_name(kind: type) -> str:
     return str(type.__dict__["__name__"].__get__(kind))
-
-
-def variables_of(frame: types.FrameType) -> list[tuple[str, object]]:
-    found = variables(frame)
-    return list(frame.f_locals.items()) if found is None else found
 
 
 def attributes_of(owner: object) -> dict[str, object]:

@@ -6,8 +6,9 @@ import traceback
 import types
 from collections.abc import Iterable
 
-from .._record.ranks import Ranks, is_users
-from .names import attribute, attributes_of, class_name, variables_of
+from ..._frames import variables_of
+from .._record.ranks import GRAPH_FILE, Ranks, is_users
+from .names import attribute, attributes_of, class_name
 
 __all__ = ["PASSING", "Roots"]
 
@@ -50,7 +51,8 @@ class Roots:
             if str(frame.f_globals.get("__name__")).startswith(_OURS):
                 self.ours += [value for _, value in variables_of(frame)]
             elif code.co_flags & inspect.CO_OPTIMIZED:
-                is_own = is_users(code.co_filename, self._ranks)
+                file = code.co_filename
+                is_own = is_users(file, self._ranks) and not file.startswith(GRAPH_FILE)
                 function = code.co_qualname.rpartition("<locals>.")[2]
                 for name, value in variables_of(frame):
                     rank = 2 * (not is_own) + (is_own in seen or name == "self")
@@ -61,20 +63,14 @@ class Roots:
             else:
                 self.namespaces += [frame.f_globals, frame.f_locals]
 
-    def complete(self, namespaces: Iterable[tuple[object, object]]) -> list[tuple[int, int]]:
+    def complete(self, namespaces: Iterable[tuple[dict[str, object], object]]) -> list[tuple[int, int]]:
         """Adds what is in these, each with its class or module, and gives every id and rank."""
         found = []
         for names, scope in namespaces:
-            if type(names) is dict:
-                prefix, is_own = self._describe(names, scope)
-                found += [
-                    (
-                        _join(prefix, name),
-                        2 * (not is_own or (type(name) is str and name in _MACHINERY)),
-                        id(value),
-                    )
-                    for name, value in list(names.items())
-                ]
+            prefix, is_own = self._describe(names, scope)
+            for name, value in names.items():
+                is_machinery = type(name) is str and name in _MACHINERY
+                found.append((_join(prefix, name), 2 * (is_machinery or not is_own), id(value)))
         # Of two that are as good, the earlier wins.
         self.variables[:0] = found
         return [(address, rank) for _, rank, address in self.variables]

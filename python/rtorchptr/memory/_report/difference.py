@@ -14,10 +14,12 @@ def difference(now: Document, then: Document) -> Document:
     unmatched, children = list(then.children), []
     pids = {it.process.pid for it in now.children if it.process}
     for child in now.children:
-        earlier = next((it for it in unmatched if _is_same(child, it, pids)), Document())
-        unmatched = [it for it in unmatched if it is not earlier]
-        children.append(difference(child, earlier))
-    children += [difference(Document(process=it.process), it) for it in unmatched]
+        # Most of what a new one has may be its parent's, as with a loader's workers.
+        if earlier := next((it for it in unmatched if _is_same(child, it, pids)), None):
+            unmatched = [it for it in unmatched if it is not earlier]
+            children.append(difference(child, earlier))
+    alone = len(now.children) - len(children), len(unmatched)
+    notices = ["left out: {} new processes, and {} that have gone".format(*alone)] * any(alone)
     rows = _changes(_holders(now), _holders(then))
     return Document(
         devices=_device_changes(now, then, rows),
@@ -25,6 +27,7 @@ def difference(now: Document, then: Document) -> Document:
         is_difference=True,
         process=now.process,
         children=children,
+        notices=notices,
     )
 
 

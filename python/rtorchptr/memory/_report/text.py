@@ -98,7 +98,6 @@ def _process(document: Document) -> Iterator[str]:
     if resident := document.resident:
         yield f"Resident: {size(resident.nbytes)}, and at most {size(resident.peak_bytes)}"
         yield from (f"{size(it):>12} {name}" for it, name in words.resident_parts(resident))
-    yield from (f"Note: {notice}" for notice in words.notices(document))
 
 
 def _lines(document: Document) -> Iterator[str]:
@@ -106,6 +105,7 @@ def _lines(document: Document) -> Iterator[str]:
     for position, (heading, (shown, *_)) in enumerate(sections[:SECTIONS]):
         yield from [""] * (position > 0) + [heading] * bool(heading)
         yield from _process(shown)
+        yield from (f"Note: {notice}" for notice in words.notices(shown))
     if rest := sum(len(it.processes) for it in sections[SECTIONS:]):
         yield from ["", f"The JSON and the page also have {rest} with less."]
     if document.children:

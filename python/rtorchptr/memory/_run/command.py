@@ -6,6 +6,8 @@ import functools
 import os
 import runpy
 import shutil
+import signal
+import subprocess
 import sys
 import tempfile
 import threading
@@ -83,6 +85,15 @@ def _run_script(source: bytes, path: str) -> None:
     exec(compile(source, path, "exec", dont_inherit=True), vars(module))
 
 
+def _run_program(path: str) -> None:
+    """Such as a shell script, or `python` itself. The Pythons under it are followed as children."""
+    with subprocess.Popen([path, *sys.argv[1:]], close_fds=False) as program:
+        # The terminal sends Ctrl-C to it too.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        signal.signal(signal.SIGTERM, lambda number, _: program.send_signal(number))
+    sys.exit(program.returncode if program.returncode >= 0 else 128 - program.returncode)
+
+
 def _find(
     parser: argparse.ArgumentParser, name: str, is_module: bool
 ) -> tuple[str, Callable[[], object]]:
@@ -99,7 +110,10 @@ def _find(
         return spec.origin or path, functools.partial(runpy._run_module_as_main, name)  # type: ignore[attr-defined]
     try:
         with open(path, "rb") as file:
-            return path, functools.partial(_run_script, file.read(), path)
+            start = file.readline(256)
+            if start.startswith(b"\x7fELF") or (start.startswith(b"#!") and b"python" not in start and not name.endswith(".py")):
+                return path, functools.partial(_run_program, path)
+            return path, functools.partial(_run_script, start + file.read(), path)
     except OSError as error:
         parser.error(f"cannot read {name}: {error.strerror}")
 

@@ -8,9 +8,10 @@ import threading
 
 from ... import _patches
 from .._exhaustion import explain_out_of_memory
+from .._native import delay_termination
 from .outlets import ToParent, ToUser
 from .settings import Settings
-from .watch import Watch
+from .watch import FOR_SIGTERM, Watch
 
 __all__ = ["begin", "begin_in_child", "end"]
 
@@ -25,10 +26,11 @@ def _replace_watch(settings: Settings, outlet: ToUser | ToParent, is_forked: boo
         _watch.abandon()
         free.append(_watch.on_signal)
     _watch = Watch(settings, outlet, is_forked)
-    for number in signal.SIGTERM, signal.SIGUSR1:
-        is_main = is_forked or threading.current_thread() is threading.main_thread()
-        if is_main and signal.getsignal(number) in free:
-            signal.signal(number, _watch.on_signal)
+    if is_forked or threading.current_thread() is threading.main_thread():
+        for number in signal.SIGUSR1, FOR_SIGTERM:
+            if signal.getsignal(number) in free:
+                signal.signal(number, _watch.on_signal)
+        delay_termination(FOR_SIGTERM)
 
 
 @functools.cache

@@ -28,8 +28,10 @@ from .._track import tracking
 from .outlets import ToParent, ToUser
 from .settings import Settings, process_name
 
-__all__ = ["Watch"]
+__all__ = ["FOR_SIGTERM", "Watch"]
 
+# Python runs its handler for this in place of one for SIGTERM, which the script would see.
+FOR_SIGTERM = signal.SIGRTMAX - 1
 # Holders are first taken at this much, and then each time that memory has grown by a factor. That
 # is larger while the looks have cost over a tenth of the run: 4 at a tenth, and 16 at a half.
 FIRST_LOOK = 1 << 20
@@ -74,6 +76,8 @@ class Watch:
     def _look_on(self) -> None:
         while not self._has_ended:
             is_paused = _native.await_alarm(TURN)
+            # The main thread may be in a long call.
+            self._obey_sigterm()
             with self.lock:
                 if not self._has_ended:
                     # The script may have left no memory or no descriptors for this turn.
@@ -145,13 +149,16 @@ class Watch:
                 self._must_raise = True
                 signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR1)
 
+    def _obey_sigterm(self) -> None:
+        if _native.is_terminating():
+            try:
+                self.end("stopped by SIGTERM")
+            finally:
+                _native.terminate()
+
     def on_signal(self, number: int, _: object) -> None:
-        if number == signal.SIGTERM:
-            self.end("stopped by SIGTERM")
-            signal.signal(number, signal.SIG_DFL)
-            signal.raise_signal(number)
-            # The first process of a container is not ended by a signal that it has no handler for.
-            os._exit(128 + number)
+        if number == FOR_SIGTERM:
+            self._obey_sigterm()
         elif self._must_raise:
             self._must_raise = False
             raise torch.OutOfMemoryError(self.excess)

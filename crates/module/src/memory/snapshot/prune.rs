@@ -3,6 +3,7 @@
 #![expect(unsafe_code)]
 
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
 use rtorchptr::__private::{Facts, PartKind};
 use rtorchptr::Device;
 use rustc_hash::FxHashMap;
@@ -45,7 +46,7 @@ pub(super) struct Pruned {
     pub(super) blocks: Vec<Block>,
     /// By the address of an object.
     pub(super) vertices: FxHashMap<usize, Vertex>,
-    /// Each namespace that leads here, and its class or module if it has one.
+    /// A copy of each namespace that leads here, and its class or module if it has one.
     pub(super) namespaces: Vec<(Py<PyAny>, Option<Py<PyAny>>)>,
     pub(super) saved_names: Vec<String>,
 }
@@ -88,6 +89,8 @@ impl Walk<'_> {
         let kept = found.iter().map(|&vertex| self.keep(vertex)).collect();
         let object = |vertex: Vertex| self.things[vertex as usize].object.as_ref();
         let owned = |vertex| object(vertex).map(|it| it.clone().unbind());
+        // As it is now, before any other thread runs.
+        let copied = |vertex| Some(object(vertex)?.cast_exact::<PyDict>().ok()?.copy().ok()?.into_any().unbind());
         let scopes = self.scopes.iter().filter(|it| is_wanted[it.0 as usize]);
         Pruned {
             kept,
@@ -98,7 +101,7 @@ impl Walk<'_> {
                 .filter_map(|&it| Some((object(it)?.as_ptr().addr(), number(it)?)))
                 .collect(),
             namespaces: scopes
-                .filter_map(|&(names, scope)| Some((owned(names)?, owned(scope))))
+                .filter_map(|&(names, scope)| Some((copied(names)?, owned(scope))))
                 .collect(),
             saved_names: std::mem::take(&mut self.saved_names),
         }
