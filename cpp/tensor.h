@@ -62,6 +62,29 @@ inline bool is_plain(const TensorImpl& tensor) {
          !tensor.has_symbolic_sizes_strides();
 }
 
+inline bool tensor_is_laid_out_as(const TensorImpl& tensor, int8_t dtype,
+                                  rust::Slice<const size_t> shape,
+                                  rust::Slice<const size_t> strides) {
+  const auto equals = [](c10::IntArrayRef own, rust::Slice<const size_t> given) {
+    return own == c10::IntArrayRef(reinterpret_cast<const int64_t*>(given.data()), given.size());
+  };
+  return is_plain(tensor) && tensor.allow_tensor_metadata_change() && tensor.dtype_initialized() &&
+         tensor.dtype().toScalarType() == static_cast<c10::ScalarType>(dtype) &&
+         equals(tensor.sizes_default(), shape) && equals(tensor.strides_default(), strides);
+}
+
+inline StorageImpl* tensor_repoint(const TensorImpl& tensor, const StorageImpl& storage,
+                                   size_t offset) {
+  TensorImpl& changed = cell(tensor);
+  c10::Storage old = changed.unsafe_storage();
+  changed.set_storage_keep_dtype(c10::intrusive_ptr<StorageImpl>::reclaim_copy(&cell(storage)));
+  changed.set_storage_offset(static_cast<int64_t>(offset));
+  if (changed.version_counter().enabled()) {
+    changed.bump_version();
+  }
+  return old.unsafeReleaseStorageImpl();
+}
+
 // Whether it is of c10's own class, and its elements are what its storage has.
 inline bool tensor_is_ordinary(const TensorImpl& tensor) noexcept {
   return typeid(tensor) == typeid(TensorImpl) && !tensor._is_zerotensor();

@@ -77,6 +77,21 @@ mod bridge {
         /// Borrowed, or null.
         fn tensor_storage(tensor: &TensorImpl) -> Result<*mut StorageImpl>;
         fn tensor_contiguous(tensor: &TensorImpl) -> Result<*mut TensorImpl>;
+        /// Whether it is plain, and has this dtype, shape and strides.
+        #[cfg(feature = "python")]
+        fn tensor_is_laid_out_as(
+            tensor: &TensorImpl,
+            dtype: i8,
+            shape: &[usize],
+            strides: &[usize],
+        ) -> bool;
+        /// Gives it other bytes, which counts as a write. The result is its old storage, or null.
+        #[cfg(feature = "python")]
+        unsafe fn tensor_repoint(
+            tensor: &TensorImpl,
+            storage: &StorageImpl,
+            offset: usize,
+        ) -> *mut StorageImpl;
         /// Borrowed, or null.
         fn tensor_pyobject(tensor: &TensorImpl) -> *mut Void;
     }

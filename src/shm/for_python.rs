@@ -3,11 +3,11 @@
 use rtorchptr_arena::{self as arena, SharedBytes};
 
 use super::Queue;
+pub use super::arrival::{Arrival, VersionId};
 pub use super::message::warn_of_lost_gradient;
 pub use super::storage::Companion;
 use super::storage::{data_ptr, shared_bytes};
 pub use super::wait::up_to;
-pub use super::weights::VersionId;
 use crate::ffi::allocator::storage_fd;
 use crate::ffi::storage::is_managed_mapping;
 use crate::runtime::table;

@@ -13,6 +13,8 @@
 //! Another process may write to a shared tensor at any time. That makes a copy of it a mix of
 //! values, and breaks the promise that [`as_slice`](crate::TensorImpl::as_slice) asks for.
 
+#[cfg(feature = "python")]
+mod arrival;
 mod connection;
 #[cfg(feature = "python")]
 pub(crate) mod for_python;

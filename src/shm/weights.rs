@@ -84,7 +84,7 @@ pub struct Weights {
 }
 
 impl Weights {
-    fn new((version, id): (Arc<Version>, Weak<Version>)) -> Result<Self> {
+    pub(super) fn new((version, id): (Arc<Version>, Weak<Version>)) -> Result<Self> {
         let (mut storages, mut tensors) = (BTreeMap::new(), Vec::new());
         let mut known = BTreeMap::<_, TensorPtr>::new();
         for (name, arena::Tensor { storage, geometry, .. }) in &version.tensors {
@@ -145,7 +145,7 @@ impl Weights {
 /// A thread of its own gets each new version ready, and unmaps the old. Its descriptor is readable
 /// while it [has news](Self::has_news). A forked child can use it as it is.
 #[derive(Debug)]
-pub struct Subscriber(arena::Subscriber);
+pub struct Subscriber(pub(super) arena::Subscriber);
 
 impl Subscriber {
     /// If a version has been published, this returns once that is ready. Nobody need be publishing yet.
@@ -205,23 +205,5 @@ impl AsFd for Subscriber {
 impl AsRawFd for Subscriber {
     fn as_raw_fd(&self) -> RawFd {
         self.0.as_raw_fd()
-    }
-}
-
-/// Tells one version from another, and keeps neither alive.
-#[cfg(feature = "python")]
-#[derive(Debug)]
-pub struct VersionId(Weak<Version>);
-
-#[cfg(feature = "python")]
-impl VersionId {
-    /// That of `weights`.
-    pub fn of(weights: &Weights) -> Self {
-        Self(weights.version.clone())
-    }
-
-    /// Whether `subscriber` has nothing newer, and no error.
-    pub fn is_newest(&self, subscriber: &Subscriber) -> bool {
-        subscriber.0.is_up_to_date(&self.0)
     }
 }

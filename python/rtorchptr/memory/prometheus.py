@@ -53,7 +53,9 @@ class Collector(registry.Collector):
     def collect(self) -> Iterator[Metric]:
         now = stats()
         for name, meaning in _HOST.items():
-            if (value := getattr(now, name)) is not None and (now.installed or name not in _COUNTED):
+            if (value := getattr(now, name)) is not None and (
+                now.installed or name not in _COUNTED
+            ):
                 yield GaugeMetricFamily(f"rtorchptr_{name}", meaning, value)
         yield CounterMetricFamily("rtorchptr_copied_bytes", "Copied on write", now.copied_bytes)
         gpus = devices.gpus()

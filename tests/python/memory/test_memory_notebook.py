@@ -23,7 +23,9 @@ def test_a_cell_is_tracked_and_results_show_as_pages():
     with run_kernel(kernel_name="python3") as kernel:
         run("import asyncio, torch, rtorchptr as rp\n%load_ext rtorchptr")
         run("def make():\n    return torch.ones(1 << 20)")
-        [shown] = run("%%rtorchptr found\nkept = [make()]\nmore = torch.ones(1 << 19)\nawait asyncio.sleep(0)")
+        [shown] = run(
+            "%%rtorchptr found\nkept = [make()]\nmore = torch.ones(1 << 19)\nawait asyncio.sleep(0)"
+        )
         text, page = shown["data"]["text/plain"], html.unescape(shown["data"]["text/html"])
         assert "Cell In[2]:2  return torch.ones(1 << 20)" in text, text
         assert "Cell In[3]:3  more = " in text and "held by kept[0]" in text, text

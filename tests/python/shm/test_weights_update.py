@@ -298,7 +298,8 @@ def test_an_interrupt_leaves_no_mix(feed):
 
     model, source, interrupts = Model(), Model(), [KeyboardInterrupt]
     model.norm.weight = Interrupted(model.norm.weight.data)
-    feed.publish(source)
+    # In another order, so that Python code does the switch.
+    feed.publish(dict(reversed([*source.named_parameters(), *source.named_buffers()])))
     with pytest.raises(KeyboardInterrupt):
         feed.weights.update(model)
     assert torch.equal(model(), source())

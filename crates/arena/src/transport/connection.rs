@@ -8,7 +8,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
 use rustix::io::Errno;
-use rustix::net;
 
 use super::route::{Doorbell, Route};
 use super::socket::{self, Packet};

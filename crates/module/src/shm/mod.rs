@@ -29,7 +29,7 @@ pub(super) mod native {
         populate,
         queue::PyQueue,
         ticket::{PyArrivedTicket, PyTicket},
-        weights::{PyPublisher, PySubscriber, PyVersion},
+        weights::{PyArrival, PyPublisher, PySubscriber, PyVersion},
     };
 }
 

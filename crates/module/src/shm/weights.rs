@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict};
-use rtorchptr::__private::VersionId;
-use rtorchptr::TensorPtr;
+use rtorchptr::__private::{Arrival, VersionId};
 use rtorchptr::shm::{Publisher, Subscriber};
+use rtorchptr::{StoragePtr, TensorPtr};
 
 use super::arguments::{at, duration};
 
@@ -29,10 +29,50 @@ impl PyPublisher {
 
 /// Which version something came from.
 #[pyclass(name = "Version", module = "rtorchptr.shm._native", frozen)]
-pub(super) struct PyVersion {
-    id: VersionId,
-    #[pyo3(get)]
-    number: u64,
+pub(super) struct PyVersion(VersionId);
+
+/// A version, which this keeps alive.
+#[pyclass(name = "Arrival", module = "rtorchptr.shm._native", frozen)]
+pub(super) struct PyArrival(Arrival);
+
+#[pymethods]
+impl PyArrival {
+    #[getter]
+    fn version(&self) -> PyVersion {
+        PyVersion(self.0.id.clone())
+    }
+
+    #[getter]
+    fn number(&self) -> u64 {
+        self.0.number()
+    }
+
+    fn tensors<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        self.0.weights()?.tensors().iter().map(|(name, it)| (name, it)).into_py_dict(py)
+    }
+
+    /// Switches a model's tensors if only their bytes would change. It gives those that may be in use, each
+    /// with the storage that it had.
+    #[expect(unsafe_code)]
+    fn give_to<'py>(
+        &self,
+        model: &Bound<'py, PyDict>,
+    ) -> PyResult<Option<Vec<(Bound<'py, PyAny>, StoragePtr)>>> {
+        let items = Vec::from_iter(model.iter());
+        let tensors = items.iter().map(|(name, it)| Ok((name.extract()?, it.extract()?)));
+        let tensors: Vec<(&str, TensorPtr)> = tensors.collect::<PyResult<_>>()?;
+        // SAFETY: this is what `tensor.data = new` does, under the GIL as that is. An operator has a
+        // reference to what it reads, and the caller keeps the old storages of those.
+        let Some(replaced) = (unsafe { self.0.give_to(&tensors) }) else { return Ok(None) };
+        drop(tensors);
+        let is_in_use = |it: &Bound<'_, PyAny>| {
+            // Beside its object's and this handle's.
+            it.extract::<TensorPtr>().is_ok_and(|it| it.use_count() > 2)
+        };
+        let pairs =
+            items.into_iter().zip(replaced).filter_map(|((_, tensor), old)| Some((tensor, old?)));
+        Ok(Some(pairs.filter(|(tensor, _)| is_in_use(tensor)).collect()))
+    }
 }
 
 /// Follows a publisher.
@@ -47,13 +87,11 @@ impl PySubscriber {
     }
 
     fn is_newest(&self, version: &PyVersion) -> bool {
-        version.id.is_newest(&self.0)
+        version.0.is_newest(&self.0)
     }
 
-    fn latest<'py>(&self, py: Python<'py>) -> PyResult<Option<(PyVersion, Bound<'py, PyDict>)>> {
-        let Some(weights) = self.0.latest()? else { return Ok(None) };
-        let version = PyVersion { id: VersionId::of(&weights), number: weights.number() };
-        Ok(Some((version, weights.tensors().iter().map(|(name, it)| (name, it)).into_py_dict(py)?)))
+    fn latest(&self) -> PyResult<Option<PyArrival>> {
+        Ok(Arrival::at(&self.0)?.map(PyArrival))
     }
 
     fn wait(&self, timeout: Option<f64>) -> PyResult<bool> {

@@ -63,7 +63,9 @@ class Roots:
             else:
                 self.namespaces += [frame.f_globals, frame.f_locals]
 
-    def complete(self, namespaces: Iterable[tuple[dict[str, object], object]]) -> list[tuple[int, int]]:
+    def complete(
+        self, namespaces: Iterable[tuple[dict[str, object], object]]
+    ) -> list[tuple[int, int]]:
         """Adds what is in these, each with its class or module, and gives every id and rank."""
         found = []
         for names, scope in namespaces:

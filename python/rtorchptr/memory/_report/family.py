@@ -68,7 +68,12 @@ def sections(document: Document) -> list[Section]:
     groups.sort(key=lambda it: (not is_odd(it), -max(_sizes(it[0]))))
     found = [Section(heading(it) + ", unlike the others" * is_odd(it), it) for it in groups]
     is_plain = not found and (not document.process or document.process.state == "at its end")
-    if found and not any(_sizes(document)) and not document.outside_bytes_per_second and not document.notices:
+    if (
+        found
+        and not any(_sizes(document))
+        and not document.outside_bytes_per_second
+        and not document.notices
+    ):
         return found
     return [Section("" if is_plain else heading([document]), [document]), *found]
 

@@ -111,7 +111,9 @@ def _find(
     try:
         with open(path, "rb") as file:
             start = file.readline(256)
-            if start.startswith(b"\x7fELF") or (start.startswith(b"#!") and b"python" not in start and not name.endswith(".py")):
+            if start.startswith(b"\x7fELF") or (
+                start.startswith(b"#!") and b"python" not in start and not name.endswith(".py")
+            ):
                 return path, functools.partial(_run_program, path)
             return path, functools.partial(_run_script, start + file.read(), path)
     except OSError as error:

@@ -99,7 +99,7 @@ def _offset_in(weight: Tensor, view: Tensor) -> int | None:
 
 def _add_views(layout: Layout, made: Plan) -> None:
     """What the model keeps of its weights, beside its state, goes on showing them."""
-    others = [*layout.strays(), *((name, layout.tensors[name]) for name in layout.transient)]
+    others = [*layout.strays, *((name, layout.tensors[name]) for name in layout.transient)]
     if not (others := [(name, it) for name, it in others if id(it) not in made.pairs]):
         return
     weights: dict[int, list[tuple[Tensor, Tensor]]] = {}

@@ -82,6 +82,7 @@ class Layout:
             for name in (*module._parameters, *module._buffers)
         }
 
+    @functools.cached_property
     def strays(self) -> list[tuple[str, Tensor]]:
         """The tensors in its plain attributes, alone or in a list, a tuple or a dict."""
         found: list[tuple[str, Tensor]] = []

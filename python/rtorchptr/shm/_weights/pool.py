@@ -130,8 +130,8 @@ class Pool(Generic[M]):
             with torch.inference_mode(False):
                 if (latest := subscriber.latest()) is None:
                     return False
-                self._seen = latest[0]
-                self._serve(unflatten(latest[1]), latest[0].number)
+                self._seen = latest.version
+                self._serve(unflatten(latest.tensors()), latest.number)
             self.error = None
         except Exception as error:
             logging.getLogger("rtorchptr").exception("the newest weights could not be taken")

@@ -108,8 +108,8 @@ class _Flattener:
             _decode(_encode(value))
         except (AttributeError, pickle.PickleError, TypeError):
             self.faults.append(
-                f"{name!r} has state that torch.load(weights_only=True) refuses. Allow its class at "
-                "both ends, with torch.serialization.add_safe_globals"
+                f"{name!r} has state that torch.load(weights_only=True) refuses. Allow its class "
+                "at both ends, with torch.serialization.add_safe_globals"
             )
         table[name] = value
 

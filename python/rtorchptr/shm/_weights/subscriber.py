@@ -17,7 +17,7 @@ from .exclusion import Retired, alone_with, is_anyone_else, is_anyone_inside
 from .layout import Layout
 from .models import Models
 from .state import State, unflatten
-from .switch import switch
+from .switch import switch, switch_bytes
 
 __all__ = ["Subscriber"]
 
@@ -28,7 +28,7 @@ M = TypeVar("M", bound=Module)
 class _Progress:
     """That of one model."""
 
-    # The last version that it took or refused, and the names in the last that it took.
+    # The last version that it took or refused, and the transient buffers in the last that it took.
     seen: _native.Version | None = None
     given: Container[str] = ()
     retired: Retired = field(default_factory=lambda: Retired([]))
@@ -113,19 +113,23 @@ class Subscriber(Closable[_native.Subscriber]):
                 if is_empty():
                     raise self._nothing_yet()
                 return False
-            version, tensors = latest
+            given: Container[str] = layout.tensors.keys()
             try:
-                state = unflatten(tensors)
-                keeps = is_anyone_else()
-                replaced = switch(
-                    model, layout, state, version.number, strict, progress.given, keeps
-                )
+                if (replaced := switch_bytes(layout, latest)) is None:
+                    state, keeps = unflatten(latest.tensors()), is_anyone_else()
+                    replaced = switch(
+                        model, layout, state, latest.number, strict, progress.given, keeps
+                    )
+                    given = state.keys()
             except ValueError:
                 # One with no weights has nothing to go on serving with.
-                progress.seen = None if is_empty() else version
+                progress.seen = None if is_empty() else latest.version
                 raise
-            progress.retired = Retired(replaced)
-            progress.seen, progress.given, self.version = version, set(state), version.number
+            progress.retired, self.version = Retired(replaced), latest.number
+            progress.seen, progress.given = (
+                latest.version,
+                {it for it in layout.transient if it in given},
+            )
         return True
 
     def latest(self) -> dict[str, Any]:
@@ -136,8 +140,8 @@ class Subscriber(Closable[_native.Subscriber]):
         with torch.inference_mode(False):
             if (latest := self._open().latest()) is None:
                 raise self._nothing_yet()
-            state: State = unflatten(latest[1])
-        self.version = latest[0].number
+            state: State = unflatten(latest.tensors())
+        self.version = latest.number
         return state
 
     def wait(self, timeout: float | None = None) -> bool:

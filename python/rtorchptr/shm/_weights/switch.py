@@ -7,16 +7,29 @@ import torch
 from torch import Tensor
 from torch.nn import Module, Parameter
 
+from .._native import Arrival
 from .fit import Plan, plan
 from .layout import Layout, listing
 from .protocol import Trial
 from .state import State
 
-__all__ = ["Replaced", "switch"]
+__all__ = ["Replaced", "switch", "switch_bytes"]
 
 Pairs = list[tuple[Tensor, Tensor]]
 # Some of a model's tensors, each with what has the bytes that it had.
-Replaced = Pairs
+Replaced = list[tuple[Tensor, object]]
+
+
+def switch_bytes(layout: Layout, arrival: Arrival) -> Replaced | None:
+    """The quick way, for when nothing but the bytes of its tensors would change. Otherwise `None`."""
+    if (
+        not layout.is_plain
+        or layout.strays
+        or (replaced := arrival.give_to(layout.tensors)) is None
+    ):
+        return None
+    torch.clear_autocast_cache()
+    return replaced
 
 
 def switch(
@@ -49,7 +62,7 @@ def switch(
         if trial:
             trial.undo()
         raise
-    replaced = [(old, old.detach()) for old, _ in pairs if old.is_cpu] if keeps else []
+    replaced: Replaced = [(old, old.detach()) for old, _ in pairs if old.is_cpu] if keeps else []
     try:
         _apply(layout, pairs, made.replacements)
     except BaseException:

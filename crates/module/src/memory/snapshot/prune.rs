@@ -90,7 +90,9 @@ impl Walk<'_> {
         let object = |vertex: Vertex| self.things[vertex as usize].object.as_ref();
         let owned = |vertex| object(vertex).map(|it| it.clone().unbind());
         // As it is now, before any other thread runs.
-        let copied = |vertex| Some(object(vertex)?.cast_exact::<PyDict>().ok()?.copy().ok()?.into_any().unbind());
+        let copied = |vertex| {
+            Some(object(vertex)?.cast_exact::<PyDict>().ok()?.copy().ok()?.into_any().unbind())
+        };
         let scopes = self.scopes.iter().filter(|it| is_wanted[it.0 as usize]);
         Pruned {
             kept,
