@@ -31,6 +31,9 @@ impl PyPublisher {
 #[pyclass(name = "Version", module = "rtorchptr.shm._native", frozen)]
 pub(super) struct PyVersion(VersionId);
 
+/// Some of a model's tensors, each with the storage that it had.
+type Replaced<'py> = Vec<(Bound<'py, PyAny>, StoragePtr)>;
+
 /// A version, which this keeps alive.
 #[pyclass(name = "Arrival", module = "rtorchptr.shm._native", frozen)]
 pub(super) struct PyArrival(Arrival);
@@ -54,10 +57,7 @@ impl PyArrival {
     /// Switches a model's tensors if only their bytes would change. It gives those that may be in use, each
     /// with the storage that it had.
     #[expect(unsafe_code)]
-    fn give_to<'py>(
-        &self,
-        model: &Bound<'py, PyDict>,
-    ) -> PyResult<Option<Vec<(Bound<'py, PyAny>, StoragePtr)>>> {
+    fn give_to<'py>(&self, model: &Bound<'py, PyDict>) -> PyResult<Option<Replaced<'py>>> {
         let items = Vec::from_iter(model.iter());
         let tensors = items.iter().map(|(name, it)| Ok((name.extract()?, it.extract()?)));
         let tensors: Vec<(&str, TensorPtr)> = tensors.collect::<PyResult<_>>()?;

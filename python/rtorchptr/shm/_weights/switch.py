@@ -21,7 +21,7 @@ Replaced = list[tuple[Tensor, object]]
 
 
 def switch_bytes(layout: Layout, arrival: Arrival) -> Replaced | None:
-    """The quick way, for when nothing but the bytes of its tensors would change. Otherwise `None`."""
+    """The quick way, for when only the bytes of its tensors would change. Otherwise `None`."""
     if (
         not layout.is_plain
         or layout.strays
