@@ -145,7 +145,6 @@ pub enum Origin {
     /// Memory that other processes have too.
     Shared,
     /// A file.
-    #[cfg_attr(not(feature = "python"), expect(dead_code, reason = "only Python is told of them"))]
     Mapped,
 }
 
