@@ -14,7 +14,7 @@ pub enum PartKind {
     Node,
 }
 
-/// What [`Parts::describe`] writes.
+/// What `Parts::describe` writes.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Facts {

@@ -106,7 +106,7 @@ pub const HOST: i8 = -1;
 pub struct Memory {
     /// Where it comes from.
     pub origin: Origin,
-    /// The index of a GPU, or [`HOST`].
+    /// The index of a GPU, or `HOST`.
     pub device: i8,
 }
 
