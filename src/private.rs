@@ -43,8 +43,8 @@ pub use crate::runtime::gil::{call_python, is_held as holds_gil};
 pub use crate::runtime::shutdown::has_begun as is_shutting_down;
 pub use crate::runtime::table::heap::{Memory as MemoryKind, Place, Row, Scope};
 pub use crate::shm::for_python::{
-    Arrival, Companion, VersionId, bytes_in_arena, growing_queue, is_in_torchs_shared_memory,
-    storage_over, up_to, warn_of_lost_gradient,
+    Arrival, Companion, VersionId, bytes_in_arena, check_is_leaf, elastic_queue, growing_queue,
+    is_in_torchs_shared_memory, storage_over, up_to,
 };
 use crate::{
     Counted, DataPtr, Geometry, IValue, IntrusivePtr, Result, StorageImpl, StoragePtr, TensorImpl,

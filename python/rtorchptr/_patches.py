@@ -120,18 +120,21 @@ def arena_storages(
 
 
 @_shared
-def loader_iterators(iterate: Replacement) -> Patch:
-    """Has `iterate(previous, loader)` make the iterator of every `DataLoader`."""
+def loader_iterators(iterate: Replacement, initialise: Replacement) -> Patch:
+    """Has `iterate(previous, loader)` make the iterator of every `DataLoader`, and `initialise` start
+    those of subclasses that make their own."""
     patch = Patch()
     patch.attribute(torch.utils.data.DataLoader, "_get_iterator", iterate)
+    patch.attribute(torch.utils.data.dataloader._BaseDataLoaderIter, "__init__", initialise)
     return patch
 
 
-def tensor_collation(collate: Replacement) -> Patch:
+def tensor_collation(collate: Replacement, new_shared: Replacement) -> Patch:
     """In a loader's worker, has `collate` stack tensors, also for a user's own `collate_fn`."""
     from torch.utils.data._utils.collate import collate_tensor_fn, default_collate_fn_map
 
     patch = Patch()
+    patch.attribute(torch.UntypedStorage, "_new_shared", new_shared, static=True)
     if default_collate_fn_map.get(torch.Tensor) is collate_tensor_fn:
         patch.item(default_collate_fn_map, torch.Tensor, collate)
     return patch

@@ -4,7 +4,7 @@ use rtorchptr_arena::{self as arena, SharedBytes};
 
 use super::Queue;
 pub use super::arrival::{Arrival, VersionId};
-pub use super::message::warn_of_lost_gradient;
+pub use super::message::check_is_leaf;
 pub use super::storage::Companion;
 use super::storage::{data_ptr, shared_bytes};
 pub use super::wait::up_to;
@@ -16,6 +16,11 @@ use crate::{Result, StorageImpl, StoragePtr};
 /// A queue that takes as much memory as it needs.
 pub fn growing_queue() -> Result<Queue> {
     Ok(Queue(arena::Queue::growing()?))
+}
+
+/// One that bounds only what is queued.
+pub fn elastic_queue(maxsize: usize) -> Result<Queue> {
+    Ok(Queue(arena::Queue::elastic(maxsize)?))
 }
 
 /// The bytes of `storage`, if they are in an arena.

@@ -7,7 +7,6 @@ use std::collections::BTreeMap;
 use rtorchptr_arena::{self as arena, SharedBytes, Storage, Transfer};
 
 use super::storage::{data_ptr, shared_bytes};
-use super::wait;
 use crate::access::keep_alive::KeepAlive;
 use crate::access::region::Dense;
 use crate::ffi::variable::{tensor_is_leaf, tensor_set_requires_grad};
@@ -62,22 +61,24 @@ impl Outbound {
 pub(super) fn outbound(tensors: &[TensorPtr]) -> Result<Vec<arena::Tensor<Outbound>>> {
     let describe = |tensor: &TensorPtr| {
         let mut described = Outbound::of(tensor)?;
-        warn_of_lost_gradient(tensor)?;
+        check_is_leaf(tensor)?;
         described.requires_grad = tensor.requires_grad();
         Ok(described)
     };
     tensors.iter().map(describe).collect()
 }
 
-/// Warns if `tensor`, which is about to be sent, is in the middle of an autograd graph.
-pub fn warn_of_lost_gradient(tensor: &TensorImpl) -> Result<()> {
+/// # Errors
+/// If `tensor`, which is about to be sent, is in the middle of an autograd graph.
+pub fn check_is_leaf(tensor: &TensorImpl) -> Result<()> {
     if !tensor.requires_grad() || tensor_is_leaf(tensor)? {
         return Ok(());
     }
-    wait::warn(
-        "a tensor from the middle of an autograd graph arrives as a new leaf, so its gradient will \
-         not come back to the sender. Call detach() on it if that is what you mean",
-    )
+    Err(Error::Torch(
+        "a tensor from the middle of an autograd graph cannot be sent, since its gradient would not come \
+         back. Call detach() on it first"
+            .into(),
+    ))
 }
 
 impl Storage for Outbound {

@@ -26,7 +26,7 @@ impl WaitHooks for Interpreter {
 
 /// A `RuntimeWarning` if Python has called us, and otherwise a line on the standard error.
 #[cold]
-pub(super) fn warn(warning: &str) -> crate::Result<()> {
+fn warn(warning: &str) -> crate::Result<()> {
     #[cfg(feature = "python")]
     if gil::is_held() {
         let raised = pyo3::Python::try_attach(|py| {

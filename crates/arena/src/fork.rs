@@ -2,26 +2,26 @@
 
 #![expect(unsafe_code)]
 
-use std::collections::BTreeSet;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, OwnedFd};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use rtorchptr_runtime::fork::{Frozen, Handler};
 use rtorchptr_types::unpoisoned;
 use rustix::event::{EventfdFlags, eventfd};
 
 use crate::Result;
+use crate::descriptor::{Descriptor, mark};
 use crate::error::os;
 
 /// The descriptors of every [`Uninherited`].
-static GATE: Mutex<BTreeSet<RawFd>> = Mutex::new(BTreeSet::new());
+static GATE: Mutex<Vec<Arc<Descriptor>>> = Mutex::new(Vec::new());
 static AT_FORK: Handler = Handler::new(|| Box::new(NoFork(unpoisoned(GATE.lock()))));
 static GENERATION: AtomicUsize = AtomicUsize::new(0);
 
 /// Keeps any fork waiting, so it is had only briefly. No [`Uninherited`] is dropped meanwhile.
-pub(crate) struct NoFork(MutexGuard<'static, BTreeSet<RawFd>>);
+pub(crate) struct NoFork(MutexGuard<'static, Vec<Arc<Descriptor>>>);
 
 impl NoFork {
     pub(crate) fn new() -> Self {
@@ -31,15 +31,17 @@ impl NoFork {
 
     /// `fd` has been opened while this was had.
     pub(crate) fn adopt(&mut self, fd: OwnedFd) -> Uninherited {
-        self.0.insert(fd.as_raw_fd());
-        Uninherited(fd.into_raw_fd())
+        let descriptor = Arc::new(Descriptor::from(fd));
+        self.0.push(descriptor.clone());
+        Uninherited(Some(descriptor))
     }
 }
 
 impl Frozen for NoFork {
     fn thaw_in_child(self: Box<Self>) {
         GENERATION.fetch_add(1, Relaxed);
-        for &fd in self.0.iter() {
+        for descriptor in self.0.iter() {
+            let Some(fd) = descriptor.number() else { continue };
             // SAFETY: it is ours, and no other thread is left to open anything in between.
             unsafe {
                 libc::close(fd);
@@ -50,6 +52,7 @@ impl Frozen for NoFork {
                     libc::close(new);
                 }
             }
+            descriptor.identify();
         }
     }
 }
@@ -78,9 +81,9 @@ impl<T> ForkProof<T> {
 /// A descriptor in whose place a forked child finds a new eventfd.
 ///
 /// # Invariants
-/// It owns the descriptor, which is in [`GATE`].
+/// Until it is dropped it has a descriptor, which is in [`GATE`] too.
 #[derive(Debug)]
-pub(crate) struct Uninherited(RawFd);
+pub(crate) struct Uninherited(Option<Arc<Descriptor>>);
 
 impl Uninherited {
     pub(crate) fn new(open: impl FnOnce() -> Result<OwnedFd>) -> Result<Self> {
@@ -91,22 +94,23 @@ impl Uninherited {
 
 impl AsFd for Uninherited {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        // SAFETY: `self` owns the descriptor, and closes it only when it is dropped.
-        unsafe { BorrowedFd::borrow_raw(self.0) }
+        self.0.as_ref().expect("it has not been dropped").as_fd()
     }
 }
 
 impl Drop for Uninherited {
     fn drop(&mut self) {
         let mut no_fork = NoFork::new();
-        no_fork.0.remove(&self.0);
-        // SAFETY: `self` owns the descriptor, and this is its last use.
-        unsafe { libc::close(self.0) };
+        if let Some(own) = self.0.take() {
+            no_fork.0.retain(|it| !Arc::ptr_eq(it, &own));
+        }
     }
 }
 
 fn event() -> Result<OwnedFd> {
-    eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).map_err(os("make an eventfd"))
+    eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
+        .and_then(mark)
+        .map_err(os("make an eventfd"))
 }
 
 /// A descriptor that is readable from when it is raised until it is lowered. A child has its own.
@@ -116,6 +120,11 @@ pub(crate) struct Flag(Uninherited);
 impl Flag {
     pub(crate) fn new() -> Result<Self> {
         Uninherited::new(event).map(Self)
+    }
+
+    /// Whether the process has closed it, so that nothing can be waited for any more.
+    pub(crate) fn is_lost(&self) -> bool {
+        self.0.0.as_ref().is_none_or(|it| it.number().is_none())
     }
 
     pub(crate) fn raise(&self) {
@@ -135,12 +144,12 @@ impl AsFd for Flag {
 
 /// A descriptor that a child can close to make its members with, if its parent had none free.
 #[derive(Debug, Default)]
-pub(crate) struct Reserve(Mutex<Option<OwnedFd>>);
+pub(crate) struct Reserve(Mutex<Option<Descriptor>>);
 
 impl Reserve {
     pub(crate) fn refill(&self) {
         let mut reserve = unpoisoned(self.0.lock());
-        *reserve = reserve.take().or_else(|| event().ok());
+        *reserve = reserve.take().or_else(|| event().ok().map(Descriptor::from));
     }
 
     pub(crate) fn spend(&self) {

@@ -25,6 +25,7 @@
 
 #![deny(unsafe_code)]
 
+mod descriptor;
 mod error;
 mod fork;
 mod limits;

@@ -5,6 +5,7 @@ The main calls:
     DataLoader(data, ...)         In place of torch's, with the same arguments and batches
     patch_dataloader()            The same for a loader that a framework makes
     Queue()                       In place of `multiprocessing.Queue`
+    List(items)                   A dataset's list, which its workers share and do not copy
     Publisher(path)               `publish(model)` shares one copy of its weights
     Subscriber(path)              `follow(build)` gives each request the newest weights
     listen(path), connect(path)   Tensors between two separate programs
@@ -20,6 +21,7 @@ appears in /dev/shm.
 """
 
 from ._connection import Connection, Listener, Message, connect, listen
+from ._list import List
 from ._loader import DataLoader, Patch, patch_dataloader
 from ._multiprocessing import empty
 from ._queue import Queue
@@ -30,6 +32,7 @@ from ._weights.subscriber import Subscriber
 __all__ = [
     "Connection",
     "DataLoader",
+    "List",
     "Listener",
     "Message",
     "Models",

@@ -53,6 +53,18 @@ def _iterate(
     return _MultiProcessingDataLoaderIter(loader)
 
 
+def _lend_context(initialise: Callable[..., None], iterator: Any, loader: Any) -> None:
+    """torchdata's `StatefulDataLoader` has an iterator of its own, which asks for the context next."""
+    initialise(iterator, loader)
+    is_theirs = type(iterator).__module__.startswith("torchdata.")
+    if is_theirs and loader.num_workers > 0 and "MultiProcessing" in type(iterator).__name__:
+        key = "_DataLoader__multiprocessing_context"
+        real = vars(loader)[key]
+        context = _Context(real or torch.multiprocessing, _native.Queue.growing())
+        context.on_use = lambda: vars(loader).update({key: real})
+        vars(loader)[key] = context
+
+
 class Patch:
     """What `patch_dataloader` returns. The end of a `with` block undoes it too."""
 
@@ -79,7 +91,7 @@ def patch_dataloader() -> Patch:
     ...     list(torch.utils.data.DataLoader(range(5), batch_size=3, num_workers=1))
     [tensor([0, 1, 2]), tensor([3, 4])]
     """
-    _in_force[patch := Patch()] = _patches.loader_iterators(_iterate)
+    _in_force[patch := Patch()] = _patches.loader_iterators(_iterate, _lend_context)
     return patch
 
 
@@ -126,8 +138,6 @@ class _WithContext:
 
 
 class _Pickler(_pickling.Pickler):
-    leaves_shared = True
-
     def reducer_override(self, obj: Any) -> Any:
         if type(obj) is not ExceptionWrapper:
             return super().reducer_override(obj)
@@ -136,6 +146,10 @@ class _Pickler(_pickling.Pickler):
             with suppress(Exception):
                 kinds.append(pickle.dumps(kind))
         return _failure, (kinds, obj.exc_msg, obj.where)
+
+    def reduce_shared(self, storage: torch.UntypedStorage) -> Any:
+        """A worker outlives its batches' arrival."""
+        return NotImplemented
 
     def reduce_on_device(self, obj: Any) -> Any:
         """A batch on a GPU goes torch's own way."""
@@ -179,6 +193,14 @@ class _Results(Queue[tuple[Any, Any]]):
         _native.populate(out.untyped_storage())
         return torch.stack(batch, 0, out=out)  # type: ignore[arg-type]
 
+    def new_shared(self, torchs: Callable[..., Any], nbytes: int, *, device: Any = "cpu") -> Any:
+        """What PyTorch Geometric, and any `collate_fn` that is modelled on torch's, makes a batch in."""
+        if torch.device(device).type != "cpu":
+            return torchs(nbytes, device=device)
+        storage = self.empty_tensor(nbytes, torch.uint8).untyped_storage()
+        _native.populate(storage)
+        return storage
+
 
 class _Context(BaseContext):
     """What torch's iterator uses of a context. The first queue that it makes is for results."""
@@ -186,8 +208,10 @@ class _Context(BaseContext):
     def __init__(self, real: Any, shared: _native.Queue) -> None:
         self._real, self._results = real, _Results(shared)
         self._unclaimed = [self._results]
+        self.on_use: Callable[[], None] = lambda: None
 
     def Queue(self, maxsize: int = 0) -> Any:
+        self.on_use()
         return self._unclaimed.pop() if self._unclaimed else self._real.Queue(maxsize)
 
     def Event(self) -> Any:
@@ -198,5 +222,5 @@ class _Context(BaseContext):
 
 
 def _work(results: _Results, loop: Callable[..., None], *arguments: Any) -> None:
-    _patched = _patches.tensor_collation(results.collate)
+    _patched = _patches.tensor_collation(results.collate, results.new_shared)
     loop(*arguments)

@@ -1,9 +1,13 @@
 """Storages in an arena, as torch and `multiprocessing` meet them."""
 
+import functools
+import multiprocessing
 import os
 import threading
+import time
 import weakref
 from collections.abc import Sequence
+from multiprocessing import resource_sharer, util
 from multiprocessing.context import get_spawning_popen
 from multiprocessing.reduction import DupFd
 from typing import Any
@@ -12,6 +16,9 @@ import torch
 
 from .. import _patches
 from . import _native
+
+# The seconds that a child process puts off its exit, for its descriptors to be fetched.
+LONGEST_WAIT = 5
 
 
 def patch_torch() -> _native.Companion:
@@ -42,7 +49,35 @@ class _Ticket:
         if (popen := get_spawning_popen()) is not None:
             # Here `DupFd` only notes the number, which must stay open until the child has started.
             weakref.finalize(popen, _native.Ticket.fileno, self.native)
-        return _arrive, (DupFd(self.native.fileno()),)
+        else:
+            _wait_at_exit(os.getpid())
+        duplicate = DupFd(self.native.fileno())
+        if popen is None:
+            _offered.add(duplicate._id[1])  # type: ignore[attr-defined]
+            _offered.intersection_update(list(_unclaimed()))
+        return _arrive, (duplicate,)
+
+
+# The keys under which `multiprocessing` is offering our descriptors to whoever unpickles them.
+_offered: set[int] = set()
+
+
+def _unclaimed() -> Any:
+    return resource_sharer._resource_sharer._cache  # type: ignore[attr-defined]
+
+
+@functools.cache
+def _wait_at_exit(_pid: int) -> None:
+    """A pool's worker may retire just after it has sent its result."""
+
+    def wait() -> None:
+        deadline = time.monotonic() + LONGEST_WAIT
+        while any(it in _unclaimed() for it in _offered) and time.monotonic() < deadline:
+            time.sleep(0.002)
+
+    # At priority 0 `multiprocessing` removes the socket that they are fetched through.
+    if multiprocessing.parent_process():
+        util.Finalize(None, wait, exitpriority=1)
 
 
 def _arrive(duplicate: Any) -> _native.ArrivedTicket:

@@ -2,19 +2,18 @@
 
 import io
 import pickle
+from multiprocessing import AuthenticationError
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, Literal
 
 import numpy as np
 import torch
 
-from .._native import wrap
 from . import _native
+from ._pieces import LARGE, Reader, Writer, as_tensor
 
-# A smaller array is quicker in the pickle.
-_LARGE_ARRAY = 64 << 10
-# Before this, torch has a limit on read-only memory that `wrap` would warn of.
-_WRAPS_READ_ONLY = torch.__version__ >= "2.13"
+# Starts the bytes of an item whose pickle is in its last tensors, and is followed by how many those are.
+_IN_PIECES = b"\x02"
 
 
 def _tensor(index: int) -> torch.Tensor:
@@ -22,22 +21,27 @@ def _tensor(index: int) -> torch.Tensor:
     raise pickle.UnpicklingError("this pickle is only part of an item of an rtorchptr.shm.Queue")
 
 
+class _Beside:
+    def __init__(self, index: int) -> None:
+        self.index = index
+
+    def __reduce__(self) -> Any:
+        return _tensor, (self.index,)
+
+
 class Pickler(ForkingPickler):
     """Pickles what `multiprocessing` can, but sets tensors and storages in host memory aside."""
 
-    # Whether what is in torch's own shared memory is left to torch, which does not copy it.
-    leaves_shared = False
-
-    def __init__(self, file: io.BytesIO) -> None:
+    def __init__(self, file: Writer) -> None:
         super().__init__(file)
         self.tensors: list[torch.Tensor] = []
 
     def reducer_override(self, obj: Any) -> Any:
-        if _native.is_plain(obj, self.leaves_shared):
+        if _native.is_plain(obj):
             self.tensors.append(obj)
             return _tensor, (len(self.tensors) - 1,)
         if type(obj) in (np.ndarray, np.memmap):
-            is_large = obj.nbytes >= _LARGE_ARRAY and not obj.dtype.hasobject
+            is_large = obj.nbytes >= LARGE and not obj.dtype.hasobject
             return _reduce_array(obj) if is_large else NotImplemented
         # Not `isinstance`, which a mock or a proxy passes.
         if not issubclass(type(obj), (torch.Tensor, torch.UntypedStorage)):
@@ -45,15 +49,29 @@ class Pickler(ForkingPickler):
         if obj.device.type not in ("cpu", "meta"):
             return self.reduce_on_device(obj)
         if isinstance(obj, torch.UntypedStorage):
-            if self.leaves_shared and _native.is_in_torchs_shared_memory(obj):
-                return NotImplemented
+            if _native.is_in_torchs_shared_memory(obj):
+                return self.reduce_shared(obj)
             whole = torch.empty(0, dtype=torch.uint8, device=obj.device).set_(obj)
             return _storage, (whole,)
-        _native.warn_of_lost_gradient(obj)
+        _native.check_is_leaf(obj)
         if type(obj) not in (torch.Tensor, torch.nn.Parameter) and type(obj) in self.dispatch_table:
             return NotImplemented
+        is_parameter = isinstance(obj, torch.nn.Parameter)
+        if obj.requires_grad and obj.layout is not torch.strided and not is_parameter:
+            # torch's own pickle of a sparse tensor loses that.
+            vars(detached := obj.detach()).update(vars(obj))
+            return torch.Tensor.requires_grad_, (detached,)
         # `multiprocessing` has torch's reducers for these two. Their own lead to storages instead.
         return _without_the_storage(obj, obj.__reduce_ex__(pickle.DEFAULT_PROTOCOL))
+
+    def reduce_shared(self, storage: torch.UntypedStorage) -> Any:
+        """torch asks the sender for its descriptor, so a copy goes along in case that has ended."""
+        whole = torch.empty(0, dtype=torch.uint8).set_(storage)
+        self.tensors.append(whole)
+        return _shared_or_copy, (
+            bytes(ForkingPickler.dumps(storage)),
+            _Beside(len(self.tensors) - 1),
+        )
 
     def reduce_on_device(self, obj: Any) -> Any:
         raise TypeError(
@@ -74,6 +92,13 @@ def _without_the_storage(tensor: torch.Tensor, reduced: Any) -> Any:
     return (reduced[0], (_same, kind, (bare,), state)) if _native.is_plain(bare) else reduced
 
 
+def _shared_or_copy(handle: bytes, copy: torch.Tensor) -> Any:
+    try:
+        return pickle.loads(handle)
+    except (EOFError, OSError, RuntimeError, AuthenticationError):
+        return copy.untyped_storage()
+
+
 def _same(tensor: torch.Tensor) -> torch.Tensor:
     return tensor
 
@@ -81,7 +106,7 @@ def _same(tensor: torch.Tensor) -> torch.Tensor:
 def _reduce_array(array: np.ndarray[Any, Any]) -> Any:
     order: Literal["C", "F"] = "F" if array.flags.fnc else "C"
     flat = np.asarray(array, order=order).reshape(-1, order=order).view(np.uint8)
-    tensor = wrap(flat if flat.flags.writeable or _WRAPS_READ_ONLY else flat.copy())
+    tensor = as_tensor(flat)
     # An array travels by value, wherever it is.
     if _native.is_in_arena(tensor.untyped_storage()):
         tensor = tensor.clone()
@@ -135,15 +160,23 @@ class _Unpickler(pickle.Unpickler):
 
 
 def split(obj: Any, kind: type[Pickler]) -> tuple[list[torch.Tensor], bytes]:
-    file = io.BytesIO()
-    pickler = kind(file)
+    pickler = kind(file := Writer())
     pickler.dump(obj)
-    return pickler.tensors, file.getvalue()
+    if max(map(len, file.pieces)) < 2 * LARGE:
+        return pickler.tensors, b"".join(file.pieces)
+    return [*pickler.tensors, *map(as_tensor, file.pieces)], b"%b%d" % (
+        _IN_PIECES,
+        len(file.pieces),
+    )
 
 
 def join(tensors: list[torch.Tensor], data: bytes) -> Any:
     if not tensors:
         return pickle.loads(data)
-    unpickler = _Unpickler(io.BytesIO(data))
+    is_in_pieces = data.startswith(_IN_PIECES)
+    file = (
+        io.BufferedReader(Reader(tensors[-int(data[1:]) :])) if is_in_pieces else io.BytesIO(data)
+    )
+    unpickler = _Unpickler(file)
     unpickler.tensors = tensors
     return unpickler.load()

@@ -18,8 +18,9 @@ T = TypeVar("T")
 class Queue(Generic[T]):
     """A `multiprocessing.Queue` whose tensors travel in shared memory.
 
-    It has at most `maxsize` items, or any number if that is 0 or less. `capacity` bounds the bytes
-    that are queued, together with those that have been received and are still held.
+    It has at most `maxsize` items, or any number if that is 0 or less. `put` also waits while
+    1 GiB is queued. A `capacity` replaces that bound, and counts what has been received and is still
+    held too.
 
     >>> queue = rp.shm.Queue(capacity="1MiB")
     >>> ours = queue.empty_tensor(2, dtype=torch.int64)
@@ -33,7 +34,7 @@ class Queue(Generic[T]):
     _shared: _native.Queue | None
     _at_close: tuple[int, bool]
 
-    def __init__(self, maxsize: int = 0, *, capacity: int | str = "1GiB") -> None:
+    def __init__(self, maxsize: int = 0, *, capacity: int | str | None = None) -> None:
         self._attach(_native.Queue(max(operator.index(maxsize), 0), capacity))
 
     def _attach(self, native: _native.Queue) -> None:
@@ -51,7 +52,7 @@ class Queue(Generic[T]):
         seconds, and `ValueError` at once if there never could be.
         """
         native, timeout = self._shared or self._open(), timeout if block else 0
-        if not native.put_simple(obj, timeout, self._pickler.leaves_shared):
+        if not native.put_simple(obj, timeout):
             native.put(*_pickling.split(obj, self._pickler), timeout)
 
     def get(self, block: bool = True, timeout: float | None = None) -> T:

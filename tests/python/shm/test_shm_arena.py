@@ -47,7 +47,8 @@ def test_an_arena_is_one_sealed_anonymous_file_that_goes_with_its_last_user():
     kept = queue.get()
     arena = arena_of(kept[0])
     queue.close()
-    assert [inode for inode, _ in mappings()].count(arena) == 1
+    # The second is the page that keeps this process a member.
+    assert [inode for inode, _ in mappings()].count(arena) == 2
     del kept
     eventually(lambda: arena not in dict(mappings()))
     assert set(os.listdir("/proc/self/fd")) <= descriptors

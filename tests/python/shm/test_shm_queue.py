@@ -119,7 +119,7 @@ def test_a_subclass_may_have_any_dtype(queue, dtype):
 
 WITHOUT_BYTES = ["functional", "zero", "shrunk", "emptied"]
 # What pickle itself cannot carry, and what has no values to compare.
-OTHERS = ["mkldnn", "fake", "symbolic", "wrapper", "batched"]
+OTHERS = ["mkldnn", "fake", "symbolic", "wrapper", "batched", "non-leaf"]
 
 
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in WITHOUT_BYTES + OTHERS])
@@ -250,17 +250,13 @@ def test_a_large_array_travels_beside_the_pickle_and_by_value(queue):
 
 
 @pytest.mark.parametrize("kind", [torch.Tensor, Tagged])
-def test_a_gradient_that_will_not_come_back_is_warned_of(queue, kind):
+def test_a_tensor_whose_gradient_would_not_come_back_is_refused(queue, kind):
     leaf = torch.ones(2).as_subclass(kind).requires_grad_()
     for item in [leaf * 2, {"loss": leaf * 2}, Sample(leaf * 2, {})]:
-        with pytest.warns(RuntimeWarning, match="gradient will not come back") as said:
+        with pytest.raises(RuntimeError, match="gradient would not come back"):
             queue.put(item)
-        assert len(said) == 1
-    assert queue.get().requires_grad
-    with warnings.catch_warnings(action="error"):
-        queue.put([leaf, (leaf * 2).detach(), torch.nn.Linear(1, 1)])
-        with pytest.raises(RuntimeWarning):
-            queue.put(leaf * 2)
+    queue.put([leaf, (leaf * 2).detach(), torch.nn.Linear(1, 1)])
+    assert queue.get()[0].requires_grad and queue.empty()
 
 
 SIMPLE = st.recursive(

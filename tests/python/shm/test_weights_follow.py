@@ -133,6 +133,28 @@ def test_a_version_that_does_not_fit_is_reported_and_the_last_goes_on(publisher,
         assert version_of(models) == 2 and "version 3 does not fit" in caplog.text
 
 
+@pytest.mark.parametrize("wrap", [lambda it: it, nn.Sequential])
+def test_a_build_that_gives_the_same_weights_again_is_refused(publisher, path, wrap):
+    publisher.publish(wrap(Layers(1)))
+    layers = Layers()
+    with rp.shm.Subscriber(path).follow(lambda: wrap(layers)) as models:
+        publisher.publish(wrap(Layers(2)))
+        eventually(lambda: models.error)
+        assert "each version needs its own" in str(models.error) and layers() == {1}
+
+
+def test_a_state_dict_may_follow_a_module_that_has_other_buffers(publisher, path):
+    def build(value=None):
+        model = Layers(value)
+        model.register_buffer("table", torch.ones_like(model.weights[0]), persistent=False)
+        return model
+
+    publisher.publish(build(1))
+    with rp.shm.Subscriber(path).follow(build) as models:
+        publisher.publish(build(2).state_dict())
+        eventually(lambda: version_of(models) == 2)
+
+
 def test_an_adapter_alone_goes_on_top_of_the_earlier_versions(publisher, path):
     publisher.publish(Layers(1))
     with rp.shm.Subscriber(path).follow(Layers, strict=False) as models:

@@ -227,6 +227,24 @@ def test_views_of_weights_follow_or_are_refused(feed):
         feed.weights.update(model)
 
 
+def test_a_non_persistent_buffer_may_grow_and_one_that_the_model_replaces_is_its_own(feed):
+    source, model = Model(), on_meta()
+    source.positions = torch.arange(5)
+    feed.give(source, model)
+    assert torch.equal(model(), source())
+    model.positions = torch.tensor([4, 4])
+    for _ in range(2):
+        feed.give(Model(), model)
+    assert model.positions.tolist() == [4, 4]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_meta_parameter_that_a_graph_has_is_replaced(feed):
+    source, model = (nn.utils.weight_norm(nn.Linear(2, 2, device=it)) for it in ("cpu", "meta"))
+    feed.give(source, model)
+    assert torch.equal(model(torch.ones(2)), source(torch.ones(2))) and model.weight_g.requires_grad
+
+
 def test_two_models_never_share_writes(feed):
     learner, reference = nn.BatchNorm1d(2), nn.BatchNorm1d(2)
     feed.give(nn.BatchNorm1d(2), learner)
@@ -245,6 +263,8 @@ def test_without_strict_a_version_may_lack_names_or_have_others(feed):
     )
     with pytest.raises(ValueError, match="would stay on the meta device"):
         feed.weights.update(on_meta(), strict=False)
+    with pytest.raises(ValueError, match="none of its names"):
+        feed.weights.update(nn.Linear(1, 1), strict=False)
 
 
 def test_publish_converts_floating_point_tensors(feed):

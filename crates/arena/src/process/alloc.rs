@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::arena::{Arena, Locked, STALL};
 use super::raw_block::{RawBlock, RawBlocks};
 use super::waiter::Reservation;
-use crate::shared::layout::Kind;
+use crate::shared::layout::{Kind, MOST_QUEUED};
 use crate::shared::ledger::{HeldBy, Ledger, SPACE};
 use crate::wait::{Delay, TICK, Wait};
 use crate::{Error, Result};
@@ -24,6 +24,8 @@ pub(crate) enum Shortage {
     HoldGroups,
     /// The queue has `maxsize` items.
     Slots,
+    /// An elastic queue has too many bytes that have not been received.
+    Backlog,
     /// The kernel will queue no more descriptors.
     SocketBuffer,
 }
@@ -117,10 +119,19 @@ impl Ledger<'_> {
         maxsize == 0 || self.side(side).len().saturating_add(slots) <= maxsize
     }
 
+    /// Whether an elastic queue has too much waiting to take this too. An empty one takes anything.
+    pub(crate) fn is_backlogged(&self, nbytes: usize) -> bool {
+        let side = self.side(0);
+        let queued = || side.used.get().saturating_sub(side.kept.get());
+        self.kind == Kind::Elastic
+            && side.len() > 0
+            && queued().saturating_add(nbytes) > MOST_QUEUED
+    }
+
     /// Whether a growing queue had better take these blocks elsewhere. It keeps an eighth of its
     /// room for the envelopes of the items that do.
     pub(crate) fn overflows(&self, nbytes: usize, blocks: usize) -> bool {
-        self.kind == Kind::Growing
+        self.kind.grows()
             && (nbytes.saturating_add(self.plan.limit / 8) > self.free_bytes(0)
                 || blocks + self.holds().len() / 8 > self.spare_holds())
     }

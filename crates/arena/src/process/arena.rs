@@ -90,7 +90,8 @@ impl Arena {
         reserve: Arc<Reserve>,
         start_sweeper: fn(),
     ) -> Result<Self> {
-        let member = Member::new(&mapping)?;
+        let mut member = Member::new(&mapping)?;
+        member.anchor();
         Ok(Self {
             id: AtomicU32::new(member.id),
             local: Mutex::new(Local {

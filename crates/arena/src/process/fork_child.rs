@@ -84,11 +84,12 @@ impl ForkState {
         let child = if is_late { child_member(&arena.mapping, forks).ok() } else { child.take() };
         arena.id.store(child.as_ref().map_or(0, |member| member.id), Relaxed);
         arena.receivers.iter().for_each(|receiver| receiver.store(0, Relaxed));
-        if let Some(member) = child {
+        if let Some(mut member) = child {
             if let Some(&fork) = forks.last().filter(|_| is_late) {
                 local.member.unlock_fork(fork);
             }
             member.sign();
+            member.anchor();
             local.member = member;
         }
         local.dropped.clear();

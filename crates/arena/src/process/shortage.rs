@@ -7,6 +7,7 @@ use rtorchptr_types::Size;
 use super::alloc::Shortage;
 use super::arena::Locked;
 use super::waiter::Need;
+use crate::shared::layout::MOST_QUEUED;
 use crate::shared::member::FOREVER;
 
 const NAMED: usize = 5;
@@ -30,6 +31,12 @@ impl Locked<'_> {
                 return format!(
                     "the queue has its maxsize of {maxsize}: {}",
                     self.report(need.side)
+                );
+            }
+            Shortage::Backlog => {
+                let (most, report) = (Size(MOST_QUEUED), self.report(need.side));
+                return format!(
+                    "{size} more would pass the {most} that may be queued: {report}. Receive the items, or give a capacity"
                 );
             }
             Shortage::SocketBuffer => {

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use super::arena::Arena;
 use crate::Result;
-use crate::shared::layout::{CHUNK, Chunk, Gap, Kind};
+use crate::shared::layout::{ALIGN, CHUNK, Chunk, Kind};
 use crate::shared::ledger::Ledger;
 use crate::wait::{TICK, now_in_millis};
 
@@ -114,11 +114,15 @@ impl Ledger<'_> {
     }
 
     /// The free parts of a chunk, in order.
-    fn free_in(&self, chunk: usize) -> Result<impl Iterator<Item = Range<usize>>> {
-        let (start, end, gaps) = (chunk * CHUNK, (chunk + 1) * CHUNK, self.free()?);
-        let gaps = gaps[gaps.partition_point(|gap| gap.end.get() <= start)..].iter().map(Gap::get);
-        let within = move |gap: Range<usize>| gap.start.max(start)..gap.end.clamp(start, end);
-        Ok(gaps.take_while(move |gap| gap.start < end).map(within))
+    fn free_in(&self, chunk: usize) -> Result<Vec<Range<usize>>> {
+        let (start, end) = (chunk * CHUNK, (chunk + 1) * CHUNK);
+        let [before, mut next] = self.gaps_around(start)?;
+        let mut gaps = Vec::from_iter(before.filter(|gap| gap.end > start));
+        while let Some(gap) = next.filter(|gap| gap.start < end && gaps.len() <= CHUNK / ALIGN) {
+            [_, next] = self.gaps_around(gap.start + 1)?;
+            gaps.push(gap);
+        }
+        Ok(gaps.into_iter().map(|gap| gap.start.max(start)..gap.end.clamp(start, end)).collect())
     }
 
     fn age(&self, chunk: usize) -> Result<()> {
@@ -142,7 +146,7 @@ impl Ledger<'_> {
             for chunk in chunks_of(start..end).rev() {
                 // The end of a segment is in no gap.
                 let top = end.min(self.plan.segment(self.plan.segment_of(end - 1)).end);
-                let last = self.free_in(chunk)?.last().filter(|gap| gap.end >= top);
+                let last = self.free_in(chunk)?.pop().filter(|gap| gap.end >= top);
                 match last.filter(|_| self.chunks()[chunk].age.load(Relaxed) == 0) {
                     Some(gap) => end = end.min(gap.start),
                     None => break,
@@ -156,6 +160,7 @@ impl Ledger<'_> {
         if header.live_holds.get() == 0 {
             header.last_hold.set(0);
             header.spare_hold.set(0);
+            self.free_everything()?;
             self.discard_records();
             header.groups.set(0);
         }

@@ -6,56 +6,57 @@
 
 use std::ops::Range;
 
-use super::layout::Gap;
 use super::ledger::{Ledger, Span, footprint};
+use super::mapping::Mapping;
 use crate::Result;
-use crate::error::damaged;
 
 const SMALL: usize = 32 << 10;
 
-impl Gap {
-    pub(crate) fn get(&self) -> Range<usize> {
-        self.start.get()..self.end.get()
+impl Mapping {
+    pub(crate) fn last_segment(&self) -> usize {
+        self.header().last_segment.get().min(self.plan.segments)
     }
 
-    pub(crate) fn set(&self, range: Range<usize>) {
-        self.start.set(range.start);
-        self.end.set(range.end);
+    /// For an arena that has no block.
+    pub(crate) fn free_everything(&self) -> Result<()> {
+        self.forget_gaps();
+        (0..=self.last_segment()).try_for_each(|number| self.give_back(self.plan.segment(number)))
+    }
+
+    pub(crate) fn give_back(&self, mut range: Range<usize>) -> Result<()> {
+        let [before, after] = self.gaps_around(range.start)?;
+        let before = before.filter(|gap| gap.end == range.start);
+        match (before, after.filter(|gap| gap.start == range.end)) {
+            (Some(before), after) => {
+                if let Some(after) = after {
+                    range.end = after.end;
+                    self.set_gap(after.start, 0..0)?;
+                }
+                self.set_gap(before.start, before.start..range.end)
+            }
+            (None, Some(after)) => self.set_gap(after.start, range.start..after.end),
+            (None, None) => self.set_gap(range.start, range),
+        }
     }
 }
 
 impl Ledger<'_> {
-    pub(crate) fn free(&self) -> Result<&[Gap]> {
-        self.first_gaps(self.header().gaps.get())
-    }
-
-    fn first_gaps(&self, count: usize) -> Result<&[Gap]> {
-        self.gaps().get(..count).ok_or_else(|| damaged("it has more gaps than their table"))
-    }
-
     pub(crate) fn carve(&self, nbytes: usize, side: usize) -> Result<Option<Span>> {
-        let (mut gaps, needed, small) = (self.free()?, footprint(nbytes), self.plan.small);
-        if needed > SMALL {
-            gaps = &gaps[gaps.partition_point(|gap| gap.start.get() < small)..];
-        }
-        let Some(at) = gaps.iter().position(|gap| gap.get().len() >= needed) else {
+        let (needed, small) = (footprint(nbytes), self.plan.small);
+        let among_small = if needed <= SMALL { self.first_gap(0, needed)? } else { None };
+        let Some(gap) =
+            among_small.map_or_else(|| self.first_gap(small, needed), |it| Ok(Some(it)))?
+        else {
             return if self.open_a_segment()? { self.carve(nbytes, side) } else { Ok(None) };
         };
-        let span = self.checked(gaps[at].start.get(), nbytes, side)?;
-        gaps[at].start.set(span.extent().end);
-        if gaps[at].get().is_empty() {
-            self.remove(&gaps[at..]);
-        }
+        let span = self.checked(gap.start, nbytes, side)?;
+        self.set_gap(gap.start, span.extent().end..gap.end)?;
         let zone = usize::from(span.start >= small);
         let (reach, end) = (&self.header().reach[zone], span.extent().end - zone * small);
         if reach.get() < end {
             reach.set(end);
         }
         Ok(Some(span))
-    }
-
-    pub(crate) fn last_segment(&self) -> usize {
-        self.header().last_segment.get().min(self.plan.segments)
     }
 
     #[cold]
@@ -66,33 +67,5 @@ impl Ledger<'_> {
             self.give_back(self.plan.segment(next))?;
         }
         Ok(next <= self.plan.segments)
-    }
-
-    pub(crate) fn give_back(&self, range: Range<usize>) -> Result<()> {
-        let gaps = self.free()?;
-        let at = gaps.partition_point(|gap| gap.start.get() < range.start);
-        let before = gaps[..at].last().filter(|gap| gap.end.get() == range.start);
-        let after = gaps.get(at).filter(|gap| gap.start.get() == range.end);
-        match (before, after) {
-            (Some(before), Some(after)) => {
-                before.end.set(after.end.get());
-                self.remove(&gaps[at..]);
-            }
-            (Some(before), None) => before.end.set(range.end),
-            (None, Some(after)) => after.start.set(range.start),
-            (None, None) => {
-                let rest = &self.first_gaps(gaps.len() + 1)?[at..];
-                rest.windows(2).rev().for_each(|pair| pair[1].set(pair[0].get()));
-                rest[0].set(range);
-                self.header().gaps.add(1);
-            }
-        }
-        Ok(())
-    }
-
-    /// Removes the first of `rest`, which runs to the last gap.
-    fn remove(&self, rest: &[Gap]) {
-        rest.windows(2).for_each(|pair| pair[0].set(pair[1].get()));
-        self.header().gaps.add(-1);
     }
 }

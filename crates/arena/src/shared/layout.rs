@@ -12,7 +12,7 @@ use crate::{Error, Result};
 
 pub(crate) const MAGIC: [u8; 8] = *b"rtorchpt";
 /// Of this layout, of envelopes and of what sockets carry. Any change to them needs a new one.
-pub(crate) const VERSION: u64 = 2;
+pub(crate) const VERSION: u64 = 3;
 
 /// Every block starts at a multiple of this, as torch's own allocations do.
 pub(crate) const ALIGN: usize = 64;
@@ -69,6 +69,7 @@ pub(crate) struct Header {
     /// The first of the unused holds up to `last_hold`.
     pub(crate) spare_hold: Half,
     pub(crate) live_holds: Half,
+    /// The last entry of the table of gaps that has been used.
     pub(crate) gaps: Half,
     pub(crate) waiters: Half,
 
@@ -98,6 +99,16 @@ pub(crate) enum Kind {
     Growing,
     /// For a process's tensors outside any queue. Its blocks travel by reference through the queues of other arenas.
     Standalone,
+    /// As `Growing`, but its senders wait while [`MOST_QUEUED`] has not been received.
+    Elastic,
+}
+
+pub(crate) const MOST_QUEUED: usize = 1 << 30;
+
+impl Kind {
+    pub(crate) fn grows(self) -> bool {
+        matches!(self, Self::Growing | Self::Elastic)
+    }
 }
 
 /// One direction: its share of the capacity, and its fifo.
@@ -169,11 +180,15 @@ pub(crate) struct Waiter {
     pub(crate) slots: Half,
 }
 
-/// A free part of the heap.
+/// A free part of the heap. See `gap_tree.rs`.
 #[repr(C)]
 pub(crate) struct Gap {
     pub(crate) start: Word,
     pub(crate) end: Word,
+    /// The length of the longest, of this one and all below it.
+    pub(crate) longest: Word,
+    /// The trees of those before it and after it, or 0.
+    pub(crate) children: [Half; 2],
 }
 
 /// The state of some pages of the heap.
@@ -210,7 +225,9 @@ impl Plan {
     pub(crate) const MAX_WAITERS: usize = 384;
     pub(crate) const HOLDS: usize = 16 << 10;
     /// The bytes of the tables, at most, for each record.
-    pub(crate) const PER_RECORD: usize = 96;
+    pub(crate) const PER_RECORD: usize = 104;
+    /// Beyond one for each record: the head of the table, and one for each segment.
+    pub(crate) const EXTRA_GAPS: usize = MAX_SEGMENTS + 2;
 
     /// With one segment. `capacity` is at most [`MAX_CAPACITY`], and `records` fits a [`Half`].
     pub(crate) fn new(capacity: usize, records: usize) -> Self {
@@ -223,7 +240,7 @@ impl Plan {
         let stride = (limit + ALIGN).next_multiple_of(CHUNK);
         let groups = Self::HOLDS + records * size_of::<Hold>();
         let gaps = groups + records / 16 * size_of::<HoldGroup>();
-        let chunks = gaps + (records + MAX_SEGMENTS + 1) * size_of::<Gap>();
+        let chunks = gaps + (records + Self::EXTRA_GAPS) * size_of::<Gap>();
         let most_chunks = (small + MAX_SEGMENTS * stride) / CHUNK;
         let heap = (chunks + most_chunks * size_of::<Chunk>()).next_multiple_of(CHUNK);
         Self { capacity, limit, records, groups, gaps, chunks, heap, small, stride, segments: 1 }

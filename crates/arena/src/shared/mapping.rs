@@ -15,6 +15,7 @@ use super::layout::{
     CHUNK, Chunk, Gap, Header, Hold, HoldGroup, Kind, MAGIC, MAX_CAPACITY, MAX_SEGMENTS, Plan,
     VERSION, Waiter, check_version,
 };
+use crate::descriptor::Descriptor;
 use crate::error::{damaged, os};
 use crate::mmap::{Mmap, prefetch};
 use crate::{Error, Result, limits};
@@ -29,7 +30,7 @@ const MIN_RECORDS: usize = 4096;
 /// lock is ever taken through `file`, since the windows and every child would keep it alive.
 #[derive(Debug)]
 pub(crate) struct Mapping {
-    file: OwnedFd,
+    file: Descriptor,
     base: Mmap,
     later: OnceLock<Box<[OnceLock<Mmap>; MAX_SEGMENTS]>>,
     pub(crate) plan: Plan,
@@ -62,9 +63,7 @@ impl Mapping {
         header.kind.set(kind as usize);
         header.records.set(records);
         header.last_segment.set(1);
-        header.gaps.set(2);
-        (0..=1).for_each(|number| new.gaps()[number].set(plan.segment(number)));
-        Ok(new)
+        new.free_everything().map(|()| new)
     }
 
     /// Maps what another process says is an arena.
@@ -85,7 +84,8 @@ impl Mapping {
         let plan = plan.flatten().filter(|plan| plan.len() == len);
         let plan =
             plan.ok_or_else(|| damaged("the size of the file does not match its capacity"))?;
-        let kind = [Kind::Bounded, Kind::Growing, Kind::Standalone].get(kind).copied();
+        let kind =
+            [Kind::Bounded, Kind::Growing, Kind::Standalone, Kind::Elastic].get(kind).copied();
         Self::map(file, plan, kind.ok_or_else(|| damaged("it is of no known kind"))?)
     }
 
@@ -93,7 +93,7 @@ impl Mapping {
         let base = Mmap::shared(file.as_fd(), 0..plan.heap + plan.small + plan.stride);
         Ok(Self {
             base: base.map_err(os("map an arena"))?,
-            file,
+            file: file.into(),
             later: OnceLock::new(),
             plan,
             kind,
@@ -129,7 +129,7 @@ impl Mapping {
 
     pub(crate) fn gaps(&self) -> &[Gap] {
         // SAFETY: `Plan::new` puts this many gaps there, inside `base`, which outlives `self`.
-        unsafe { self.table(self.plan.gaps, self.plan.records + MAX_SEGMENTS + 1) }
+        unsafe { self.table(self.plan.gaps, self.plan.records + Plan::EXTRA_GAPS) }
     }
 
     pub(crate) fn chunks(&self) -> &[Chunk] {
@@ -186,10 +186,10 @@ impl Mapping {
         self.punch(self.plan.heap + range.start..self.plan.heap + range.end);
     }
 
-    /// Gives the pages of the tables back, once the arena has no block.
+    /// Gives the pages of the tables back, once the arena has no block and its gaps have been made afresh.
     pub(crate) fn discard_records(&self) {
         self.punch(Plan::HOLDS..self.plan.gaps);
-        self.punch(self.plan.gaps + (MAX_SEGMENTS + 1) * size_of::<Gap>()..self.plan.chunks);
+        self.punch(self.plan.gaps + Plan::EXTRA_GAPS * size_of::<Gap>()..self.plan.chunks);
     }
 
     fn punch(&self, range: Range<usize>) {

@@ -2,14 +2,15 @@
 //!
 //! A member has an id, and locks a range of the arena's file that starts at an offset made from it.
 //! The lock belongs to an open file description, so it lasts exactly until the last descriptor for
-//! that is closed. Its length is the member's pid, which only error messages use.
+//! that is closed, and its last mapping has gone. Its length is the member's pid, which only error messages use.
 //!
 //! A member also counts its forks. The child of each locks a byte that stands for that fork,
 //! which keeps alive whatever the member held then.
 
 #![expect(unsafe_code)]
 
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::mem::ManuallyDrop;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::atomic::Ordering::Relaxed;
 use std::{io, process};
 
@@ -18,7 +19,9 @@ use libc::{F_OFD_GETLK, F_OFD_SETLK, F_RDLCK, F_UNLCK, F_WRLCK, c_int, c_short};
 use super::futex::Lock;
 use super::mapping::{Mapping, reopen};
 use crate::Result;
+use crate::descriptor::Descriptor;
 use crate::error::{damaged, os};
+use crate::mmap::Mmap;
 
 /// Between the ranges of two ids. It is more than any pid.
 const SPACING: i64 = 1 << 23;
@@ -30,7 +33,25 @@ pub(crate) const FOREVER: u32 = 1 << 31;
 #[derive(Debug)]
 pub(crate) struct Member {
     pub(crate) id: u32,
-    pub(crate) file: OwnedFd,
+    pub(crate) file: Descriptor,
+    anchor: Option<Anchor>,
+}
+
+/// A mapping keeps its open file description, and so the locks, after the last descriptor has been closed.
+/// No child inherits it.
+#[derive(Debug)]
+struct Anchor {
+    page: ManuallyDrop<Mmap>,
+    pid: u32,
+}
+
+impl Drop for Anchor {
+    fn drop(&mut self) {
+        if self.pid == process::id() {
+            // SAFETY: this is its last use.
+            unsafe { ManuallyDrop::drop(&mut self.page) }
+        }
+    }
 }
 
 /// One fork of one member.
@@ -59,12 +80,21 @@ impl Member {
                 continue;
             }
             match lock_call(file.as_fd(), F_OFD_SETLK, F_WRLCK, start(id), process::id().into()) {
-                Ok(_) => return Ok(Self { id, file }),
+                Ok(_) => return Ok(Self { id, file: file.into(), anchor: None }),
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
                 Err(error) => return Err(os("join an arena")(error)),
             }
         }
         Err(damaged("no member's id is free"))
+    }
+
+    /// Has it live as long as this process, even if that closes every descriptor. The caller keeps other
+    /// threads from forking.
+    pub(crate) fn anchor(&mut self) {
+        self.anchor = Mmap::private(self.file.as_fd(), 1).ok().map(|page| {
+            page.set_inherited(false);
+            Anchor { page: ManuallyDrop::new(page), pid: process::id() }
+        });
     }
 
     /// Gives the lock the length of this process's pid. Its first byte stays locked throughout.

@@ -3,6 +3,7 @@
 pub(crate) mod fifo;
 pub(crate) mod futex;
 pub(crate) mod futex_calls;
+pub(crate) mod gap_tree;
 pub(crate) mod heap;
 pub(crate) mod hold_group;
 pub(crate) mod layout;

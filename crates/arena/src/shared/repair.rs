@@ -64,7 +64,7 @@ impl Ledger<'_> {
 
     /// The extents come in order of their starts.
     fn free_all_but(&self, mut taken: Peekable<impl Iterator<Item = Range<usize>>>) -> Result<()> {
-        self.header().gaps.set(0);
+        self.forget_gaps();
         for mut rest in (0..=self.last_segment()).map(|number| self.plan.segment(number)) {
             while let Some(extent) = taken.next_if(|extent| extent.start < rest.end) {
                 if rest.start < extent.start {

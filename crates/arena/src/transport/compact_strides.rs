@@ -7,10 +7,18 @@ use rtorchptr_types::{Dims, Geometry};
 
 /// Each view is compared with every other, so more than this count as one set.
 const MAX_COMPARED: usize = 4096;
+/// More than this are first tried as one set, as the columns of a table can be.
+const FEW: usize = 32;
 
 /// Divides `group` into sets that have no element in common. Each keeps the group's order.
 pub(crate) fn overlapping_sets(views: &[&Geometry], group: &[usize]) -> Vec<Vec<usize>> {
-    if group.len() > MAX_COMPARED {
+    let is_compact_as_one = || {
+        let together = compact_strides(group.iter().map(|&view| views[view]));
+        let elements = together.iter().map(|view| view.numel().saturating_mul(view.dtype().size()));
+        let end = together.iter().map(|view| view.byte_range().end).max();
+        end <= Some(elements.fold(0, usize::saturating_add))
+    };
+    if group.len() > MAX_COMPARED || group.len() > FEW && is_compact_as_one() {
         return vec![group.to_vec()];
     }
     let mut sets = Vec::<Vec<usize>>::new();

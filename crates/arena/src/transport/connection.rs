@@ -13,6 +13,7 @@ use super::route::{Doorbell, Route};
 use super::socket::{self, Packet};
 use super::socket_path;
 use crate::Message;
+use crate::descriptor::Descriptor;
 use crate::error::{damaged, os};
 use crate::process::arena::Arena;
 use crate::process::registry;
@@ -27,8 +28,8 @@ use crate::{Error, Result, SharedBytes, Storage, Tensor};
 #[derive(Debug)]
 pub struct Connection {
     arena: Arc<Arena>,
-    socket: OwnedFd,
-    ticket_socket: OwnedFd,
+    socket: Descriptor,
+    ticket_socket: Descriptor,
     /// The side that we send on. We receive on the other.
     side: usize,
     /// Whether the user has the socket's descriptor.
@@ -69,7 +70,13 @@ pub fn connect(
     if !greet(socket.as_fd(), &[arena.mapping.as_fd(), theirs.as_fd()])? {
         return Err(os("pass the arena")(Errno::TOOMANYREFS));
     }
-    Ok(Connection { arena, socket, ticket_socket, side: 0, is_polled: AtomicBool::new(false) })
+    Ok(Connection {
+        arena,
+        socket: socket.into(),
+        ticket_socket: ticket_socket.into(),
+        side: 0,
+        is_polled: AtomicBool::new(false),
+    })
 }
 
 /// The one packet that every version must understand.
@@ -88,16 +95,25 @@ impl Connection {
     }
 
     /// The listener's end.
-    pub(crate) fn answer(socket: OwnedFd, (arena, ticket_socket): (Arc<Arena>, OwnedFd)) -> Self {
-        Self { arena, socket, ticket_socket, side: 1, is_polled: AtomicBool::new(false) }
+    pub(crate) fn answer(
+        socket: Descriptor,
+        (arena, ticket_socket): (Arc<Arena>, OwnedFd),
+    ) -> Self {
+        Self {
+            arena,
+            socket,
+            ticket_socket: ticket_socket.into(),
+            side: 1,
+            is_polled: AtomicBool::new(false),
+        }
     }
 
     fn route(&self, side: usize) -> Route<'_> {
-        let doorbell = Doorbell { socket: self.socket.as_fd(), is_polled: &self.is_polled };
+        let doorbell = Doorbell { socket: &self.socket, is_polled: &self.is_polled };
         Route {
             arena: &self.arena,
             side,
-            ticket_socket: self.ticket_socket.as_fd(),
+            ticket_socket: &self.ticket_socket,
             doorbell: Some(doorbell),
         }
     }

@@ -102,8 +102,11 @@ impl Packing {
             }
             Move::View(rank) => {
                 let (source, placement) = (view(rank), &self.placements[rank]);
-                let strides = placement.strides(source);
-                let placed = Geometry::strided(source.dtype(), source.shape(), strides)?;
+                let (from, strides) = (source.strides(), placement.strides(source));
+                let shape = without_windows(source.shape(), [from, strides]);
+                let source = &Geometry::strided(source.dtype(), &shape, from)?
+                    .with_offset(source.offset())?;
+                let placed = Geometry::strided(source.dtype(), &shape, strides)?;
                 let target = target.part(placed.with_offset(placement.offset)?.byte_range());
                 storage.copy(Transfer { source, target, strides })
             }
@@ -144,6 +147,23 @@ impl Packing {
             self.moves.push(Move::View(view));
         }
     }
+}
+
+/// A shape that reaches the same elements, by both sets of strides, but each of overlapping windows' only once.
+fn without_windows(shape: &[usize], strides: [&[usize]; 2]) -> Dims {
+    let mut shape = Dims::from(shape);
+    for inner in 0..shape.len() {
+        for outer in (0..shape.len()).filter(|&outer| outer != inner) {
+            let step = strides[0][outer].checked_div(strides[0][inner]).unwrap_or(0);
+            let is_multiple =
+                strides.iter().all(|it| it[inner].checked_mul(step) == Some(it[outer]));
+            if is_multiple && (1..shape[inner]).contains(&step) {
+                shape[inner] += (shape[outer] - 1) * step;
+                shape[outer] = 1;
+            }
+        }
+    }
+    shape
 }
 
 /// From a multiple of [`ALIGN`], so that the copies are aligned as the views were. `group` is in order.

@@ -16,14 +16,15 @@ use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::net::RecvFlags;
 
 use super::socket;
+use crate::descriptor::{Descriptor, mark};
 use crate::error::os;
 use crate::fork::ForkProof;
 use crate::{Connection, Error, Result};
 
 #[derive(Debug)]
 pub(crate) struct PendingClients {
-    listening: OwnedFd,
-    epoll: OwnedFd,
+    listening: Descriptor,
+    epoll: Descriptor,
     clients: ForkProof<Clients>,
 }
 
@@ -31,21 +32,23 @@ pub(crate) struct PendingClients {
 struct Clients {
     /// Whose they are.
     pid: u32,
-    sockets: BTreeMap<RawFd, OwnedFd>,
+    sockets: BTreeMap<RawFd, Descriptor>,
 }
 
-fn watch(epoll: &OwnedFd, socket: &OwnedFd) -> Result<()> {
+fn watch(epoll: &Descriptor, socket: &Descriptor) -> Result<()> {
     let data = EventData::new_u64(socket.as_raw_fd() as u64);
     epoll::add(epoll, socket, data, EventFlags::IN).map_err(os("watch a socket"))
 }
 
-fn watching(listening: &OwnedFd) -> Result<OwnedFd> {
-    let epoll = epoll::create(CreateFlags::CLOEXEC).map_err(os("watch a socket"))?;
+fn watching(listening: &Descriptor) -> Result<Descriptor> {
+    let epoll =
+        epoll::create(CreateFlags::CLOEXEC).and_then(mark).map_err(os("watch a socket"))?.into();
     watch(&epoll, listening).map(|()| epoll)
 }
 
 impl PendingClients {
     pub(crate) fn new(listening: OwnedFd) -> Result<Self> {
+        let listening = listening.into();
         let clients = ForkProof::new(Clients { pid: process::id(), sockets: BTreeMap::new() });
         Ok(Self { epoll: watching(&listening)?, listening, clients })
     }
@@ -68,14 +71,14 @@ impl PendingClients {
         })
     }
 
-    fn enter(&self, clients: &mut Clients, socket: OwnedFd) -> Result<()> {
+    fn enter(&self, clients: &mut Clients, socket: Descriptor) -> Result<()> {
         watch(&self.epoll, &socket)?;
         clients.sockets.insert(socket.as_raw_fd(), socket);
         Ok(())
     }
 
     /// Takes out a client that has said something, or has gone.
-    fn call(&self, clients: &mut Clients) -> Result<Option<OwnedFd>> {
+    fn call(&self, clients: &mut Clients) -> Result<Option<Descriptor>> {
         // A flood of silent ones must not outlast the caller's timeout.
         for _ in 0..libc::SOMAXCONN {
             let mut space = [MaybeUninit::uninit(); 2];
@@ -89,7 +92,7 @@ impl PendingClients {
                 return Ok(Some(socket));
             }
             let Some(socket) = socket::accept(self.listening.as_fd())? else { break };
-            self.enter(clients, socket)?;
+            self.enter(clients, socket.into())?;
         }
         Ok(None)
     }

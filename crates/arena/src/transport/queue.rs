@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::route::Route;
 use super::socket;
+use crate::descriptor::Descriptor;
 use crate::process::arena::Arena;
 use crate::process::registry;
 use crate::shared::layout::Kind;
@@ -18,8 +19,8 @@ use crate::{Result, SharedBytes, Storage, Tensor};
 #[derive(Debug)]
 pub struct Queue {
     arena: Arc<Arena>,
-    sending_socket: OwnedFd,
-    receiving_socket: OwnedFd,
+    sending_socket: Descriptor,
+    receiving_socket: Descriptor,
 }
 
 impl Queue {
@@ -41,11 +42,24 @@ impl Queue {
         Self::of_kind(Kind::Growing, 0, limits::ample_capacity())
     }
 
+    /// As [`growing`](Self::growing), with at most `maxsize` items unless that is 0. A sender also waits while
+    /// 1 GiB is queued. What has been received counts for nothing.
+    ///
+    /// # Errors
+    /// If the system refuses.
+    pub fn elastic(maxsize: usize) -> Result<Self> {
+        Self::of_kind(Kind::Elastic, maxsize, limits::ample_capacity())
+    }
+
     fn of_kind(kind: Kind, maxsize: usize, capacity: usize) -> Result<Self> {
         let (arena, (sending_socket, receiving_socket)) =
             (registry::create(capacity, kind)?, socket::pair()?);
         arena.mapping.header().maxsize.set(maxsize);
-        Ok(Self { arena, sending_socket, receiving_socket })
+        Ok(Self {
+            arena,
+            sending_socket: sending_socket.into(),
+            receiving_socket: receiving_socket.into(),
+        })
     }
 
     /// What another process needs for [`from_fds`](Self::from_fds). They are closed on `exec`.
@@ -58,11 +72,15 @@ impl Queue {
     /// # Errors
     /// If the first is not an arena with this version of the layout.
     pub fn from_fds([arena, sending_socket, receiving_socket]: [OwnedFd; 3]) -> Result<Self> {
-        Ok(Self { arena: registry::open(arena.as_fd())?, sending_socket, receiving_socket })
+        Ok(Self {
+            arena: registry::open(arena.as_fd())?,
+            sending_socket: sending_socket.into(),
+            receiving_socket: receiving_socket.into(),
+        })
     }
 
-    fn route<'a>(&'a self, ticket_socket: &'a OwnedFd) -> Route<'a> {
-        Route { arena: &self.arena, side: 0, ticket_socket: ticket_socket.as_fd(), doorbell: None }
+    fn route<'a>(&'a self, ticket_socket: &'a Descriptor) -> Route<'a> {
+        Route { arena: &self.arena, side: 0, ticket_socket, doorbell: None }
     }
 
     /// Adds an item. Once this has returned, the item no longer depends on this process.

@@ -99,7 +99,8 @@ impl Route<'_> {
         wait.sleep(|limit| match (futex, self.doorbell) {
             (Some(sleep), _) => sleep(limit),
             (None, doorbell) => {
-                _ = doorbell.map(|doorbell| socket::ready(doorbell.socket, PollFlags::IN, limit))
+                _ = doorbell
+                    .map(|doorbell| socket::ready(doorbell.socket.as_fd(), PollFlags::IN, limit))
             }
         })
     }
@@ -117,7 +118,7 @@ impl Route<'_> {
         }
         locked.ledger.pop(self.side, next);
         if stamp != 0 {
-            socket::receive(self.ticket_socket, RecvFlags::empty()).ok();
+            socket::receive(self.ticket_socket.as_fd(), RecvFlags::empty()).ok();
         }
         let (first, rest) =
             raw_blocks.split_first_mut().ok_or_else(|| damaged("an item is empty"))?;
@@ -153,11 +154,13 @@ impl Route<'_> {
     /// it were left by dead processes.
     fn peek_tickets(&self, stamp: usize) -> Result<Vec<OwnedFd>> {
         for _ in 0..MAX_SKIPPED {
-            let Some(packet) = socket::receive(self.ticket_socket, RecvFlags::PEEK)? else { break };
+            let Some(packet) = socket::receive(self.ticket_socket.as_fd(), RecvFlags::PEEK)? else {
+                break;
+            };
             if packet.words[0] == stamp.to_ne_bytes() {
                 return packet.into_files();
             }
-            socket::receive(self.ticket_socket, RecvFlags::empty())?;
+            socket::receive(self.ticket_socket.as_fd(), RecvFlags::empty())?;
         }
         Err(damaged("the descriptors of an item are missing"))
     }
@@ -169,7 +172,7 @@ impl Route<'_> {
             return Ok(());
         }
         if fifo.stamp_cleared.get() != fifo.stamp_sent.get() {
-            let next = || socket::receive(self.ticket_socket, RecvFlags::empty()).ok()?;
+            let next = || socket::receive(self.ticket_socket.as_fd(), RecvFlags::empty()).ok()?;
             std::iter::from_fn(next).take(MAX_SKIPPED).for_each(drop);
             fifo.stamp_cleared.set(fifo.stamp_sent.get());
         }

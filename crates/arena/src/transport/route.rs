@@ -1,6 +1,6 @@
 //! One direction of a queue or a connection, and the sockets beside it.
 
-use std::os::fd::BorrowedFd;
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
@@ -9,6 +9,7 @@ use rustix::event::PollFlags;
 use rustix::net::RecvFlags;
 
 use super::socket;
+use crate::descriptor::Descriptor;
 use crate::process::arena::Arena;
 use crate::shared::layout::check_version;
 use crate::{Error, Result};
@@ -21,7 +22,7 @@ pub(crate) struct Route<'a> {
     pub(crate) side: usize,
     /// Carries an item's tickets, as one packet with a stamp. Packets are sent and received under
     /// the lock, so they keep the order of their items.
-    pub(crate) ticket_socket: BorrowedFd<'a>,
+    pub(crate) ticket_socket: &'a Descriptor,
     pub(crate) doorbell: Option<Doorbell<'a>>,
 }
 
@@ -31,7 +32,7 @@ pub(crate) struct Route<'a> {
 /// system call for it. If the user polls the socket, it is read as soon as the fifo is empty.
 #[derive(Clone, Copy)]
 pub(crate) struct Doorbell<'a> {
-    pub(crate) socket: BorrowedFd<'a>,
+    pub(crate) socket: &'a Descriptor,
     pub(crate) is_polled: &'a AtomicBool,
 }
 
@@ -39,11 +40,13 @@ impl Doorbell<'_> {
     /// Reads every ring. A longer packet is the greeting of a listener that has refused us, and is left.
     pub(crate) fn silence(self) -> Result<()> {
         for _ in 0..MAX_SKIPPED {
-            let Some(packet) = socket::receive(self.socket, RecvFlags::PEEK)? else { break };
+            let Some(packet) = socket::receive(self.socket.as_fd(), RecvFlags::PEEK)? else {
+                break;
+            };
             if packet.len > 1 {
                 check_version(packet.words[0], u64::from_le_bytes(packet.words[1]))?;
             }
-            socket::receive(self.socket, RecvFlags::empty())?;
+            socket::receive(self.socket.as_fd(), RecvFlags::empty())?;
         }
         Ok(())
     }
@@ -54,7 +57,7 @@ impl Route<'_> {
     pub(crate) fn check_peer(&self) -> Result<()> {
         match self
             .doorbell
-            .filter(|it| socket::ready(it.socket, PollFlags::empty(), Duration::ZERO))
+            .filter(|it| socket::ready(it.socket.as_fd(), PollFlags::empty(), Duration::ZERO))
         {
             Some(doorbell) => doorbell.silence().and(Err(Error::Disconnected)),
             None => Ok(()),

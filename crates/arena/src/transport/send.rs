@@ -11,7 +11,7 @@ use crate::process::block::{Block, InFlight};
 use crate::process::raw_block::RawBlocks;
 use crate::process::standalone;
 use crate::process::waiter::{Need, Reservation};
-use crate::shared::layout::{Kind, MAX_CAPACITY};
+use crate::shared::layout::MAX_CAPACITY;
 use crate::shared::ledger::{HeldBy, footprint};
 use crate::wait::Wait;
 use crate::{Error, Result, SharedBytes, Storage, Tensor, Ticket};
@@ -37,7 +37,7 @@ impl Route<'_> {
         item.plan(self.arena, wait)?;
         let mut reservation =
             Reservation::new(self.arena, Need { side: self.side, nbytes: 0, slots: 1 });
-        let mut may_spill = self.arena.mapping.kind == Kind::Growing;
+        let mut may_spill = self.arena.mapping.kind.grows();
         let mut in_flight = loop {
             reservation.need.nbytes = item.footprint();
             if !may_spill && !item.has_gaps() {
@@ -76,6 +76,9 @@ impl Route<'_> {
     ) -> Attempt<Found> {
         self.check_peer()?;
         let nbytes = reservation.need.nbytes;
+        if locked.ledger.is_backlogged(nbytes) {
+            return Ok(Err(Shortage::Backlog));
+        }
         let overflows = may_spill && locked.ledger.overflows(nbytes, item.sizes.len());
         if item.has_gaps() && (overflows || nbytes > locked.ledger.unkept_bytes(self.side)) {
             // Free what dead processes hold before changing the strides to save space.
@@ -112,12 +115,12 @@ impl Route<'_> {
         if !item.tickets.is_empty() {
             stamp = fifo.stamp_sent.add(1);
             let files: Vec<_> = item.tickets.iter().map(Ticket::as_fd).collect();
-            if !socket::send(self.ticket_socket, &stamp.to_ne_bytes(), &files)? {
+            if !socket::send(self.ticket_socket.as_fd(), &stamp.to_ne_bytes(), &files)? {
                 return Ok(Err(Shortage::SocketBuffer));
             }
         }
         if let Some(doorbell) = self.doorbell.filter(|_| fifo.is_rung.get() == 0) {
-            socket::send(doorbell.socket, &[0], &[])?;
+            socket::send(doorbell.socket.as_fd(), &[0], &[])?;
             fifo.is_rung.set(1);
         }
         let fresh = std::mem::take(&mut in_flight.raw_blocks);
@@ -128,7 +131,7 @@ impl Route<'_> {
     pub(crate) fn allocate(&self, nbytes: usize, wait: Wait) -> Result<SharedBytes> {
         SharedBytes::allocated(nbytes, || {
             let size = if nbytes > MAX_CAPACITY { nbytes } else { footprint(nbytes) };
-            let grows = self.arena.mapping.kind == Kind::Growing;
+            let grows = self.arena.mapping.kind.grows();
             if !grows {
                 self.arena.check_size(size)?;
             }

@@ -1,6 +1,6 @@
 //! A subscriber's thread. It asks for each new version, maps it, and finds the next publisher.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Release;
@@ -14,6 +14,7 @@ use rustix::net::RecvFlags;
 
 use super::mapped::{Mapped, UnmapQueue};
 use super::{Version, file, protocol};
+use crate::descriptor::Descriptor;
 use crate::error::os;
 use crate::fork::{Flag, ForkProof, NoFork, Uninherited};
 use crate::shared::mapping::identify;
@@ -53,7 +54,7 @@ pub(super) struct Newest {
     /// Whether somebody has been given its mapping to write to.
     pub(super) is_taken: bool,
     /// To map it again. It is opened and closed with the mail's lock, so a forked child has it only here.
-    pub(super) file: OwnedFd,
+    pub(super) file: Descriptor,
     pub(super) inode: u64,
 }
 
@@ -112,7 +113,7 @@ impl Follower {
         loop {
             wake.lower();
             self.unmap_queue.empty();
-            if self.inbox.mail.with(|mail| mail.unmap_queue.is_none()) {
+            if wake.is_lost() || self.inbox.mail.with(|mail| mail.unmap_queue.is_none()) {
                 return false;
             }
             let left =
@@ -176,7 +177,8 @@ impl Follower {
             mapped.show();
             self.inbox.newest.store(Arc::as_ptr(&version).addr(), Release);
             (mail.is_unseen, mail.failure) = (true, None);
-            let newest = Newest { version: version.clone(), is_taken: false, file, inode };
+            let newest =
+                Newest { version: version.clone(), is_taken: false, file: file.into(), inode };
             Ok::<_, Error>(mail.newest.replace(newest).map(|it| it.version))
         })?;
         Ok(())

@@ -95,6 +95,9 @@ impl Drop for Publisher {
         self.file = None;
         self.shelf.0.with(|shelf| shelf.is_closing = true);
         self.shelf.1.raise();
-        thread.join().ok();
+        // Otherwise nothing can wake it.
+        if !self.shelf.1.is_lost() {
+            thread.join().ok();
+        }
     }
 }

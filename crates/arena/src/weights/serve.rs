@@ -69,7 +69,7 @@ fn accept(listening: &Uninherited) -> Result<Option<Client>> {
 
 pub(super) fn serve(listening: &Uninherited, shelf: &ForkProof<Shelf>, wake: &Flag) {
     let (mut clients, mut newest) = (Vec::<Client>::new(), None::<Offer>);
-    loop {
+    while !wake.is_lost() {
         let all = clients
             .iter()
             .map(|client| client.socket.as_fd())

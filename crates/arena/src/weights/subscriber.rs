@@ -9,7 +9,6 @@ use std::sync::{Arc, Weak};
 use std::{mem, thread};
 
 use rustix::event::PollFlags;
-use rustix::io::Errno;
 
 use super::follow::{Follower, Inbox, Mail};
 use super::mapped::{Mapped, UnmapQueue};
@@ -120,12 +119,8 @@ impl Subscriber {
             if !mem::replace(&mut newest.is_taken, true) {
                 return Ok(Some((newest.version.clone(), None)));
             }
-            // A daemon may have closed the descriptor, and opened a file of its own under that number.
-            let facts = identify(newest.file.as_fd())?;
-            if facts.st_ino != newest.inode {
-                return Err(os("map the weights")(Errno::BADF));
-            }
-            let mapped = Mapped::new(newest.file.as_fd(), facts.st_size as usize, unmap_queue)?;
+            let len = identify(newest.file.as_fd())?.st_size as usize;
+            let mapped = Mapped::new(newest.file.as_fd(), len, unmap_queue)?;
             mapped.show();
             Ok(Some((newest.version.clone(), Some(Arc::new(mapped)))))
         })?;

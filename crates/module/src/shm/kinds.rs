@@ -6,8 +6,8 @@ use rtorchptr::{StoragePtr, TensorPtr};
 use rtorchptr_types::python::name;
 
 /// The tensor, if a dtype, a shape, strides and bytes in host memory say all that there is to say
-/// of it. With `leaves_shared`, not one that torch could share as it is.
-pub(super) fn plain(object: &Bound<'_, PyAny>, leaves_shared: bool) -> PyResult<Option<TensorPtr>> {
+/// of it. It is not one that torch could share as it is.
+pub(super) fn plain(object: &Bound<'_, PyAny>) -> PyResult<Option<TensorPtr>> {
     if !is_exactly_a_tensor(object.as_borrowed())
         || object.getattr(name!(object.py(), "__dict__"))?.is_truthy()?
     {
@@ -18,14 +18,13 @@ pub(super) fn plain(object: &Bound<'_, PyAny>, leaves_shared: bool) -> PyResult<
         || dense_parts(&tensor).is_ok_and(|(storage, _)| storage.device().is_cpu())
             && !tensor.names().is_ok_and(|names| names.iter().any(Option::is_some));
     let is_left = || tensor.storage().is_ok_and(|it| private::is_in_torchs_shared_memory(&it));
-    Ok((is_plain && !(leaves_shared && is_left())).then_some(tensor))
+    Ok((is_plain && !is_left()).then_some(tensor))
 }
 
 /// Whether it is a `torch.Tensor` that travels whole as its geometry and its bytes.
 #[pyfunction]
-#[pyo3(signature = (obj, leaves_shared=false))]
-pub(super) fn is_plain(obj: &Bound<'_, PyAny>, leaves_shared: bool) -> PyResult<bool> {
-    Ok(plain(obj, leaves_shared)?.is_some())
+pub(super) fn is_plain(obj: &Bound<'_, PyAny>) -> PyResult<bool> {
+    Ok(plain(obj)?.is_some())
 }
 
 /// Whether its bytes are in an arena, and may be written.
@@ -40,8 +39,8 @@ pub(super) fn is_in_torchs_shared_memory(storage: StoragePtr) -> bool {
     private::is_in_torchs_shared_memory(&storage)
 }
 
-/// Warns if it is in the middle of an autograd graph.
+/// Raises if it is in the middle of an autograd graph.
 #[pyfunction]
-pub(super) fn warn_of_lost_gradient(tensor: TensorPtr) -> PyResult<()> {
-    Ok(private::warn_of_lost_gradient(&tensor)?)
+pub(super) fn check_is_leaf(tensor: TensorPtr) -> PyResult<()> {
+    Ok(private::check_is_leaf(&tensor)?)
 }

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod connection;
+mod items;
 mod kinds;
 mod queue;
 mod simple;
@@ -25,7 +26,8 @@ pub(super) mod native {
         PyCompanion,
         connection::{PyConnection, PyListener},
         empty,
-        kinds::{is_in_arena, is_in_torchs_shared_memory, is_plain, warn_of_lost_gradient},
+        items::Items,
+        kinds::{check_is_leaf, is_in_arena, is_in_torchs_shared_memory, is_plain},
         populate,
         queue::PyQueue,
         ticket::{PyArrivedTicket, PyTicket},

@@ -3,7 +3,7 @@
 use std::os::fd::{AsRawFd, RawFd};
 
 use pyo3::prelude::*;
-use rtorchptr::__private::{Ints, growing_queue, park_if_ended};
+use rtorchptr::__private::{Ints, elastic_queue, growing_queue, park_if_ended};
 use rtorchptr::shm::{Message, Queue};
 use rtorchptr::{DType, Error, Size, TensorPtr};
 
@@ -35,8 +35,8 @@ pub(super) struct PyQueue(Queue);
 #[pymethods]
 impl PyQueue {
     #[new]
-    fn new(maxsize: usize, capacity: Size) -> PyResult<Self> {
-        Ok(Self(Queue::new(maxsize, capacity)?))
+    fn new(maxsize: usize, capacity: Option<Size>) -> PyResult<Self> {
+        Ok(Self(capacity.map_or_else(|| elastic_queue(maxsize), |it| Queue::new(maxsize, it))?))
     }
 
     /// One that takes as much memory as it needs.
@@ -64,14 +64,9 @@ impl PyQueue {
     }
 
     /// Puts `item` if it needs no pickle, and returns whether that was so.
-    fn put_simple(
-        &self,
-        item: &Bound<'_, PyAny>,
-        timeout: Option<f64>,
-        leaves_shared: bool,
-    ) -> PyResult<bool> {
+    fn put_simple(&self, item: &Bound<'_, PyAny>, timeout: Option<f64>) -> PyResult<bool> {
         let Some(Encoded { tensors, data, .. }) = Encoded::new(item) else { return Ok(false) };
-        let tensors = tensors.iter().map(|tensor| plain(tensor, leaves_shared));
+        let tensors = tensors.iter().map(plain);
         let Some(tensors) = tensors.collect::<PyResult<Option<_>>>()? else { return Ok(false) };
         self.put(tensors, &data, timeout).map(|()| true)
     }

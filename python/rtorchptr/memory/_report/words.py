@@ -76,7 +76,7 @@ def other_growth(document: Document) -> Iterator[tuple[str, str]]:
             size(document.copied_bytes),
             (
                 "by copy on write: reading a Python object of the parent's copies its page. "
-                "Keep large lists in a tensor or an array"
+                "Keep a large list in rtorchptr.shm.List"
             ),
         )
     if outside := document.outside_bytes_per_second:

@@ -18,7 +18,7 @@ _DENSE = Tensor, torch.nn.Parameter
 class Plan:
     # By the id of the model's tensor: it, and what it is to have.
     pairs: dict[int, tuple[Tensor, Tensor]] = field(default_factory=dict)
-    # By name, the subclasses that take the place of the model's tensor.
+    # By name, the new objects that take the place of the model's tensor.
     replacements: dict[str, Tensor] = field(default_factory=dict)
     faults: list[str] = field(default_factory=list)
 
@@ -40,9 +40,9 @@ def plan(layout: Layout, weights: State, strict: bool, given: Container[str]) ->
         is_usual = type(old) in _DENSE and type(new) in _DENSE and old.layout is torch.strided
         if not is_usual and (fault := _unusual(old, new)):
             faults.append(f"{name} {fault}")
-        elif old.dtype is not new.dtype or old.shape != new.shape:
+        elif old.dtype is not new.dtype or (old.shape != new.shape and not _may_grow(name, layout)):
             faults.append(f"{name} is {_kind(new)}, and the model has {_kind(old)}")
-        elif not is_usual and (is_wrapper(old) or is_wrapper(new)):
+        elif (not is_usual or old.is_meta) and _needs_another_object(old, new):
             made.replacements[name] = tied
         elif tied is not new and not tied.is_set_to(new) and not torch.equal(tied, new):
             faults.append(f"{name} differs from a tensor that the model ties it to")
@@ -50,7 +50,7 @@ def plan(layout: Layout, weights: State, strict: bool, given: Container[str]) ->
     # A file of safetensors has one name of those that are tied.
     for name, old in ours.items() if len(pairs) < len(ours) else ():
         if id(old) in pairs:
-            if is_wrapper(old) or is_wrapper(pairs[id(old)][1]):
+            if _needs_another_object(old, pairs[id(old)][1]):
                 made.replacements[name] = pairs[id(old)][1]
         elif strict and name not in layout.transient:
             faults.append(f"{name} is missing")
@@ -60,10 +60,24 @@ def plan(layout: Layout, weights: State, strict: bool, given: Container[str]) ->
         elif name in given and name in layout.transient and old.is_cpu and not _is_view(old, pairs):
             # It would keep the whole of the last version alive.
             pairs[id(old)] = old, old.clone()
+    if weights and not pairs and not faults:
+        faults.append(f"none of its names, such as {next(iter(weights))}, is in the model")
     for name in made.replacements:
         pairs.pop(id(ours[name]), None)
     _add_views(layout, made)
     return made
+
+
+def _may_grow(name: str, layout: Layout) -> bool:
+    """As a table of positions does."""
+    return name in layout.transient and (
+        layout.tensors[name].is_meta or layout.tensors[name].is_cpu
+    )
+
+
+def _needs_another_object(old: Tensor, new: Tensor) -> bool:
+    """One cannot leave the meta device while a graph or a view has it."""
+    return is_wrapper(old) or is_wrapper(new) or (old.is_meta and old._use_count() > 1)
 
 
 def _unusual(old: Tensor, new: object) -> str | None:
@@ -119,7 +133,8 @@ def _add_views(layout: Layout, made: Plan) -> None:
                 view,
                 moved.set_(new.untyped_storage(), start, view.shape, view.stride()),
             )
-        elif view.is_meta and name not in layout.transient and layout.is_plain:
+        # One with a history is worked out again for each call, as `weight_norm`'s is.
+        elif view.is_meta and view.is_leaf and name not in layout.transient and layout.is_plain:
             made.faults.append(
                 f"{name} is no parameter or buffer, and would stay on the meta device"
             )

@@ -48,6 +48,9 @@ class Pool(Generic[M]):
         self._max_versions, self._strict = max_versions, strict
         self.current: Live[M] | None = None
         self.error: Exception | None = None
+        self._built: list[M] = []
+        # What a state dict lacks and a new model needs, from the last version that had it.
+        self._transient: State = {}
         self._spares, self._draining = [self._new_model()], list[Live[M]]()
         self._seen: _native.Version | None = None
         # That of `current`, which on a device is not kept unless later versions may need it.
@@ -61,6 +64,11 @@ class Pool(Generic[M]):
     def _new_model(self) -> M:
         if not isinstance(model := self._build(), Module):
             raise TypeError(f"build must return a module, not {type(model).__name__}")
+        if any(model is it for it in self._built):
+            raise ValueError(
+                "build must make a new model each time, since each version needs its own"
+            )
+        self._built.append(model)
         return model
 
     def start(self) -> None:
@@ -93,7 +101,8 @@ class Pool(Generic[M]):
             while not self.stopped.is_set():
                 try:
                     subscriber = self._subscriber()
-                except ValueError:
+                except ValueError as error:
+                    self.error = error.with_traceback(None)
                     return
                 self._recycle()
                 if 1 + len(self._draining) >= self._max_versions:
@@ -116,6 +125,7 @@ class Pool(Generic[M]):
             if self._device is None:
                 self._load(model, self._state, 0)
         except Exception:
+            self._built = [it for it in self._built if it is not model]
             return
         self._spares.append(model)
 
@@ -146,7 +156,7 @@ class Pool(Generic[M]):
 
     def _serve(self, state: State, number: int) -> None:
         # A spare has missed the versions between, which this one may lack names of.
-        state = state if self._strict else self._state | state
+        state = (self._transient if self._strict else self._state) | state
         model = self._spares.pop() if self._spares else self._new_model()
         try:
             self._load(model, state, number)
@@ -154,6 +164,7 @@ class Pool(Generic[M]):
             self._spares.append(model)
             raise
         self._state = state if self._device is None or not self._strict else {}
+        self._transient = {it: state[it].clone() for it in Layout(model).transient & state.keys()}
         old, self.current = self.current, Live((model, number))
         self._draining += [old] if old else []
         spares, self._spares = self._spares, []
@@ -162,6 +173,18 @@ class Pool(Generic[M]):
 
     def _load(self, model: M, state: State, number: int) -> None:
         layout, device = Layout(model), self._device
+        others = {
+            id(it)
+            for each in self._built
+            if each is not model
+            for it in Layout(each).tensors.values()
+        }
+        if shared := [
+            name for name, it in layout.tensors.items() if id(it) in others and name in state
+        ]:
+            raise ValueError(
+                f"build gives every model the same {shared[0]}, and each version needs its own"
+            )
         # A request's kernels may still be queued, and ours must be done before the next one's
         # start.
         self._synchronise()

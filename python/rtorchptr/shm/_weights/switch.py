@@ -1,17 +1,19 @@
 """Gives a module other weights: all of them, or none."""
 
+import weakref
 from collections.abc import Container
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import Module, Parameter
+from torch.utils.weak import WeakIdKeyDictionary
 
 from .._native import Arrival
 from .fit import Plan, plan
 from .layout import Layout, listing
 from .protocol import Trial
-from .state import State
+from .state import State, is_wrapper
 
 __all__ = ["Replaced", "switch", "switch_bytes"]
 
@@ -20,15 +22,32 @@ Pairs = list[tuple[Tensor, Tensor]]
 Replaced = list[tuple[Tensor, object]]
 
 
+# For each model, the objects that its non-persistent buffers were when it was first switched.
+_buffers = WeakIdKeyDictionary()
+
+
+def _remember(layout: Layout) -> None:
+    known = _buffers.setdefault(layout.modules[0][1], {})
+    known |= {it: weakref.ref(layout.tensors[it]) for it in layout.transient if it not in known}
+
+
+def _taken_over(layout: Layout) -> set[str]:
+    """Those that the model has since replaced, as a rotary embedding does for a long input. They are its own."""
+    known = _buffers.get(layout.modules[0][1], {})
+    return {name for name, first in known.items() if first() is not layout.tensors.get(name)}
+
+
 def switch_bytes(layout: Layout, arrival: Arrival) -> Replaced | None:
     """The quick way, for when only the bytes of its tensors would change. Otherwise `None`."""
     if (
-        not layout.is_plain
+        _taken_over(layout)
+        or not layout.is_plain
         or layout.strays
         or (replaced := arrival.give_to(layout.tensors)) is None
     ):
         return None
     torch.clear_autocast_cache()
+    _remember(layout)
     return replaced
 
 
@@ -49,13 +68,15 @@ def switch(
         it.startswith("module.") for it in layout.tensors
     ):
         state = {name.removeprefix("module."): it for name, it in state.items()}
+    if own := _taken_over(layout):
+        state = {name: it for name, it in state.items() if name not in own}
     trial = None if layout.is_plain else Trial(model, layout)
     try:
         weights, faults = trial.run(state, strict) if trial else (state, [])
         made = Plan() if faults else plan(layout, weights, strict and not trial, given)
         pairs = list(made.pairs.values())
         on_meta = [pair for pair in pairs if pair[0].is_meta]
-        if faults := faults + made.faults + _stuck(layout, on_meta):
+        if faults := faults + made.faults:
             raise ValueError(listing(heading, faults))
         _leave_meta(on_meta)
     except BaseException:
@@ -69,13 +90,8 @@ def switch(
         # After Ctrl-C. A copy to a device cannot be undone, and can be done again.
         _apply(layout, pairs, made.replacements)
         raise
+    _remember(Layout(model) if made.replacements else layout)
     return replaced
-
-
-def _stuck(layout: Layout, on_meta: Pairs) -> list[str]:
-    in_use = {id(old) for old, _ in on_meta if old._use_count() > 1}
-    names = [name for name, it in layout.tensors.items() if id(it) in in_use] if in_use else []
-    return [f"{name} is on the meta device, where a graph or a view still has it" for name in names]
 
 
 def _leave_meta(pairs: Pairs) -> None:
@@ -115,7 +131,11 @@ def _apply(layout: Layout, pairs: Pairs, replacements: dict[str, Tensor]) -> Non
         if id(old := layout.tensors[name]) not in made:
             moved = new if old.is_meta or old.is_cpu else new.to(old.device)
             is_parameter = isinstance(old, Parameter)
-            made[id(old)] = Parameter(moved.detach(), new.requires_grad) if is_parameter else moved
+            made[id(old)] = (
+                Parameter(moved.detach(), (new if is_wrapper(new) else old).requires_grad)
+                if is_parameter
+                else moved
+            )
         setattr(*slots[name], made[id(old)])
     # It goes by the identity of a parameter, which has not changed.
     torch.clear_autocast_cache()
