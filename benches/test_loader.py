@@ -1,12 +1,14 @@
 """Loaders with one worker, over whole epochs: the time includes starting and ending it."""
 
-import io
+import pickle
+import random
 
+import datasets
 import numpy as np
 import pytest
 import rtorchptr as rp
 import torch
-from PIL import Image
+from PIL import Image, ImageEnhance, ImageOps
 from spdl.pipeline import SharedMemorySegmentPool, iterate_in_subprocess
 from turns import race, timed, touch
 
@@ -54,22 +56,46 @@ def test_large_batches(note):
 
 
 class Photos(torch.utils.data.Dataset):
-    def __init__(self):
-        blotches = np.random.default_rng(0).integers(0, 256, (28, 28, 3), np.uint8)
-        Image.fromarray(blotches).resize((224, 224)).save(file := io.BytesIO(), "JPEG", quality=90)
-        self.jpeg = file.getvalue()
+    """A folder of JPEGs, each cropped, flipped, jittered and normalised at random."""
+
+    def __init__(self, folder):
+        self.paths = [folder / f"{it}.jpg" for it in range(64)] * 4
+        for seed, path in enumerate(self.paths[:64]):
+            blotches = np.random.default_rng(seed).integers(0, 256, (48, 64, 3), np.uint8)
+            Image.fromarray(blotches).resize((500, 375)).save(path, quality=90)
 
     def __len__(self):
-        return 64 * 20
+        return len(self.paths)
 
     def __getitem__(self, index):
-        pixels = torch.from_numpy(np.array(Image.open(io.BytesIO(self.jpeg))))
-        return pixels.permute(2, 0, 1).contiguous().float().div_(255), index
+        left, top = random.randrange(200), random.randrange(75)
+        box = left, top, left + 300, top + 300
+        image = Image.open(self.paths[index]).resize((224, 224), Image.BILINEAR, box)
+        image = ImageOps.mirror(image) if random.random() < 0.5 else image
+        image = ImageEnhance.Brightness(image).enhance(random.uniform(0.6, 1.4))
+        pixels = torch.from_numpy(np.array(image)).permute(2, 0, 1).contiguous()
+        return pixels.float().sub_(115).div_(58), index
 
 
-def test_jpeg_decoding(note):
-    contenders = epochs(Photos(), 64, lambda batch: touch(batch[0].numpy()))
-    note(race("DataLoader, 64 JPEGs of 224x224", contenders, repeats=1, warm_ups=0, peer=STOCK))
+def test_an_image_folder(note, tmp_path):
+    contenders = epochs(Photos(tmp_path), 64, lambda batch: touch(batch[0].numpy()))
+    note(race("DataLoader, 64 augmented JPEGs", contenders, repeats=1, warm_ups=0, peer=STOCK))
+
+
+def test_tokens_from_datasets(note):
+    ids = np.random.default_rng(0).integers(0, 50_000, (32 * 200, 128))
+    columns = {"input_ids": ids, "attention_mask": ids > 0, "label": ids[:, 0] % 2}
+    rows = datasets.Dataset.from_dict(columns).with_format("torch")
+    contenders = epochs(rows, 32, lambda batch: [touch(it.numpy()) for it in batch.values()])
+    title = "DataLoader, 32 rows of 128 tokens from datasets"
+    note(race(title, contenders, repeats=1, warm_ups=0, peer=STOCK))
+
+
+@pytest.mark.contenders("items[500]", "loads(pickled)")
+@pytest.mark.parametrize("item", ["images/000500.jpg", {"boxes": [[1.0] * 4] * 9}])
+def test_reading_a_list(race, contender, item):
+    names = {"items": rp.shm.List([item] * 1000), "pickled": pickle.dumps(item)}
+    race(contender, case=type(item).__name__, loads=pickle.loads, **names)
 
 
 def test_token_dicts(note):
