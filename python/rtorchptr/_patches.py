@@ -121,8 +121,8 @@ def arena_storages(
 
 @_shared
 def loader_iterators(iterate: Replacement, initialise: Replacement) -> Patch:
-    """Has `iterate(previous, loader)` make the iterator of every `DataLoader`, and `initialise` start
-    those of subclasses that make their own."""
+    """Has `iterate(previous, loader)` make the iterator of every `DataLoader`, and `initialise`
+    start those of subclasses that make their own."""
     patch = Patch()
     patch.attribute(torch.utils.data.DataLoader, "_get_iterator", iterate)
     patch.attribute(torch.utils.data.dataloader._BaseDataLoaderIter, "__init__", initialise)

@@ -54,7 +54,8 @@ def _iterate(
 
 
 def _lend_context(initialise: Callable[..., None], iterator: Any, loader: Any) -> None:
-    """torchdata's `StatefulDataLoader` has an iterator of its own, which asks for the context next."""
+    """torchdata's `StatefulDataLoader` has an iterator of its own, which asks for the context
+    next."""
     initialise(iterator, loader)
     is_theirs = type(iterator).__module__.startswith("torchdata.")
     if is_theirs and loader.num_workers > 0 and "MultiProcessing" in type(iterator).__name__:
@@ -194,7 +195,8 @@ class _Results(Queue[tuple[Any, Any]]):
         return torch.stack(batch, 0, out=out)  # type: ignore[arg-type]
 
     def new_shared(self, torchs: Callable[..., Any], nbytes: int, *, device: Any = "cpu") -> Any:
-        """What PyTorch Geometric, and any `collate_fn` that is modelled on torch's, makes a batch in."""
+        """What PyTorch Geometric, and any `collate_fn` that is modelled on torch's, makes a batch
+        in."""
         if torch.device(device).type != "cpu":
             return torchs(nbytes, device=device)
         storage = self.empty_tensor(nbytes, torch.uint8).untyped_storage()

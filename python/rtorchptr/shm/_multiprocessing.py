@@ -53,7 +53,7 @@ class _Ticket:
             _wait_at_exit(os.getpid())
         duplicate = DupFd(self.native.fileno())
         if popen is None:
-            _offered.add(duplicate._id[1])  # type: ignore[attr-defined]
+            _offered.add(duplicate._id[1])  # type: ignore[union-attr]
             _offered.intersection_update(list(_unclaimed()))
         return _arrive, (duplicate,)
 

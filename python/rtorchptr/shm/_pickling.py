@@ -12,7 +12,8 @@ import torch
 from . import _native
 from ._pieces import LARGE, Reader, Writer, as_tensor
 
-# Starts the bytes of an item whose pickle is in its last tensors, and is followed by how many those are.
+# Starts the bytes of an item whose pickle is in its last tensors, and is followed by how many those
+# are.
 _IN_PIECES = b"\x02"
 
 

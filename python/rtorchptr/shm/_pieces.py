@@ -1,4 +1,5 @@
-"""A pickle as a file of pieces, so that large `bytes` in it are copied only into and out of the arena."""
+"""A pickle as a file of pieces, so that large `bytes` in it are copied only into and out of the
+arena."""
 
 import io
 from typing import Any

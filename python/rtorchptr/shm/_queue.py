@@ -19,8 +19,8 @@ class Queue(Generic[T]):
     """A `multiprocessing.Queue` whose tensors travel in shared memory.
 
     It has at most `maxsize` items, or any number if that is 0 or less. `put` also waits while
-    1 GiB is queued. A `capacity` replaces that bound, and counts what has been received and is still
-    held too.
+    1 GiB is queued. A `capacity` replaces that bound, and counts what has been received and is
+    still held too.
 
     >>> queue = rp.shm.Queue(capacity="1MiB")
     >>> ours = queue.empty_tensor(2, dtype=torch.int64)

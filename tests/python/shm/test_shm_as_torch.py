@@ -81,12 +81,13 @@ def test_a_process_that_closes_its_descriptors_keeps_its_tensors_and_its_files()
     spare.put(torch.ones(2 * MiB)), spare.get()
     ends = [rp.shm.listen(f"{folder.name}/l"), rp.shm.connect(f"{folder.name}/l")]
     ends += [rp.shm.Publisher(f"{folder.name}/w"), rp.shm.Subscriber(f"{folder.name}/w")]
-    other = start(
-        lambda: (
-            time.sleep(1),
-            pytest.raises(Full, queue.put, torch.full((900_000,), 9.0), timeout=1),
-        )
-    )
+
+    def overfill(queue):
+        time.sleep(1)
+        with pytest.raises(Full):
+            queue.put(torch.full((900_000,), 9.0), timeout=1)
+
+    other = start(overfill, queue)
     os.closerange(3, 256)
     files = [open(f"{folder.name}/{it}", "wb+", buffering=0) for it in range(40)]  # noqa: SIM115
     [it.write(b"x" * 8 * MiB) for it in files]
@@ -169,3 +170,24 @@ def test_a_worker_that_reads_a_list_does_not_grow(method):
     names = rp.shm.List(f"{it:0200}" for it in range(200_000))
     (worker := multiprocessing.get_context(method).Process(target=read_all, args=[names])).start()
     finish(worker)
+
+
+def test_a_queue_takes_thousands_of_shared_tensors_from_each_producer_in_turn():
+    def produce(values):
+        for value in values:
+            queue.put(result(value), timeout=0), queue.put(value)
+
+    queue = rp.shm.Queue()
+    produce(range(1500)), in_child(produce, range(1500, 3000)), produce(range(3000, 3100))
+    assert all(queue.get()[0] == queue.get() == value for value in range(3100))
+    produce([7])
+    assert queue.get()[0] == 7
+
+
+def test_a_column_does_not_take_the_memory_of_its_table():
+    queue, table = rp.shm.Queue(), torch.rand(2000, 1000)
+    queue.put((table[:, 5], table[:3, 5], table[::2, ::2]))
+    column, top, _ = queue.get()
+    assert torch.equal(column, table[:, 5]) and column.data_ptr() == top.data_ptr()
+    queue.put(table[:, 5])
+    assert queue.get().untyped_storage().nbytes() < 2 * 8000

@@ -9,6 +9,7 @@ use std::thread;
 
 use rustix::io::Errno;
 
+use super::convoy::Convoy;
 use super::route::{Doorbell, Route};
 use super::socket::{self, Packet};
 use super::socket_path;
@@ -30,6 +31,7 @@ pub struct Connection {
     arena: Arc<Arena>,
     socket: Descriptor,
     ticket_socket: Descriptor,
+    convoy: Convoy,
     /// The side that we send on. We receive on the other.
     side: usize,
     /// Whether the user has the socket's descriptor.
@@ -74,6 +76,7 @@ pub fn connect(
         arena,
         socket: socket.into(),
         ticket_socket: ticket_socket.into(),
+        convoy: Convoy::new(),
         side: 0,
         is_polled: AtomicBool::new(false),
     })
@@ -103,6 +106,7 @@ impl Connection {
             arena,
             socket,
             ticket_socket: ticket_socket.into(),
+            convoy: Convoy::new(),
             side: 1,
             is_polled: AtomicBool::new(false),
         }
@@ -114,6 +118,7 @@ impl Connection {
             arena: &self.arena,
             side,
             ticket_socket: &self.ticket_socket,
+            convoy: &self.convoy,
             doorbell: Some(doorbell),
         }
     }

@@ -2,6 +2,7 @@
 
 pub(crate) mod compact_strides;
 pub(crate) mod connection;
+mod convoy;
 pub(crate) mod listener;
 pub(crate) mod message;
 pub(crate) mod outgoing;

@@ -19,6 +19,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::convoy::{Convoy, Leader};
 use super::packing::{Move, Packing, Placement};
 use super::socket::MAX_FILES;
 use super::tensor::{Target, by_storage};
@@ -46,6 +47,9 @@ pub(crate) struct Outgoing<'a, S> {
     /// Those of the new blocks that it needs. The first is the envelope's.
     pub(crate) sizes: SmallVec<[usize; 4]>,
     pub(crate) tickets: Vec<Ticket>,
+    convoy: &'a Convoy,
+    /// If it has one ticket, which an earlier item has too.
+    pub(crate) leader: Option<Leader>,
 }
 
 /// One storage.
@@ -66,9 +70,19 @@ enum Way {
 }
 
 impl<'a, S: Storage> Outgoing<'a, S> {
-    pub(crate) fn empty(tensors: &'a [Tensor<S>], data: &'a [u8]) -> Self {
-        let (storages, words, sizes) = Default::default();
-        Self { tensors, data, storages, data_storage: None, words, sizes, tickets: Vec::new() }
+    pub(crate) fn empty(tensors: &'a [Tensor<S>], data: &'a [u8], convoy: &'a Convoy) -> Self {
+        let (storages, words, sizes, tickets) = Default::default();
+        Self {
+            tensors,
+            data,
+            storages,
+            data_storage: None,
+            words,
+            sizes,
+            tickets,
+            convoy,
+            leader: None,
+        }
     }
 
     /// Decides how each storage travels.
@@ -92,6 +106,10 @@ impl<'a, S: Storage> Outgoing<'a, S> {
             self.storages.push(OutgoingStorage { views, packing: Packing::default(), way });
         }
         self.pack(false);
+        // With no capacity to stop them, kept columns would each take the memory of their table.
+        if arena.mapping.kind.grows() && self.copied().any(|storage| storage.packing.is_wasteful) {
+            self.pack(true);
+        }
         Ok(())
     }
 
@@ -104,7 +122,9 @@ impl<'a, S: Storage> Outgoing<'a, S> {
                  more. Send it in parts"
             )));
         } else if known.is_none() {
-            self.tickets.push(Ticket::for_arena_of(bytes)?);
+            let (shared, leader) = (ticket == 0).then(|| self.convoy.join(bytes)).flatten().unzip();
+            self.leader = leader;
+            self.tickets.push(shared.map_or_else(|| Ticket::for_arena_of(bytes), Ok)?);
         }
         Ok(Way::ByTicket(ticket, self.tickets[ticket].add(bytes, wait)?))
     }

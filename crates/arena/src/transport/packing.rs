@@ -14,6 +14,8 @@ use crate::{Result, Storage, Transfer};
 const SHORT: usize = 4096;
 /// Views that use less than this part of their span are copied element by element.
 const SPARSE: usize = 4;
+/// A span is wasteful if it is over this long, and its views use less than this part of it.
+const WASTEFUL: (usize, usize) = (1 << 20, 16);
 
 /// Where a view lies in the block.
 #[derive(Clone, Default)]
@@ -45,12 +47,14 @@ pub(crate) struct Packing {
     pub(crate) placements: SmallVec<[Placement; 1]>,
     /// Whether other strides might take less.
     pub(crate) has_gaps: bool,
+    /// Whether they would take far less, as for a column of a large table.
+    pub(crate) is_wasteful: bool,
 }
 
 impl Packing {
     /// Views that share an element still do. They keep their strides unless `is_tight`.
     pub(crate) fn arrange(&mut self, views: &[&Geometry], is_tight: bool) {
-        (self.nbytes, self.has_gaps) = (0, false);
+        (self.nbytes, self.has_gaps, self.is_wasteful) = (0, false, false);
         self.moves.clear();
         self.placements.clear();
         views.iter().for_each(|_| self.placements.push(Placement::default()));
@@ -128,6 +132,7 @@ impl Packing {
             self.placements[view].offset = offset >> views[view].dtype().size().trailing_zeros();
         }
         self.has_gaps |= has_gaps(views, group);
+        self.is_wasteful |= span.len() > WASTEFUL.0 && used < span.len() / WASTEFUL.1;
         match is_short || used >= span.len() / SPARSE {
             true => self.moves.push(Move::Run(span, start)),
             false => self.moves.extend(group.iter().copied().map(Move::View)),

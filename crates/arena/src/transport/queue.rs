@@ -3,6 +3,7 @@
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
+use super::convoy::Convoy;
 use super::route::Route;
 use super::socket;
 use crate::descriptor::Descriptor;
@@ -21,6 +22,7 @@ pub struct Queue {
     arena: Arc<Arena>,
     sending_socket: Descriptor,
     receiving_socket: Descriptor,
+    convoy: Convoy,
 }
 
 impl Queue {
@@ -59,6 +61,7 @@ impl Queue {
             arena,
             sending_socket: sending_socket.into(),
             receiving_socket: receiving_socket.into(),
+            convoy: Convoy::new(),
         })
     }
 
@@ -76,11 +79,12 @@ impl Queue {
             arena: registry::open(arena.as_fd())?,
             sending_socket: sending_socket.into(),
             receiving_socket: receiving_socket.into(),
+            convoy: Convoy::new(),
         })
     }
 
     fn route<'a>(&'a self, ticket_socket: &'a Descriptor) -> Route<'a> {
-        Route { arena: &self.arena, side: 0, ticket_socket, doorbell: None }
+        Route { arena: &self.arena, side: 0, ticket_socket, convoy: &self.convoy, doorbell: None }
     }
 
     /// Adds an item. Once this has returned, the item no longer depends on this process.

@@ -117,9 +117,6 @@ impl Route<'_> {
             raw_blocks.push(RawBlock { hold, span, data: locked.ledger.address(span.start)? });
         }
         locked.ledger.pop(self.side, next);
-        if stamp != 0 {
-            socket::receive(self.ticket_socket.as_fd(), RecvFlags::empty()).ok();
-        }
         let (first, rest) =
             raw_blocks.split_first_mut().ok_or_else(|| damaged("an item is empty"))?;
 
@@ -151,7 +148,7 @@ impl Route<'_> {
     }
 
     /// Leaves the packet in the socket, so that the item is still whole if we die now. Any ahead of
-    /// it were left by dead processes.
+    /// it are of earlier items, or were left by dead processes.
     fn peek_tickets(&self, stamp: usize) -> Result<Vec<OwnedFd>> {
         for _ in 0..MAX_SKIPPED {
             let Some(packet) = socket::receive(self.ticket_socket.as_fd(), RecvFlags::PEEK)? else {

@@ -8,6 +8,7 @@ use std::time::Duration;
 use rustix::event::PollFlags;
 use rustix::net::RecvFlags;
 
+use super::convoy::Convoy;
 use super::socket;
 use crate::descriptor::Descriptor;
 use crate::process::arena::Arena;
@@ -21,8 +22,10 @@ pub(crate) struct Route<'a> {
     pub(crate) arena: &'a Arc<Arena>,
     pub(crate) side: usize,
     /// Carries an item's tickets, as one packet with a stamp. Packets are sent and received under
-    /// the lock, so they keep the order of their items.
+    /// the lock, so they keep the order of their items. One stays until a later one is wanted, or
+    /// the fifo is empty.
     pub(crate) ticket_socket: &'a Descriptor,
+    pub(crate) convoy: &'a Convoy,
     pub(crate) doorbell: Option<Doorbell<'a>>,
 }
 

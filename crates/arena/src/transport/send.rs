@@ -2,6 +2,7 @@
 
 use std::os::fd::AsFd;
 
+use super::convoy::Leader;
 use super::outgoing::Outgoing;
 use super::route::Route;
 use super::socket;
@@ -33,7 +34,7 @@ impl Route<'_> {
         wait: Wait,
     ) -> Result<()> {
         self.arena.mapping.prefetch(self.side);
-        let mut item = Outgoing::empty(tensors, data);
+        let mut item = Outgoing::empty(tensors, data, self.convoy);
         item.plan(self.arena, wait)?;
         let mut reservation =
             Reservation::new(self.arena, Need { side: self.side, nbytes: 0, slots: 1 });
@@ -57,14 +58,19 @@ impl Route<'_> {
         };
         wait.copying(item.footprint(), || item.write(self.arena, &in_flight.raw_blocks))?;
         let mut is_retry = false;
-        self.arena.with_space(wait, &mut reservation, |locked, reservation| {
+        let leader = self.arena.with_space(wait, &mut reservation, |locked, reservation| {
             if std::mem::replace(&mut is_retry, true) {
                 self.check_peer()?;
             }
-            Ok(self
-                .publish(locked, &item, &mut in_flight)?
-                .map(|()| reservation.end(&locked.ledger)))
-        })
+            Ok(self.publish(locked, &item, &mut in_flight)?.map(|()| {
+                reservation.end(&locked.ledger);
+                (item.tickets.len() == 1).then(|| Leader::last_of(locked.ledger.side(self.side)))?
+            }))
+        })?;
+        if let Some(leader) = leader {
+            self.convoy.extend(item.tickets.remove(0), leader);
+        }
+        Ok(())
     }
 
     fn find_space(
@@ -111,8 +117,8 @@ impl Route<'_> {
         } else if item.shares() > ledger.spare_holds() {
             return Ok(Err(Shortage::Holds));
         }
-        let mut stamp = 0;
-        if !item.tickets.is_empty() {
+        let mut stamp = item.leader.and_then(|leader| leader.stamp_in(fifo)).unwrap_or(0);
+        if stamp == 0 && !item.tickets.is_empty() {
             stamp = fifo.stamp_sent.add(1);
             let files: Vec<_> = item.tickets.iter().map(Ticket::as_fd).collect();
             if !socket::send(self.ticket_socket.as_fd(), &stamp.to_ne_bytes(), &files)? {

@@ -32,7 +32,8 @@ def _remember(layout: Layout) -> None:
 
 
 def _taken_over(layout: Layout) -> set[str]:
-    """Those that the model has since replaced, as a rotary embedding does for a long input. They are its own."""
+    """Those that the model has since replaced, as a rotary embedding does for a long input. They
+    are its own."""
     known = _buffers.get(layout.modules[0][1], {})
     return {name for name, first in known.items() if first() is not layout.tensors.get(name)}
 
