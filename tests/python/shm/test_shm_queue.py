@@ -334,7 +334,7 @@ def test_only_shm_empty_is_shared_through_another_queue(queue):
 def test_a_queue_says_when_the_kernel_takes_no_more_descriptors(queue):
     # Senders that take turns share no descriptor.
     shared, second = rp.shm.empty(1), object.__new__(rp.shm.Queue)
-    second._attach(rp.shm._native.Queue.from_fds(queue._open().fds()))
+    second._attach(type(queue._open()).from_fds(queue._open().fds()))
     with pytest.raises(Full, match="shm.empty"):
         for _ in range(100_000):
             queue.put_nowait(shared), second.put_nowait(shared)
