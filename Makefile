@@ -27,7 +27,7 @@ DEVELOP := uv pip install --no-build-isolation --no-deps --reinstall --editable
 
 .PHONY: setup demo test test-rust test-python check format memcheck soak fuzz bench lock extensions
 .PHONY: build-rust check-rust check-python wheel-ends wheel matrix matrix-ends installs package pyo3
-.PHONY: test-builds loom wheel-arm test-arm
+.PHONY: test-builds loom wheel-arm test-arm gpu-pack
 .NOTPARALLEL:
 
 # With the harness's features, so that the two share one build of the C++ bridge.
@@ -157,6 +157,10 @@ wheel-arm: .venv/.synced
 
 test-arm: .venv/.synced
 	python tools/arm.py $(TORCH) $(ARGS)
+
+# For one TORCH.
+gpu-pack: setup
+	python tools/gpu_pack.py $(TORCH) $(ARGS)
 
 installs: .venv/.synced
 	python tools/installs.py $(ARGS)

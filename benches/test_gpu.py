@@ -1,6 +1,6 @@
-"""On a GPU, beside stock torch. It needs only the wheel, pytest and CuPy, and prints its figures:
-`pytest -s --noconftest` this file."""
+"""On a GPU, beside stock torch. `make gpu-pack` has this, and it prints its figures."""
 
+import contextlib
 import mmap
 import statistics
 import time
@@ -12,7 +12,6 @@ import torch
 
 if torch.cuda.device_count() == 0:
     pytest.skip("there is no GPU", allow_module_level=True)
-cupy = pytest.importorskip("cupy")
 
 TURNS = 9
 NBYTES = int(1.1 * 2**30)
@@ -41,7 +40,7 @@ def report(what, unit, target, turns):
 
 
 def test_wrap_and_release():
-    array, calls = cupy.ones(256), 10_000
+    array, calls = pytest.importorskip("cupy").ones(256), 10_000
 
     def microseconds(wrap):
         def work():
@@ -77,3 +76,21 @@ def test_pinning_and_copying():
     ]
     for column, label in enumerate(labels):
         report(*label, [(ours[column], stock[column]) for ours, stock in turns])
+
+
+def test_small_copies_and_their_checker():
+    target, calls = torch.empty(1024, device="cuda"), 2000
+
+    def microseconds(buffer, around=contextlib.nullcontext):
+        def work():
+            with around():
+                for _ in range(calls):
+                    target.copy_(buffer, non_blocking=True)
+
+        return seconds(work)[0] / calls * 1e6
+
+    ours, stock = rp.cuda.pinned_empty(1024), torch.empty(1024, pin_memory=True)
+    turns = [(microseconds(ours), microseconds(stock)) for _ in range(TURNS)]
+    report("a non_blocking copy of 4 KiB", "us", "none", turns)
+    turns = [(microseconds(stock, rp.cuda.check_copies), microseconds(stock)) for _ in range(TURNS)]
+    report("the same under check_copies", "us", "none", turns)

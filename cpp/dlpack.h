@@ -95,7 +95,7 @@ inline Void* dlpack_export(const TensorImpl& like, RawDataPtr bytes,
       .manager_ctx = owner.get(),
       .deleter = [](auto* self) { delete static_cast<Export*>(self->manager_ctx); },
       .flags = read_only ? DLPACK_FLAG_BITMASK_READ_ONLY : 0,
-      .dl_tensor = {.data = bytes.data,
+      .dl_tensor = {.data = std::ranges::count(shape, 0) ? nullptr : bytes.data,
                     .device = {kind, std::max<int32_t>(device.index(), 0)},
                     .ndim = static_cast<int32_t>(shape.size()),
                     // An `at::Tensor` is its base class and nothing more.

@@ -5,6 +5,7 @@
 // memory for those alone, however large `self` is.
 #pragma once
 
+#include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/index.h>
 

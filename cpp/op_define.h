@@ -84,7 +84,8 @@ inline c10::FunctionSchema with_defaults(const c10::FunctionSchema& schema,
 // Calls must not overlap. One that fails has changed nothing.
 inline rust::String op_define(const Void* definition, const Void* options, const Void* kernel,
                               const Void* shape, const Void* check, decltype(Callbacks::run) run,
-                              IsExclusiveFn is_exclusive, decltype(Callbacks::protect) protect) {
+                              IsExclusiveFn is_exclusive, decltype(Callbacks::protect) protect,
+                              decltype(Callbacks::bind_context) bind_context) {
   using enum c10::BackendComponent;
   static auto& ours = *new std::unordered_map<c10::OperatorName, Operator*>();
   const auto& [text, device, backward] = *static_cast<const Value(*)[3]>(definition);
@@ -117,7 +118,7 @@ inline rust::String op_define(const Void* definition, const Void* options, const
   if (is_new) {
     const auto other = c10::Dispatcher::singleton().findSchema(name);
     TORCH_CHECK(!other, name, " is defined already: ", other->debug());
-    ours.emplace(name, add_operator(schema, traits, {run, is_exclusive, protect}));
+    ours.emplace(name, add_operator(schema, traits, {run, is_exclusive, protect, bind_context}));
   }
   Operator& op = *ours.at(name);
   TORCH_CHECK(op.schema == schema, name, " is registered already as ", op.schema, ", which is not ",

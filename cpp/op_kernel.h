@@ -18,6 +18,7 @@ struct Callbacks {
   rust::Fn<void(const Void*, const Void*, size_t, const Void*)> run;
   IsExclusiveFn is_exclusive;
   rust::Fn<bool(const TensorImpl&)> protect;
+  rust::Fn<void(c10::Device)> bind_context;
 };
 
 // The `LIST` of a `Definition`'s `backward`.
@@ -108,6 +109,10 @@ class Kernel final : public c10::OperatorKernel {
           device.reset_device(tensor.device());
         }
       });
+    }
+    // The guard does nothing if the index is right already, as 0 is on a new thread.
+    if (const auto current = device.current_device(); current && current->is_cuda()) {
+      op_.rust.bind_context(*current);
     }
 
     Results results = results_of(kernel, arguments, nullptr);

@@ -14,6 +14,7 @@
 
 #include "rtorchptr/cpp/private_members.h"
 #include "rtorchptr/cpp/storage.h"
+#include "rtorchptr/cpp/stream.h"
 #include "rtorchptr/cpp/tensor.h"
 
 namespace torch::autograd {
@@ -233,17 +234,10 @@ class Parts {
       facts.address = reinterpret_cast<size_t>(bytes.get());
       facts.nbytes = impl.sym_nbytes().maybe_as_int().value_or(0);
       facts.is_from_device_allocator = is_from_device_allocator(peek(bytes));
-      facts.is_pinned = bytes.device().is_cpu() && is_pinned(bytes.get());
+      facts.is_pinned =
+          bytes.device().is_cpu() && is_pinned(static_cast<const uint8_t*>(bytes.get()));
     }
     return facts;
-  }
-
-  // It does not start CUDA.
-  static bool is_pinned(const void* bytes) try {
-    return at::globalContext().isPinnedPtr(bytes);
-  } catch (const c10::Error&) {
-    // This is a forked child.
-    return false;
   }
 
   static size_t ask_onednn(const char* name, const at::Tensor& tensor) {

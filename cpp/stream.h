@@ -38,8 +38,34 @@ inline bool has_backend(c10::Device device) noexcept {
   return c10::impl::hasDeviceGuardImpl(device.type());
 }
 
+RTORCHPTR_EXPOSE(StartedDevices, &at::Context::init_);
+
+inline bool cuda_has_started() noexcept {
+  return (at::globalContext().*member(StartedDevices{}))[static_cast<int>(c10::kCUDA)].test_once();
+}
+
+inline std::atomic<bool> was_forked, was_forked_with_cuda;
+
+inline void cuda_note_fork() noexcept {
+  was_forked = true;
+  was_forked_with_cuda = cuda_has_started();
+}
+
+// Whether this is a child that was forked after CUDA had started. It must make no call of CUDA's.
+inline bool cuda_is_lost() noexcept {
+#ifdef RTORCHPTR_PYTHON
+  // torch also knows of a fork from before we were loaded.
+  if (torch::utils::is_device_in_bad_fork(c10::kCUDA)) {
+    return true;
+  }
+#endif
+  return was_forked_with_cuda.load(std::memory_order_relaxed);
+}
+
 // Starts the backend, and returns `device` with its index filled in.
 inline c10::Device device_start(c10::Device device) {
+  TORCH_CHECK(!device.is_cuda() || !cuda_is_lost(),
+              "this process was forked after its parent used it. Start it by spawn instead");
   if (device.is_cuda() && !has_backend(device)) {
     open_beside_c10("libtorch_cuda.so");
   }
@@ -53,7 +79,6 @@ inline c10::Device device_start(c10::Device device) {
   }
 #endif
   at::globalContext().lazyInitDevice(device.type());
-  // This is the call that fails in a forked child.
   const c10::Device current = backend->getDevice();
   return device.has_index() ? device : current;
 }
@@ -76,30 +101,27 @@ inline c10::Device device_with_context(c10::Device preferred) {
   return find_context(preferred).value_or(preferred);
 }
 
-RTORCHPTR_EXPOSE(StartedDevices, &at::Context::init_);
-
 // Until there is one nothing can be pinned, and asking would make one on device 0.
 inline bool cuda_has_a_context() {
   static std::atomic<bool> found;
-  auto& started = (at::globalContext().*member(StartedDevices{}))[static_cast<int>(c10::kCUDA)];
-  if (!found.load(std::memory_order_relaxed) && started.test_once() &&
+  if (!found.load(std::memory_order_relaxed) &&
       find_context(getDeviceGuardImpl(c10::kCUDA)->getDevice())) {
     found = true;
   }
   return found.load(std::memory_order_relaxed);
 }
 
-// In a child that was forked after CUDA had started, every call fails so, and throwing is slow.
-inline constexpr int kCudaErrorInitializationError = 3;
-inline std::atomic<bool> cuda_is_lost;
+// Whether another library may be using CUDA here, though torch is not. In a forked child that
+// cannot be asked safely.
+inline bool cuda_is_left_to_others() noexcept {
+  return !was_forked.load(std::memory_order_relaxed) && has_backend(c10::Device(c10::kCUDA)) &&
+         !cuda_has_started() && !cuda_is_lost();
+}
 
 // It says no until torch has started CUDA.
 inline bool is_pinned(const uint8_t* data) noexcept try {
-  return !cuda_is_lost.load(std::memory_order_relaxed) && cuda_has_a_context() &&
+  return cuda_has_started() && !cuda_is_lost() && cuda_has_a_context() &&
          at::globalContext().isPinnedPtr(data, c10::kCUDA);
-} catch (const c10::AcceleratorError& error) {
-  cuda_is_lost = error.get_error_code() == kCudaErrorInitializationError;
-  return false;
 } catch (...) {
   return false;
 }
@@ -142,6 +164,10 @@ inline void stream_wait_for(c10::Stream stream, c10::Stream other) {
   event.record(other);
   const c10::DeviceGuard inner(stream.device());
   event.block(stream);
+}
+
+inline void event_synchronize(const Event& event) {
+  event.synchronize();
 }
 
 // Leaves the event's device as this thread's, or the query would make a context on device 0.

@@ -99,7 +99,7 @@ pub use ffi::tensor::TensorImpl;
 pub use interop::dlpack::Dlpack;
 #[cfg(feature = "rayon")]
 pub use ops::parallel;
-pub use ops::{Op, TensorMut};
+pub use ops::{DeviceRead, DeviceWrite, Op, TensorMut};
 pub use ptr::{
     Counted, DataPtr, DataPtrInfo, GeneratorPtr, IntrusivePtr, MaybeOwned, StoragePtr, TensorPtr,
     WeakPtr, WeakStoragePtr, WeakTensorPtr,
@@ -162,8 +162,9 @@ pub mod prelude {
     #[cfg(feature = "python")]
     pub use crate::python;
     pub use crate::{
-        Buffer, Contiguous, DType, Device, Error, Float, Number, Op, ReadGuard, Result, TensorMut,
-        TensorPtr, Untyped, WriteGuard, ensure, op, register, with_float, with_number,
+        Buffer, Contiguous, DType, Device, DeviceRead, DeviceWrite, Error, Float, Number, Op,
+        ReadGuard, Result, TensorMut, TensorPtr, Untyped, WriteGuard, ensure, op, register,
+        with_float, with_number,
     };
 }
 

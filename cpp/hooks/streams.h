@@ -6,6 +6,7 @@
 #include <ATen/ops/record_stream_ops.h>
 
 #include "rtorchptr/cpp/compat.h"
+#include "rtorchptr/cpp/hooks/cuda_allocator.h"
 #include "rtorchptr/cpp/hooks/kernels.h"
 #include "rtorchptr/cpp/storage.h"
 #include "rtorchptr/cpp/tensor.h"
@@ -31,17 +32,20 @@ inline void check_stream(c10::Device memory, c10::Stream stream) {
   TORCH_CHECK(device.has_index() && device.index() < count, "there is no device ", device);
 }
 
-// Returns whether the memory is ours alone. torch's own kernel would skip such memory, or assert
+// Returns whether the memory is ours alone. torch's allocator would skip such memory, or assert
 // under `cudaMallocAsync`.
+inline bool record_bytes_if_ours(const c10::DataPtr& bytes, c10::Stream stream) {
+  // Memory of torch's may have been wrapped too, after a trip through another library.
+  return (*record_in_rust)(reinterpret_cast<size_t>(bytes.get()), stream) &&
+         !is_from_device_allocator(peek(bytes));
+}
+
 inline bool record_if_ours(const at::Tensor& tensor, c10::Stream stream) {
   if (!tensor.has_storage() || tensor.is_meta()) {
     return false;
   }
-  const c10::DataPtr& bytes = bytes_of(tensor);
-  check_stream(bytes.device(), stream);
-  // Memory of torch's may have been wrapped too, after a trip through another library.
-  return (*record_in_rust)(reinterpret_cast<size_t>(bytes.get()), stream) &&
-         !is_from_device_allocator(peek(bytes));
+  check_stream(bytes_of(tensor).device(), stream);
+  return record_bytes_if_ours(bytes_of(tensor), stream);
 }
 
 inline void hook_record_stream(RecordFn record) {
@@ -104,7 +108,10 @@ class HostAllocatorFront final : public at::HostAllocator {
   EndedFn ended_;
 };
 
-inline void hook_host_allocator(c10::Device device, StartingFn starting, EndedFn ended) {
+inline void hook_allocators(c10::Device device, StartingFn starting, EndedFn ended) {
+  if (device.is_cuda()) {
+    cuda_allocator_intercept_streams<record_bytes_if_ours>();
+  }
   if (at::getHostAllocator(device.type())) {
     auto* front = new HostAllocatorFront(device.type(), starting, ended);
     // Another thread may pick it up at once.

@@ -5,7 +5,6 @@
 #include <ATen/ops/addcdiv_ops.h>
 #include <ATen/ops/addcmul_ops.h>
 #include <ATen/ops/clamp_ops.h>
-#include <ATen/ops/copy_ops.h>
 #include <ATen/ops/div_ops.h>
 #include <ATen/ops/fill_ops.h>
 #include <ATen/ops/lerp_ops.h>
@@ -16,6 +15,7 @@
 #include <ATen/ops/sub_ops.h>
 #include <ATen/ops/zero_ops.h>
 
+#include "rtorchptr/cpp/hooks/copies.h"
 #include "rtorchptr/cpp/hooks/kernels.h"
 #include "rtorchptr/cpp/outputs.h"
 
@@ -73,8 +73,8 @@ inline void composite_kernel(const OperatorHandle& op, DispatchKeySet keys, Stac
 inline void hook_writes() {
   // What optimisers and generation loops call most.
   using namespace at::_ops;
-  std::unordered_set<c10::OperatorName> typed;
-  add_in_place_kernels<add__Scalar, add__Tensor, addcdiv_, addcmul_, clamp_, copy_, div__Scalar,
+  std::unordered_set<c10::OperatorName> typed{add_copy_kernel()};
+  add_in_place_kernels<add__Scalar, add__Tensor, addcdiv_, addcmul_, clamp_, div__Scalar,
                        div__Tensor, fill__Scalar, fill__Tensor, lerp__Scalar, masked_fill__Scalar,
                        mul__Scalar, mul__Tensor, relu_, sqrt_, sub__Tensor, zero_>(typed);
 

@@ -15,6 +15,27 @@ MARKERS = {
 def pytest_configure(config: pytest.Config) -> None:
     for name, description in MARKERS.items():
         config.addinivalue_line("markers", name + description)
+    config.addinivalue_line(
+        "markers", "check_copies: fail if a pinned buffer is used under a non_blocking copy"
+    )
+
+
+@pytest.hookimpl(hookwrapper=True, specname="pytest_runtest_call")
+def pytest_runtest_call_checking_copies(item: pytest.Item) -> Generator[None, Any, None]:
+    if not item.get_closest_marker("check_copies"):
+        yield
+        return
+
+    from rtorchptr.cuda import check_copies
+
+    try:
+        with check_copies():
+            outcome = yield
+    except BufferError as races:
+        if outcome.excinfo:
+            outcome.excinfo[1].add_note(str(races))
+        else:
+            outcome.force_exception(pytest.fail.Exception(str(races), pytrace=False))
 
 
 # The older kind of wrapper, since this is loaded by whatever pytest is installed.

@@ -25,16 +25,22 @@ _FILES = {
     "wheel.yml": ".github/workflows/wheel.yml",
     "gitignore": ".gitignore",
 }
+# With `--cuda` there are these too, and a template in `cuda` takes the place of one of its name.
+_CUDA_FILES = {"gpu.rs": "src/gpu.rs", "kernels.cu": "src/kernels.cu"}
+_CUDARC = """# It loads the driver and NVRTC as the program runs, of CUDA 12 or 13, so building needs no toolkit.
+cudarc = { version = "0.19.10", default-features = false, features = ["std", "driver", "nvrtc", \
+"dynamic-loading", "cuda-13000"] }
+"""
 # What the project itself needs, and what Rust keeps for itself.
 _TAKEN = re.compile(
-    "rtorchptr(_ext|_types)?|torch|aten|prims?|numpy|pytest|maturin|pip|pyo3(_.*)?|tests|src|"
+    "rtorchptr(_ext|_types)?|torch|aten|prims?|numpy|pytest|maturin|pip|cudarc|pyo3(_.*)?|tests|src|"
     "std|core|alloc|proc_macro|crate|self|super"
 )
 
 
-def main(name: str, source: str | None) -> int:
+def main(name: str, source: str | None, cuda: bool) -> int:
     try:
-        _write(name, _module_name(name), _dependency(source) if source else _own_source())
+        _write(name, _module_name(name), _dependency(source) if source else _own_source(), cuda)
     except (OSError, ValueError) as error:
         print(f"rtorchptr new: {error}", file=sys.stderr)
         return 1
@@ -91,8 +97,10 @@ def _own_source() -> str:
     )
 
 
-def _write(name: str, module: str, source: str) -> None:
+def _write(name: str, module: str, source: str, cuda: bool) -> None:
     values = {"NAME": name, "MODULE": module, "SOURCE": source, "VERSION": __version__}
+    values["MORE"] = _CUDARC if cuda else ""
+    own = {it.name: it for it in (_TEMPLATE / "cuda").iterdir() if cuda}
 
     def fill(text: str) -> str:
         return re.sub("@([A-Z]+)@", lambda match: values[match[1]], text)
@@ -103,9 +111,10 @@ def _write(name: str, module: str, source: str) -> None:
     except FileExistsError:
         raise ValueError(f"{name} exists already. Choose another name, or move it") from None
     try:
-        for template, place in _FILES.items():
+        for template, place in (_FILES | _CUDA_FILES if cuda else _FILES).items():
             (path := project / fill(place)).parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(fill((_TEMPLATE / f"{template}.in").read_text()), encoding="utf-8")
+            text = own.get(f"{template}.in", _TEMPLATE / f"{template}.in").read_text()
+            path.write_text(fill(text), encoding="utf-8")
     except BaseException:
         shutil.rmtree(project)
         raise

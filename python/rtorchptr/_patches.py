@@ -140,6 +140,36 @@ def tensor_collation(collate: Replacement, new_shared: Replacement) -> Patch:
     return patch
 
 
+def untraced_waits(
+    event_has_finished: Callable[[int], None],
+    stream_has_finished: Callable[[torch.Stream], None],
+    reads: Callable[[torch.Tensor, str], None],
+) -> Patch:
+    """Tells of a query that says yes, which torch's GPU trace leaves out, and of `tolist`, which is
+    no operator."""
+
+    def of_event(query: Callable[..., bool], event: torch.cuda.Event) -> bool:
+        if has_finished := query(event):
+            event_has_finished(event.cuda_event)
+        return has_finished
+
+    def of_stream(query: Callable[..., bool], stream: torch.cuda.Stream) -> bool:
+        if has_finished := query(stream):
+            stream_has_finished(stream)
+        return has_finished
+
+    def as_list(tolist: Callable[..., object], tensor: torch.Tensor) -> object:
+        if not torch.compiler.is_compiling():
+            reads(tensor, "tolist")
+        return tolist(tensor)
+
+    patch = Patch()
+    patch.attribute(torch.cuda.Event, "query", of_event)
+    patch.attribute(torch.cuda.Stream, "query", of_stream)
+    patch.attribute(torch.Tensor, "tolist", as_list)
+    return patch
+
+
 def immediate_exit(before_exit: Callable[[], object]) -> Patch:
     """A forked child ends by `os._exit`, which skips `atexit`."""
 

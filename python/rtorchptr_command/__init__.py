@@ -17,11 +17,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="rtorchptr", description="With no command, runs doctor.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command")
-    commands.add_parser("doctor", help="show what is installed, and check that it works")
+    check = commands.add_parser("doctor", help="show what is installed, and check that it works")
+    check.add_argument("--gpu", action="store_true", help="also try streams, copies and graphs")
     new = commands.add_parser("new", help="write a project for an extension in Rust")
     new.add_argument("name", help="of the project, and of the folder that is made for it")
     source = "rtorchptr's source folder or git URL; default: where this one was installed from"
     new.add_argument("--source", help=source)
+    new.add_argument("--cuda", action="store_true", help="with a kernel for GPUs")
     stubs = commands.add_parser("stubs", help="write or update the type stubs of an extension")
     stubs.add_argument("module", help="its name in Python; it must be installed")
     stubs.add_argument("--out", metavar="FILE", help="default: MODULE.pyi")
@@ -45,14 +47,14 @@ def main() -> int:
         return command.main(sys.argv[2:])
     arguments = parser.parse_args()
     if arguments.command == "new":
-        return _new.main(arguments.name, arguments.source)
+        return _new.main(arguments.name, arguments.source, arguments.cuda)
     if arguments.command == "stubs":
         from rtorchptr import _stubs
 
         return _stubs.main(arguments.module, arguments.out)
     if arguments.command in ("why", "report", "diff"):
         return _show(arguments)
-    return doctor.main()
+    return doctor.main() or (doctor.try_gpu() if getattr(arguments, "gpu", False) else 0)
 
 
 def _seconds(text: str) -> float:

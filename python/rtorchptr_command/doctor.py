@@ -39,6 +39,27 @@ def main(failure: ImportError | None = None) -> int:
     return 0
 
 
+def try_gpu() -> int:
+    """Prints the outcome of each check. Returns the exit status."""
+    import torch
+
+    from .gpu import CHECKS
+
+    if not torch.cuda.is_available():
+        _row("GPU", "torch sees none, or no driver for one")
+        return 1
+    _row("GPU", f"{torch.cuda.get_device_name()}, {torch.cuda.get_allocator_backend()} allocator")
+    status = 0
+    for check in CHECKS:
+        try:
+            check()
+            outcome = "ok"
+        except Exception as error:
+            outcome, status = f"failed: {error}", 1
+        _row("", f"{check.__name__.replace('_', ' ')}: {outcome}")
+    return status
+
+
 def _versions_in_wheel() -> list[str]:
     """The versions of torch that there is a module for, or none after a build from source."""
     spec = util.find_spec("rtorchptr")

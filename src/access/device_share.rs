@@ -30,13 +30,29 @@ pub(crate) struct DeviceShare {
     /// From the start of the storage to `first`, in bytes.
     #[cfg_attr(not(feature = "python"), expect(dead_code, reason = "only `wrap` asks"))]
     pub(crate) offset: usize,
-    _share: DataPtr,
+    _share: Share,
     #[cfg_attr(not(feature = "python"), expect(dead_code, reason = "only `wrap` asks"))]
     pub(crate) storage: StoragePtr,
 }
 
 // SAFETY: the host never follows the address, and the other fields are `Send`.
 unsafe impl Send for DeviceShare {}
+
+/// What [`share`] gave. It is given back at once, since a kernel's result must have no other user.
+struct Share(RawDataPtr);
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        // SAFETY: we own it. Only the last reference to read-only bytes could wait for the GIL.
+        unsafe {
+            if ffi::is_cow(self.0) {
+                release::without_waiting(self.0)
+            } else {
+                deleter::run(self.0)
+            }
+        }
+    }
+}
 
 impl Dense {
     pub(crate) fn share_on_device(&self) -> Result<DeviceShare> {
@@ -48,7 +64,13 @@ impl Dense {
         if first.addr() != share.address() + offset {
             return Err(Error::Invalid("another thread is resizing the tensor".into()));
         }
-        Ok(DeviceShare { first, read_only, offset, _share: share, storage: self.storage.clone() })
+        Ok(DeviceShare {
+            first,
+            read_only,
+            offset,
+            _share: Share(share.into_ffi()),
+            storage: self.storage.clone(),
+        })
     }
 }
 

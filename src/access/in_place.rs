@@ -6,6 +6,7 @@ use std::slice;
 
 use super::region::Dense;
 use super::tracking::record_write;
+use crate::runtime::streams::await_copies;
 use crate::{Element, Geometry, Result, TensorImpl};
 use rtorchptr_types::{Access, Error as DataError, GeometryRef};
 
@@ -47,7 +48,8 @@ impl TensorImpl {
     ) -> Result<(*mut T, Geometry)> {
         let dense = Dense::typed::<T>(self, access)?;
         also(&dense.geometry.by_ref())?;
-        let first = dense.first(access)?;
+        let first = dense.first::<T>(access)?;
+        await_copies(first.addr(), &dense.geometry.by_ref(), access);
         if access == Access::Write {
             record_write(self)?;
         }

@@ -15,6 +15,8 @@ use super::region::Dense;
 use super::shares::{self, Share};
 use super::tracking::{Tracking, Version};
 use crate::ffi::access::{Snapshot, tensor_snapshot};
+use crate::ffi::stream::{Stream, stream_current};
+use crate::ptr::cow;
 #[cfg(feature = "python")]
 use crate::ptr::pyobject::PyReference;
 use crate::runtime::lock::Locked;
@@ -41,8 +43,8 @@ impl Loan {
         }
     }
 
-    /// The usual case, in one call to libtorch and under one lock. It keeps the GIL, calls no Python
-    /// and counts no reference to the tensor. Anything else, and any error, is left to `slow_path`.
+    /// The usual case, in one call to libtorch and under one lock. It calls no Python and counts no
+    /// reference to the tensor. Anything else, and any error, is left to `slow_path`.
     ///
     /// With `array`, it lends that numpy view of the tensor's storage in place of the tensor.
     #[inline(always)]
@@ -90,7 +92,7 @@ impl Loan {
         }
         // SAFETY: `lend` has checked the geometry against the share (fact 5) and borrowed it (6), and
         // the record now has that share (4).
-        Some(unsafe { Self::new(record) })
+        Some(unsafe { Self::new(record) }.after_copies(wanted.access))
     }
 
     #[inline(never)]
@@ -106,22 +108,48 @@ impl Loan {
         let bytes = KeepAlive::new(&storage, access)?;
         let mut record = borrowed(&bytes, &geometry, access)?;
         let restriction = borrows::is_strict().then(|| Restriction::new(storage, access));
-        record.extras = Some(Box::new(Extras(restriction, bytes)));
+        record.extras = Some(Box::new(Extras::Host(restriction, bytes)));
         if access == Access::Write {
             record.version = Version::begin(tensor);
         }
         // SAFETY: `borrowed` has checked the geometry against the bytes (fact 5) and borrowed it (6),
         // and the record now keeps them alive (4).
-        Ok(unsafe { Self::new(record) })
+        Ok(unsafe { Self::new(record) }.after_copies(access))
+    }
+
+    /// Of elements on a CUDA device, which the host must not follow. Also gives the current stream there.
+    pub(crate) fn on_device(
+        tensor: &TensorImpl,
+        wanted: Wanted,
+        tracking: Tracking,
+    ) -> Result<(Self, Stream)> {
+        super::composite::refuse_elements()?;
+        let dense = Dense::on_device(tensor)?;
+        let (geometry, access) = (&dense.geometry, wanted.access);
+        wanted.check(geometry.dtype(), &geometry.by_ref())?;
+        tracking.check(tensor, access)?;
+        if access == Access::Write {
+            cow::make_writable(&dense.storage)?;
+        }
+        let stream = stream_current(dense.storage.device().start()?)?.canonical();
+        let share = dense.share_on_device()?;
+        let mut record = borrowed_at(share.first, share.first.addr(), geometry, access)?;
+        record.extras = Some(Box::new(Extras::Device(share)));
+        if access == Access::Write {
+            record.version = Version::begin(tensor);
+        }
+        // SAFETY: `share_on_device` has checked the geometry against the storage (fact 5). The record
+        // has borrowed it (6), and has that share (4).
+        Ok((unsafe { Self::new(record) }, stream))
     }
 
     /// Of elements that are in no tensor.
     #[cfg(feature = "python")]
     pub(crate) fn over(bytes: KeepAlive, geometry: &Geometry, access: Access) -> Result<Self> {
         let mut record = borrowed(&bytes, geometry, access)?;
-        record.extras = Some(Box::new(Extras(None, bytes)));
+        record.extras = Some(Box::new(Extras::Host(None, bytes)));
         // SAFETY: as at the end of `slow_path`.
-        Ok(unsafe { Self::new(record) })
+        Ok(unsafe { Self::new(record) }.after_copies(access))
     }
 
     /// As [`over`](Self::over), for the usual array. `None` leaves any error to that.
@@ -144,7 +172,7 @@ impl Loan {
         record.object = Some(owner);
         // SAFETY: `lend` has checked the geometry (fact 5) and borrowed it (6). The caller says that
         // `owner` keeps the elements (4).
-        Some(unsafe { Self::new(record) })
+        Some(unsafe { Self::new(record) }.after_copies(wanted.access))
     }
 }
 
@@ -210,11 +238,21 @@ fn borrowed(bytes: &KeepAlive, geometry: &Geometry, access: Access) -> Result<Bo
     assert!(access == Access::Read || !bytes.read_only);
     geometry.check_fits(bytes.address, bytes.nbytes)?;
     writes::ensure_hooked();
-    let (start, mut locked) = (geometry.byte_range().start, table::lock());
+    let start = geometry.byte_range().start;
+    borrowed_at(bytes.data.wrapping_add(start), bytes.address + start, geometry, access)
+}
+
+/// A record that has borrowed `geometry` from `first` on, which the table knows as `address`.
+fn borrowed_at(
+    first: *mut u8,
+    address: usize,
+    geometry: &Geometry,
+    access: Access,
+) -> Result<Box<Record>> {
+    let mut locked = table::lock();
     let mut record = Record::vacant(&mut locked);
     record.describe(geometry.dtype(), geometry.shape(), geometry.strides()).expect("it is checked");
-    match record.borrow(&mut locked, bytes.data.wrapping_add(start), bytes.address + start, access)
-    {
+    match record.borrow(&mut locked, first, address, access) {
         true => Ok(record),
         false => Err(Error::Borrowed),
     }

@@ -12,11 +12,13 @@ use rtorchptr_runtime::borrows::{BorrowId, Borrower, Kind};
 use rtorchptr_types::guard::{self, Elements};
 use rtorchptr_types::{Access, DType, GeometryRef};
 
+use super::device_share::DeviceShare;
 use super::keep_alive::KeepAlive;
 use super::shares::Share;
 use super::tracking::Version;
 use crate::ptr::pyobject::PyReference;
 use crate::runtime::lock::{Locked, Protected};
+use crate::runtime::streams::await_copies;
 use crate::runtime::table;
 use crate::{Error, MAX_DIMS, StoragePtr};
 
@@ -43,7 +45,10 @@ pub(super) struct Record {
 
 /// What only some loans have.
 #[expect(dead_code, reason = "these are only ever dropped")]
-pub(super) struct Extras(pub(super) Option<Restriction>, pub(super) KeepAlive);
+pub(super) enum Extras {
+    Host(Option<Restriction>, KeepAlive),
+    Device(DeviceShare),
+}
 
 // SAFETY: its pointers lead to its own `dims`, to bytes that it has a share of (fact 4), and to a version
 // counter whose counts are atomic. None of those belongs to a thread, and each other field is `Send`.
@@ -155,6 +160,14 @@ impl Loan {
     #[inline]
     pub(super) unsafe fn new(record: Box<Record>) -> Self {
         Self(ManuallyDrop::new(record))
+    }
+
+    /// Waits for any `non_blocking` copy that conflicts. The borrow keeps torch from queueing another
+    /// that writes.
+    #[inline(always)]
+    pub(super) fn after_copies(self, access: Access) -> Self {
+        await_copies(self.0.elements.first.addr(), &self.0.elements.geometry, access);
+        self
     }
 
     /// Hands it out, until [`from_raw`](Self::from_raw) takes it back.

@@ -9,10 +9,20 @@ use crate::ffi::device_copy as ffi;
 use crate::ptr::cow;
 use crate::runtime::borrows::Borrow;
 use crate::runtime::gil;
-use crate::{DType, Geometry, Result, TensorPtr};
+use crate::{DType, Error, Geometry, Result, TensorImpl, TensorPtr};
 use rtorchptr_types::Access;
 
 impl Dense {
+    /// As [`of`](Self::of), for a tensor that must be on a device.
+    pub(crate) fn on_device(tensor: &TensorImpl) -> Result<Self> {
+        let dense = Self::of(tensor)?;
+        if dense.is_on_device() {
+            return Ok(dense);
+        }
+        let device = dense.storage.device();
+        Err(Error::Invalid(format!("expected a tensor on a CUDA device, not on {device}")))
+    }
+
     pub(crate) fn is_on_device(&self) -> bool {
         self.storage.device().has_streams()
     }

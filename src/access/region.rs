@@ -32,7 +32,7 @@ impl Dense {
     }
 
     /// As [`of`](Self::of), even if the bytes are not the values.
-    pub(super) fn stored(tensor: &TensorImpl) -> Result<Self> {
+    pub(crate) fn stored(tensor: &TensorImpl) -> Result<Self> {
         let no_bytes = |kind| Err(Error::NoBytes { kind });
         let dtype = tensor.dtype()?;
         match tensor.layout()? {

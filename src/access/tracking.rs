@@ -20,7 +20,6 @@ pub(crate) enum Tracking {
     /// A write.
     Checked,
     /// A read too. The guard is a plain function's argument, whose result autograd cannot follow.
-    #[cfg(feature = "python")]
     Argument,
 }
 

@@ -3,7 +3,7 @@
 use crate::access::region::Dense;
 use crate::access::tracking::Tracking;
 use crate::ffi::tensor::tensor_bump_version;
-use crate::{Error, Geometry, Result, TensorImpl};
+use crate::{Geometry, Result, TensorImpl};
 
 /// The address of the first element on its device, and how the others lie from there.
 ///
@@ -13,7 +13,7 @@ use crate::{Error, Geometry, Result, TensorImpl};
 /// # Errors
 /// Unless this is a dense tensor on a CUDA device, whose bytes are its values and fit its storage.
 pub fn device_ptr(tensor: &TensorImpl) -> Result<(u64, Geometry)> {
-    locate(on_device(tensor)?)
+    locate(Dense::on_device(tensor)?)
 }
 
 /// As [`device_ptr`], for writing too. It copies read-only memory first, and bumps the version.
@@ -21,22 +21,13 @@ pub fn device_ptr(tensor: &TensorImpl) -> Result<(u64, Geometry)> {
 /// # Errors
 /// As for [`device_ptr`], and for what [`TensorImpl::write`] would refuse.
 pub fn device_ptr_mut(tensor: &TensorImpl) -> Result<(u64, Geometry)> {
-    let dense = on_device(tensor)?;
+    let dense = Dense::on_device(tensor)?;
     dense.geometry.by_ref().check_no_overlap()?;
     Tracking::Checked.check(tensor, rtorchptr_types::Access::Write)?;
     dense.make_writable_on_device()?;
     let found = locate(dense)?;
     tensor_bump_version(tensor)?;
     Ok(found)
-}
-
-fn on_device(tensor: &TensorImpl) -> Result<Dense> {
-    let dense = Dense::of(tensor)?;
-    if dense.is_on_device() {
-        return Ok(dense);
-    }
-    let device = dense.storage.device();
-    Err(Error::Invalid(format!("expected a tensor on a CUDA device, not on {device}")))
 }
 
 fn locate(dense: Dense) -> Result<(u64, Geometry)> {

@@ -74,7 +74,7 @@ fn wait_for_lulls(state: MutexGuard<'static, State>) -> MutexGuard<'static, Stat
 /// torch is about to capture `stream`.
 pub(super) fn starting(stream: Stream) {
     // torch makes a stream when first asked for its handle, which may take the GIL.
-    stream.as_raw().ok();
+    stream.handle().ok();
     gil::detach(|| {
         let mut state = lock();
         // In the future, so that it cannot expire while we wait.

@@ -6,7 +6,7 @@ use std::convert::Infallible;
 use std::ptr;
 
 use super::order::{Ready, behind_streams};
-use super::{Stream, pending};
+use super::{Stream, driver, pending};
 use crate::ffi::libtorch;
 use crate::ffi::stream::is_pinned;
 use crate::ptr::owner;
@@ -31,7 +31,7 @@ impl DataPtr {
     }
 
     /// If these are pinned host bytes, makes their release wait for each `non_blocking` copy to or
-    /// from them. Others come back as they are, and so do all until torch has started CUDA.
+    /// from them. Others come back as they are.
     #[must_use]
     pub fn watching_copies(self) -> Self {
         let Ok(watched) = DeviceUse::if_pinned(&self).hand_over(self, never_interrupted);
@@ -92,9 +92,15 @@ impl DeviceUse {
 
     #[inline]
     fn if_pinned_at(device: Device, address: usize) -> Self {
+        if !device.is_cpu() {
+            return Self(None);
+        }
         // SAFETY: it only asks the driver about the address, and never reads there.
-        let is_pinned = device.is_cpu() && unsafe { is_pinned(ptr::without_provenance(address)) };
-        Self(is_pinned.then(|| Some((Device::in_use().and_then(Ready::new).ok()?, None))).flatten())
+        let gpu = match unsafe { is_pinned(ptr::without_provenance(address)) } {
+            true => Device::in_use().ok(),
+            false => driver::pinned_by_another(address),
+        };
+        Self(gpu.and_then(|gpu| Some((Ready::new(gpu).ok()?, None))))
     }
 
     /// Orders the bytes and then waits for room. In that order, an interrupted wait cannot release

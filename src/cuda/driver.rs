@@ -5,11 +5,11 @@
 use std::ffi::{CStr, c_int};
 use std::ptr::{null, null_mut};
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicPtr};
 
 use crate::ffi::driver::{self as ffi, Api, Handle, Status};
-use crate::ffi::stream::Stream;
+use crate::ffi::stream::{Stream, cuda_is_left_to_others, cuda_is_lost, stream_current};
 use crate::{Device, Error, Result};
 
 pub(crate) struct Driver {
@@ -18,8 +18,36 @@ pub(crate) struct Driver {
     contexts: [AtomicPtr<std::ffi::c_void>; 128],
 }
 
+/// Does for the driver's calls what the runtime does for its own: on a thread with no context, binds
+/// that of the current device. It does nothing unless that is `device`, and leaves any error to those calls.
+pub(super) extern "C" fn bind_context(device: Device) {
+    let Some(Ok(driver)) = (device.is_cuda() && !cuda_is_lost()).then(Driver::get) else { return };
+    let mut bound = null_mut();
+    // SAFETY: the first call gets a place for its result, and the second a context that we keep.
+    unsafe {
+        if (driver.api.current_context)(&mut bound) == 0
+            && bound.is_null()
+            && stream_current(Device::CUDA).is_ok_and(|current| current.device == device)
+            && let Ok(context) = driver.primary_context(device)
+        {
+            (driver.api.set_context)(context);
+        }
+    }
+}
+
+/// The device for which another library has pinned `address`, before torch has started CUDA. This
+/// does not start it: until somebody has, the driver knows no address.
+#[inline]
+pub(super) fn pinned_by_another(address: usize) -> Option<Device> {
+    static IS_MISSING: AtomicBool = AtomicBool::new(false);
+    if IS_MISSING.load(Relaxed) || !cuda_is_left_to_others() {
+        return None;
+    }
+    Driver::get().inspect_err(|_| IS_MISSING.store(true, Relaxed)).ok()?.device_of(address)
+}
+
 impl Driver {
-    /// Call it once CUDA has been started.
+    /// It loads the driver, and does not start it.
     pub(crate) fn get() -> Result<&'static Self> {
         static DRIVER: OnceLock<Driver> = OnceLock::new();
         if let Some(driver) = DRIVER.get() {
@@ -46,19 +74,26 @@ impl Driver {
         Err(Error::DeviceUnavailable(format!("could not {what}: {text} (CUDA error {status})")))
     }
 
+    fn primary_context(&self, device: Device) -> Result<Handle> {
+        let index = device.index().unwrap_or(0);
+        let (mut context, mut ordinal) = (self.contexts[index].load(Relaxed), 0);
+        if context.is_null() {
+            // SAFETY: each call gets a place for its result, and the second what the first gave.
+            unsafe {
+                self.check("find the device", (self.api.device)(&mut ordinal, index as c_int))?;
+                self.check("make a context", (self.api.retain_context)(&mut context, ordinal))?;
+            }
+            self.contexts[index].store(context, Relaxed);
+        }
+        Ok(context)
+    }
+
     /// Puts this thread in the primary context of `device`, and in the mode where its calls do not
     /// break another thread's capture, as by default they would. Returns the mode that it was in.
     pub(super) fn enter(&self, device: Device) -> Result<c_int> {
-        let index = device.index().unwrap_or(0);
-        let (mut context, mut ordinal) = (self.contexts[index].load(Relaxed), 0);
-        let mut mode = ffi::STREAM_CAPTURE_MODE_RELAXED;
-        // SAFETY: each call gets a place for its result, or a handle that an earlier one gave.
+        let (context, mut mode) = (self.primary_context(device)?, ffi::STREAM_CAPTURE_MODE_RELAXED);
+        // SAFETY: the driver gave that context, and we never release it.
         unsafe {
-            if context.is_null() {
-                self.check("find the device", (self.api.device)(&mut ordinal, index as c_int))?;
-                self.check("make a context", (self.api.retain_context)(&mut context, ordinal))?;
-                self.contexts[index].store(context, Relaxed);
-            }
             self.check("enter the context", (self.api.push_context)(context))?;
             (self.api.exchange_capture_mode)(&mut mode);
         }
@@ -66,7 +101,7 @@ impl Driver {
     }
 
     /// Runs `call` after [`enter`](Self::enter), and then undoes that.
-    fn on<R>(&self, device: Device, call: impl FnOnce() -> Result<R>) -> Result<R> {
+    pub(super) fn on<R>(&self, device: Device, call: impl FnOnce() -> Result<R>) -> Result<R> {
         let mut mode = self.enter(device)?;
         let result = call();
         // SAFETY: the mode is one that the driver gave, and we pushed the context.
@@ -82,7 +117,7 @@ impl Driver {
         let ask = || {
             let mut state = 0;
             // SAFETY: by `Stream`'s invariant the handle is valid.
-            let status = unsafe { (self.api.is_capturing)(stream.as_raw()?, &mut state) };
+            let status = unsafe { (self.api.is_capturing)(stream.handle()?, &mut state) };
             Ok(status == ffi::ERROR_STREAM_CAPTURE_IMPLICIT || status == 0 && state != 0)
         };
         self.on(stream.device, ask).unwrap_or(false)
@@ -105,10 +140,7 @@ impl Driver {
         // SAFETY: the caller says that `pin` registered `data`.
         self.on(device, || self.check("unpin memory", unsafe { (self.api.unregister)(data) }))
     }
-}
 
-#[cfg_attr(not(feature = "python"), expect(dead_code, reason = "only the array interface asks"))]
-impl Driver {
     /// The device that `address` is on, if the driver knows the address.
     pub(crate) fn device_of(&self, address: usize) -> Option<Device> {
         let (mut index, attribute) = (0, ffi::POINTER_ATTRIBUTE_DEVICE_ORDINAL);
@@ -121,8 +153,12 @@ impl Driver {
     ///
     /// # Safety
     /// `other` is a `CUstream` of the same context as `stream`, or one of the two special handles.
+    #[cfg_attr(
+        not(feature = "python"),
+        expect(dead_code, reason = "only the array interface asks")
+    )]
     pub(crate) unsafe fn wait_for(&self, stream: Stream, other: Handle) -> Result<()> {
-        let (own, mut event) = (stream.as_raw()?, null_mut());
+        let (own, mut event) = (stream.handle()?, null_mut());
         let check = |status| self.check("wait for the producer's stream", status);
         // SAFETY: the caller's promise. An event may be destroyed while a stream waits for it.
         self.on(stream.device, || unsafe {

@@ -2,8 +2,8 @@
 //!
 //! Work on a GPU is only queued when a call returns, so the end of a tensor's last reference is not
 //! the end of its use. torch allows for that with its own memory alone. Here an owner is dropped
-//! only after the work queued on the stream where it was handed over, and on each stream that
-//! [`record_stream`] or a `non_blocking` copy has named.
+//! only after the work queued on the streams where it was handed over and let go, and on each
+//! that [`record_stream`], autograd, NCCL or a `non_blocking` copy has named.
 //!
 //! ```no_run
 //! use rtorchptr::cuda::{self, Stream};
@@ -20,7 +20,7 @@
 //! ```
 //!
 //! It is built on c10's device-generic interfaces and needs no CUDA toolkit. `docs/cuda.md` says
-//! what is left to you for graphs and for autograd.
+//! what is left to you, as it is for torch's own tensors.
 //!
 //! # Errors
 //! With no GPU or driver, for a bad index, and in a forked child that cannot use CUDA, each call
@@ -28,11 +28,14 @@
 
 mod address;
 mod capture;
+#[cfg(feature = "python")]
+pub(crate) mod check;
 pub(crate) mod device_use;
 pub(crate) mod driver;
+mod flights;
 mod foreign;
 pub(crate) mod order;
-mod pending;
+pub(crate) mod pending;
 mod per_thread;
 mod pinned;
 mod poll;

@@ -6,24 +6,38 @@
 
 use std::ffi::{c_int, c_void};
 use std::io;
-use std::sync::atomic::AtomicBool;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::mpsc::Sender;
 use std::sync::{Mutex, MutexGuard, OnceLock};
 
+use super::flights::Flight;
 use super::poll::{self, Job};
-use super::ranges::{Key, Ranges, Streams};
-use super::{Stream, capture, pending};
+use super::ranges::{Key, Ranges, Streams, Users};
+use super::{Stream, capture, driver, pending};
 use crate::ffi::data_ptr::RawDataPtr;
 use crate::ffi::stream::stream_current;
 use crate::ffi::stream_hooks as ffi;
-use crate::runtime::{dispatcher, shutdown, table};
+use crate::runtime::{dispatcher, shutdown, table, writes};
 use crate::{DataPtr, Device, Result};
-use rtorchptr_types::unpoisoned;
+use rtorchptr_types::{Access, unpoisoned};
 
 pub(crate) const fn calls() -> table::Streams {
-    let budget = pending::new_budget();
-    table::Streams { prepare, order, order_copy, record, is_capturing_here, retire, budget }
+    table::Streams {
+        prepare,
+        order,
+        order_copy,
+        record,
+        record_current,
+        is_capturing_here,
+        is_polling_thread: poll::is_this_thread,
+        bind_context: driver::bind_context,
+        flights: AtomicUsize::new(0),
+        await_copies,
+        retire,
+        budget: pending::new_budget(),
+    }
 }
 
 fn streams() -> &'static table::Streams {
@@ -41,9 +55,6 @@ impl Ready {
         let device = device.start()?;
         match (streams().prepare)(device) {
             0 => Ok(Self { device }),
-            IN_CHILD => Err(device.unavailable(
-                "this process was forked after its parent used it. Start it by spawn instead",
-            )),
             code => Err(device.unavailable(io::Error::from_raw_os_error(code))),
         }
     }
@@ -83,13 +94,11 @@ pub(super) unsafe fn behind_streams(raw: &mut RawDataPtr) -> &mut RawDataPtr {
     unsafe { &mut *raw.context.cast() }
 }
 
-const IN_CHILD: c_int = -1;
-
-/// A child cannot use its parent's CUDA. It leaks, and touches no lock here, so none needs repair.
 static FORKED: AtomicBool = AtomicBool::new(false);
 static RANGES: Mutex<Ranges> = Mutex::new(Ranges::new());
 static JOBS: OnceLock<Sender<Job>> = OnceLock::new();
 
+/// A child cannot use its parent's CUDA. It leaks, and touches no lock here, so none needs repair.
 fn usable() -> bool {
     !FORKED.load(Relaxed)
 }
@@ -108,7 +117,7 @@ fn ranges() -> MutexGuard<'static, Ranges> {
     unpoisoned(RANGES.lock())
 }
 
-/// Returns 0, [`IN_CHILD`] or an `errno`.
+/// Returns 0 or an `errno`.
 extern "C" fn prepare(device: Device) -> c_int {
     static WATCHING: AtomicBool = AtomicBool::new(false);
     static HOOKED: Mutex<Vec<Device>> = Mutex::new(Vec::new());
@@ -116,7 +125,7 @@ extern "C" fn prepare(device: Device) -> c_int {
         FORKED.store(true, Relaxed);
     }
     if !usable() {
-        return IN_CHILD;
+        return libc::ENOTSUP;
     }
     if !WATCHING.load(Relaxed) {
         // SAFETY: the handler is sound to call at any fork, and more than once.
@@ -149,13 +158,14 @@ fn hook(device: Device) -> io::Result<()> {
     }
     if device.is_cuda() {
         poll::FIRST_DEVICE.set(device).ok();
+        writes::hook_copies(note_copy).map_err(io::Error::other)?;
     }
     // We may be too late to be told of a capture.
     stream_current(device).map(capture::notice).map_err(io::Error::other)?;
     let starting = |stream| _ = usable().then(|| capture::starting(stream));
     let ended = || _ = usable().then(capture::ended);
     // SAFETY: this runs once for the kind, and after the other hook.
-    unsafe { ffi::hook_host_allocator(device, starting, ended) }.map_err(io::Error::other)
+    unsafe { ffi::hook_allocators(device, starting, ended) }.map_err(io::Error::other)
 }
 
 /// # Safety
@@ -183,6 +193,46 @@ extern "C" fn record(address: usize, stream: Stream) -> bool {
     usable() && ranges().record(address, stream.into())
 }
 
+/// The stream on which device memory is let go has plainly been using it. Autograd lets go of what it
+/// has saved on the forward's stream.
+extern "C" fn record_current(address: usize, device: Device) {
+    if is_active()
+        && !shutdown::has_begun()
+        && let Ok(current) = stream_current(device)
+    {
+        record(address, current);
+    }
+}
+
+fn note_copy(address: usize, nbytes: usize, writes: bool, stream: Stream) {
+    // A graph's copies happen when it is replayed.
+    if !record(address, stream) || stream.is_capturing() {
+        return;
+    }
+    let (bytes, mut spent) = (address..address + nbytes, Vec::new());
+    if let Some(Ok(flight)) = shutdown::postpone(|| Flight::new(bytes.clone(), writes, stream)) {
+        ranges().for_each_within(&bytes, |it| flight.clone().join(&mut it.flights, &mut spent));
+    }
+}
+
+extern "C" fn await_copies(start: usize, end: usize, access: Access) {
+    if !usable() || start == end {
+        return;
+    }
+    let (bytes, mut awaited) = (start..end, Vec::new());
+    ranges().for_each_within(&bytes, |users| {
+        let conflicts = users.flights.iter().filter(|it| it.conflicts(&bytes, access));
+        awaited.extend(conflicts.map(|it| it.landing.clone()));
+    });
+    if awaited.is_empty() {
+        return;
+    }
+    awaited.iter().for_each(|landing| landing.wait());
+    // `awaited` outlives the lock, so no event is dropped under that.
+    let is_over = |flight: &Flight| awaited.iter().any(|it| Arc::ptr_eq(it, &flight.landing));
+    ranges().for_each_within(&bytes, |users| users.flights.retain(|it| !is_over(it)));
+}
+
 /// # Safety
 /// As for [`order`].
 unsafe fn order_after(bytes: RawDataPtr, nbytes: usize, streams: Streams) -> RawDataPtr {
@@ -204,9 +254,12 @@ unsafe extern "C" fn retire(context: *mut c_void) {
     // SAFETY: `order_after` made this box, and a deleter is called once.
     let Ordered { bytes, nbytes, key } = *unsafe { Box::from_raw(context.cast()) };
     let Some(jobs) = JOBS.get().filter(|_| usable() && !shutdown::has_begun()) else { return };
-    let streams = ranges().remove(key);
+    if bytes.device.is_cuda() {
+        record_current(bytes.data.addr(), bytes.device);
+    }
+    let Users { streams, flights } = ranges().remove(key);
     // SAFETY: the context owned the bytes.
     let job = || unsafe { Job::new(bytes, nbytes, streams) };
     // The thread never hangs up, so sending cannot fail.
-    shutdown::postpone(|| job().map(|job| jobs.send(job).ok()));
+    shutdown::postpone(|| (drop(flights), job().map(|job| jobs.send(job).ok())));
 }

@@ -3,7 +3,7 @@
 //! A drop never waits, so a loop that is faster than the GPU would pile up owners until memory ran
 //! out. Their bytes are counted, and past a limit it is the next wrap that waits.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -24,6 +24,7 @@ pub(super) const fn new_budget() -> Budget {
         limit: AtomicUsize::new(DEFAULT_LIMIT),
         pending: AtomicUsize::new(0),
         polls: AtomicU64::new(0),
+        rounds: AtomicU64::new(0),
         stuck_at: AtomicU64::new(u64::MAX),
     }
 }
@@ -75,9 +76,20 @@ pub(super) fn note_poll() {
     budget().polls.fetch_add(1, Relaxed);
 }
 
+pub(super) fn note_round() {
+    budget().rounds.fetch_add(1, Release);
+}
+
+/// How often the polling thread has looked at every release that waits. After two more, it has dropped
+/// each owner that it was free to.
+#[cfg(feature = "python")]
+pub fn polling_rounds() -> u64 {
+    budget().rounds.load(std::sync::atomic::Ordering::Acquire)
+}
+
 /// Waits until the pending bytes are within the limit, or `interrupted` fails.
 pub(super) fn wait_for_room<E>(interrupted: impl Fn() -> Result<(), E>) -> Result<(), E> {
-    let Budget { limit, pending, polls, stuck_at } = budget();
+    let Budget { limit, pending, polls, stuck_at, .. } = budget();
     let is_full = || pending.load(Relaxed) > limit.load(Relaxed);
     if !is_full() || flush::would_wait_for_itself() {
         return Ok(());

@@ -21,7 +21,7 @@ pub(super) struct Named {
 impl From<Stream> for Named {
     fn from(stream: Stream) -> Self {
         let is_per_thread = stream.device.is_cuda() && stream.id == PER_THREAD;
-        Self { stream, thread: is_per_thread.then(this_thread) }
+        Self { stream: stream.canonical(), thread: is_per_thread.then(this_thread) }
     }
 }
 

@@ -4,6 +4,7 @@
 
 #![expect(unsafe_code)]
 
+use std::cell::Cell;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Mutex, Once, OnceLock};
 use std::time::Duration;
@@ -92,13 +93,13 @@ impl Job {
     }
 }
 
-fn take_event(device: Device) -> Result<UniquePtr<Event>> {
+pub(super) fn take_event(device: Device) -> Result<UniquePtr<Event>> {
     let mut idle = unpoisoned(IDLE_EVENTS.lock());
     let place = idle.iter().rposition(|(own, _)| *own == device);
     place.map_or_else(|| Ok(ffi::event_new(device)?), |place| Ok(idle.swap_remove(place).1))
 }
 
-fn give_event(device: Device, event: UniquePtr<Event>) {
+pub(super) fn give_event(device: Device, event: UniquePtr<Event>) {
     // A surplus event outlives the lock, as it must: destroying one may take the GIL.
     let mut idle = unpoisoned(IDLE_EVENTS.lock());
     if idle.len() < MAX_IDLE_EVENTS {
@@ -123,7 +124,14 @@ pub(super) fn spawn() -> io::Result<Sender<Job>> {
     Ok(sender)
 }
 
+thread_local!(static IS_POLLING: Cell<bool> = const { Cell::new(false) });
+
+pub(super) extern "C" fn is_this_thread() -> bool {
+    IS_POLLING.get()
+}
+
 fn work(incoming: &Receiver<Job>) {
+    IS_POLLING.set(true);
     // This sees to it that exit will begin our shutdown.
     gil::attach(|| ());
     let (mut jobs, mut pause) = (Vec::new(), PAUSES[0]);
@@ -142,6 +150,7 @@ fn work(incoming: &Receiver<Job>) {
                 thread::park();
             }
         }
+        pending::note_round();
         pause = if jobs.len() < before { PAUSES[0] } else { PAUSES[1].min(pause * 2) };
         thread::sleep(pause);
     }

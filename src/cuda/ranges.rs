@@ -9,6 +9,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
+use super::flights::Flight;
 use super::per_thread::Named;
 
 pub(super) type Streams = SmallVec<[Named; 2]>;
@@ -23,8 +24,15 @@ pub(super) struct Key {
     serial: u64,
 }
 
+/// What uses one allocation.
+#[derive(Default)]
+pub(super) struct Users {
+    pub(super) streams: Streams,
+    pub(super) flights: Vec<Flight>,
+}
+
 pub(super) struct Ranges {
-    ends_and_streams: BTreeMap<Key, (usize, Streams)>,
+    ends_and_users: BTreeMap<Key, (usize, Users)>,
     /// A bit for each order that there has been.
     orders: u64,
     serial: u64,
@@ -32,7 +40,7 @@ pub(super) struct Ranges {
 
 impl Ranges {
     pub(super) const fn new() -> Self {
-        Self { ends_and_streams: BTreeMap::new(), orders: 0, serial: 0 }
+        Self { ends_and_users: BTreeMap::new(), orders: 0, serial: 0 }
     }
 
     /// An empty range counts as one byte, so that it is still known as ours.
@@ -42,16 +50,17 @@ impl Ranges {
         self.orders |= 1 << order;
         self.serial += 1;
         let key = Key { order, start: range.start, serial: self.serial };
-        self.ends_and_streams.insert(key, (range.start.saturating_add(len), streams));
+        let users = Users { streams, flights: Vec::new() };
+        self.ends_and_users.insert(key, (range.start.saturating_add(len), users));
         key
     }
 
-    pub(super) fn remove(&mut self, key: Key) -> Streams {
-        self.ends_and_streams.remove(&key).unwrap_or_default().1
+    pub(super) fn remove(&mut self, key: Key) -> Users {
+        self.ends_and_users.remove(&key).unwrap_or_default().1
     }
 
     pub(super) fn extend(&mut self, key: Key, more: Streams) {
-        if let Some((_, streams)) = self.ends_and_streams.get_mut(&key) {
+        if let Some((_, Users { streams, .. })) = self.ends_and_users.get_mut(&key) {
             more.into_iter().for_each(|stream| add(streams, stream));
         }
     }
@@ -59,7 +68,7 @@ impl Ranges {
     /// Adds `stream` to every range that has `address`. Returns whether there was any.
     pub(super) fn record(&mut self, address: usize, stream: Named) -> bool {
         let mut found = false;
-        self.for_each_at(address, |streams| {
+        self.for_each_at(address, |Users { streams, .. }| {
             found = true;
             add(streams, stream);
         });
@@ -69,16 +78,25 @@ impl Ranges {
     /// The streams of every range that has `address`, and `more`.
     pub(super) fn streams_at(&mut self, address: usize, more: Option<Named>) -> Streams {
         let mut all = more.into_iter().collect();
-        self.for_each_at(address, |streams| streams.iter().for_each(|&it| add(&mut all, it)));
+        self.for_each_at(address, |users| users.streams.iter().for_each(|&it| add(&mut all, it)));
         all
     }
 
-    fn for_each_at(&mut self, address: usize, mut visit: impl FnMut(&mut Streams)) {
+    fn for_each_at(&mut self, address: usize, visit: impl FnMut(&mut Users)) {
+        self.for_each_within(&(address..address + 1), visit);
+    }
+
+    /// Visits each range that has any of `bytes`.
+    pub(super) fn for_each_within(
+        &mut self,
+        bytes: &Range<usize>,
+        mut visit: impl FnMut(&mut Users),
+    ) {
         for order in (0..u64::BITS).filter(|order| self.orders >> order & 1 == 1) {
-            let first = Key { order, start: address.saturating_sub(1 << order), serial: 0 };
-            let last = Key { order, start: address, serial: u64::MAX };
-            let near = self.ends_and_streams.range_mut(first..=last).map(|(_, value)| value);
-            near.filter(|(end, _)| address < *end).for_each(|(_, streams)| visit(streams));
+            let first = Key { order, start: bytes.start.saturating_sub(1 << order), serial: 0 };
+            let beyond = Key { order, start: bytes.end, serial: 0 };
+            let near = self.ends_and_users.range_mut(first..beyond).map(|(_, value)| value);
+            near.filter(|(end, _)| bytes.start < *end).for_each(|(_, users)| visit(users));
         }
     }
 }
@@ -114,7 +132,7 @@ mod tests {
             let found = ranges.record(address, stream);
             prop_assert_eq!(found, spans.iter().any(|span| span.contains(&address)));
             for (key, span) in keys.into_iter().zip(spans) {
-                prop_assert_eq!(ranges.remove(key).len(), usize::from(span.contains(&address)));
+                prop_assert_eq!(ranges.remove(key).streams.len(), usize::from(span.contains(&address)));
             }
         }
     }

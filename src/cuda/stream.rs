@@ -4,7 +4,7 @@
 
 use std::ffi::c_void;
 
-use super::driver::Driver;
+use super::driver::{self, Driver};
 use crate::ffi::libtorch;
 use crate::ffi::stream::{self as ffi, Stream};
 use crate::runtime::{gil, shutdown};
@@ -26,7 +26,7 @@ impl Stream {
     /// The stream on which this thread's torch calls queue their work for `device`.
     #[doc(alias = "getCurrentCUDAStream")]
     pub fn current(device: Device) -> Result<Self> {
-        Ok(ffi::stream_current(device.start()?)?)
+        Ok(ffi::stream_current(device.start()?)?.canonical())
     }
 
     /// Another library's stream on a CUDA device.
@@ -40,12 +40,20 @@ impl Stream {
             return Err(Error::Invalid(format!("only CUDA has external streams, not {device}")));
         }
         // SAFETY: the caller keeps this stream of that device alive for as long as it is used.
-        Ok(unsafe { ffi::stream_from_external(device.start()?, handle.cast()) }?)
+        Ok(unsafe { ffi::stream_from_external(device.start()?, handle.cast()) }?.canonical())
     }
 
     /// The `CUstream`, for launching your own kernels. That of the default stream is null.
+    ///
+    /// The driver's calls need a context. If this thread has none yet, and the stream is on its current
+    /// device, it is given that one's.
     #[doc(alias = "native_handle")]
     pub fn as_raw(self) -> Result<*mut c_void> {
+        driver::bind_context(self.device);
+        self.handle()
+    }
+
+    pub(crate) fn handle(self) -> Result<*mut c_void> {
         Ok(ffi::stream_handle(self)?.cast())
     }
 

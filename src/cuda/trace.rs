@@ -93,6 +93,11 @@ pub struct Listener(Callback);
 /// ```
 pub fn trace(callback: impl Fn(&TraceEvent) + Send + Sync + 'static) -> Result<Listener> {
     super::stream::init()?;
+    listen(callback)
+}
+
+/// As [`trace`], without starting CUDA.
+pub(super) fn listen(callback: impl Fn(&TraceEvent) + Send + Sync + 'static) -> Result<Listener> {
     activate_pythons()?;
     // SAFETY: the listener gives `forward` what it needs.
     unsafe { trace_listen(notify, |call| forward(call)) };

@@ -20,7 +20,7 @@ macro_rules! api {
 
         impl Api {
             pub(crate) fn find() -> Option<Self> {
-                // SAFETY: this is NVIDIA's library, which torch has loaded already.
+                // SAFETY: this is NVIDIA's library, and loading it starts nothing.
                 let library = unsafe { libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_LAZY) };
                 (!library.is_null()).then_some(())?;
                 Some(Self {$(
@@ -40,6 +40,8 @@ api! {
     error_string = c"cuGetErrorString"(Status, &mut *const c_char),
     device = c"cuDeviceGet"(&mut c_int, c_int),
     retain_context = c"cuDevicePrimaryCtxRetain"(&mut Handle, c_int),
+    current_context = c"cuCtxGetCurrent"(&mut Handle),
+    set_context = c"cuCtxSetCurrent"(Handle),
     push_context = c"cuCtxPushCurrent_v2"(Handle),
     pop_context = c"cuCtxPopCurrent_v2"(&mut Handle),
     exchange_capture_mode = c"cuThreadExchangeStreamCaptureMode"(&mut c_int),

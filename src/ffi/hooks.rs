@@ -9,6 +9,9 @@ mod bridge {
         include!("rtorchptr/cpp/hooks/collectives.h");
         include!("rtorchptr/cpp/hooks/writes.h");
 
+        #[namespace = "c10"]
+        type Stream = crate::ffi::stream::Stream;
+
         /// Has `begin` and `end` called around each `set_` and `resize_`.
         fn hook_changes(begin: fn(usize, usize, usize), end: fn()) -> Result<()>;
         /// `cpp/guarded.h` describes the two functions.
@@ -18,5 +21,7 @@ mod bridge {
         ) -> Result<()>;
         /// Call `hook_collectives` first, since this uses the same functions.
         fn hook_writes() -> Result<()>;
+        /// So does this. `cpp/hooks/copies.h` describes the function.
+        fn hook_copies(queued: fn(usize, usize, bool, Stream)) -> Result<()>;
     }
 }

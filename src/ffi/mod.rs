@@ -9,6 +9,8 @@
 
 pub(crate) mod access;
 pub(crate) mod allocator;
+#[cfg(feature = "python")]
+pub(crate) mod copy_observer;
 pub(crate) mod counted;
 pub(crate) mod cpython;
 pub(crate) mod data_ptr;

@@ -19,6 +19,14 @@ pub struct Stream {
     pub(crate) id: i64,
 }
 
+impl Stream {
+    /// Other libraries give CUDA's legacy stream the handle 1. torch takes that for an id of its own,
+    /// which it then cannot use, and calls the same stream 0.
+    pub(crate) fn canonical(self) -> Self {
+        if self.device.is_cuda() && self.id == 1 { Self { id: 0, ..self } } else { self }
+    }
+}
+
 // SAFETY: the fields are those of `c10::Stream`, whose size `cpp/stream.h` asserts.
 unsafe impl cxx::ExternType for Stream {
     type Id = cxx::type_id!("c10::Stream");
@@ -27,6 +35,8 @@ unsafe impl cxx::ExternType for Stream {
 
 // SAFETY: an event belongs to a device, and not to a thread.
 unsafe impl Send for Event {}
+// SAFETY: through `&Event` it is only queried or waited for, which any number of threads may do.
+unsafe impl Sync for Event {}
 
 #[cxx::bridge(namespace = "rtorchptr")]
 mod bridge {
@@ -40,6 +50,10 @@ mod bridge {
         type Void = crate::ffi::Void;
         type Event;
 
+        /// Call it in a child that has just been forked, unless libtorch is another version.
+        unsafe fn cuda_note_fork();
+        fn cuda_is_lost() -> bool;
+        fn cuda_is_left_to_others() -> bool;
         fn device_start(device: Device) -> Result<Device>;
         /// `preferred` has been started, and has an index.
         fn device_with_context(preferred: Device) -> Result<Device>;
@@ -55,6 +69,7 @@ mod bridge {
         fn event_new(device: Device) -> Result<UniquePtr<Event>>;
         fn event_record(event: Pin<&mut Event>, stream: Stream) -> Result<()>;
         fn stream_wait_for(stream: Stream, other: Stream) -> Result<()>;
+        fn event_synchronize(event: &Event) -> Result<()>;
         fn event_query(event: &Event) -> Result<bool>;
     }
 }

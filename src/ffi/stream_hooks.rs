@@ -16,10 +16,10 @@ mod bridge {
         type TensorImpl = crate::ffi::tensor::TensorImpl;
         type Void = crate::ffi::Void;
 
-        /// Call it once, and before `hook_host_allocator`.
+        /// Call it once, and before `hook_allocators`.
         unsafe fn hook_record_stream(record: fn(usize, Stream) -> bool) -> Result<()>;
         /// Call it once for each kind of device.
-        unsafe fn hook_host_allocator(
+        unsafe fn hook_allocators(
             device: Device,
             capture_starting: fn(Stream),
             capture_ended: fn(),

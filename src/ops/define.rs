@@ -16,8 +16,7 @@ use crate::access::operands::Operands;
 use crate::ffi::Void;
 use crate::ffi::op_call::{Operand, Usage};
 use crate::ffi::op_define::op_define;
-use crate::runtime::dispatcher;
-use crate::runtime::gil;
+use crate::runtime::{dispatcher, gil, table};
 use crate::{Error, Result, StorageImpl};
 
 struct Kernel {
@@ -54,7 +53,8 @@ pub unsafe fn define(definition: &Definition, options: Option<&Value>) -> Result
         };
         let definition = ptr::from_ref(definition).cast();
         let options = options.map_or(ptr::null(), ptr::from_ref).cast();
-        op_define(definition, options, kernel, shape, check, run, is_exclusive, protect)
+        let bind = |device| (table::get().streams.bind_context)(device);
+        op_define(definition, options, kernel, shape, check, run, is_exclusive, protect, bind)
     })
     .map_err(|exception| Error::Invalid(exception.what().into()))?;
     mem::forget(all);

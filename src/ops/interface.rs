@@ -14,6 +14,7 @@ use super::failure::failure;
 use super::threads::{fan_out, num_threads};
 use crate::access::loan::Loan;
 use crate::access::tracking::Tracking;
+use crate::ffi::stream::Stream;
 use crate::ffi::twins::Twin;
 use crate::runtime::gil;
 use crate::{Device, Error, Result, TensorImpl, TensorPtr};
@@ -26,6 +27,7 @@ pub enum Engine {}
 unsafe impl Interface for Engine {
     type Tensor = TensorPtr;
     type Device = Device;
+    type Stream = Stream;
     type Loan = Loan;
     type Error = Error;
     type Overloads = Overloads;
@@ -45,6 +47,16 @@ unsafe impl Interface for Engine {
     unsafe fn lend(handle: *mut abi::Tensor, wanted: Wanted) -> Result<Loan> {
         // SAFETY: the caller has a strong reference to `handle` throughout (fact 2).
         Loan::of(unsafe { &*handle.cast() }, wanted, Tracking::Checked)
+    }
+
+    unsafe fn lend_on_device(
+        handle: *mut abi::Tensor,
+        wanted: Wanted,
+        is_argument: bool,
+    ) -> Result<(Loan, Stream)> {
+        let tracking = if is_argument { Tracking::Argument } else { Tracking::Checked };
+        // SAFETY: the caller has a strong reference to `handle` throughout (fact 2).
+        Loan::on_device(unsafe { &*handle.cast() }, wanted, tracking)
     }
 
     fn device_record(device: Device) -> abi::Device {

@@ -78,7 +78,7 @@ impl<'py> FromPyObject<'_, 'py> for Stream {
         let kind =
             [Device::CUDA, Device::PRIVATE_USE].into_iter().find(|it| it.code() == fields.kind);
         let device = kind.and_then(|kind| kind.with_index(fields.index.try_into().ok()?));
-        let stream = device.map(|device| Self { device, id: fields.id });
+        let stream = device.map(|device| Self { device, id: fields.id }.canonical());
         stream.ok_or_else(|| PyValueError::new_err("this is not a stream of a CUDA device"))
     }
 }

@@ -7,6 +7,7 @@ use rtorchptr_runtime::borrows::{BorrowId, Borrower, Kind};
 use rtorchptr_types::{Access, Geometry, GeometryRef};
 use smallvec::SmallVec;
 
+use super::streams::await_copies;
 use super::table;
 use crate::{Error, Result, StorageImpl};
 
@@ -20,9 +21,11 @@ pub(crate) struct CopyLock(SmallVec<[BorrowId; 2]>);
 impl CopyLock {
     /// Each part is a geometry, in a storage that has its bytes at an address.
     pub(crate) fn new<const N: usize>(parts: [(&Geometry, usize, Access); N]) -> Result<Self> {
-        Self::wait_for(&parts.map(|(geometry, address, access)| {
+        let parts = parts.map(|(geometry, address, access)| {
             (address + geometry.byte_range().start, geometry.by_ref(), access)
-        }))
+        });
+        parts.iter().for_each(|(first, geometry, access)| await_copies(*first, geometry, *access));
+        Self::wait_for(&parts)
     }
 
     /// For giving `storage` a copy of its read-only bytes. It excludes only others of its kind.

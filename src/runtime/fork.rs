@@ -1,5 +1,7 @@
 //! What this layer does around a fork.
 
+#![expect(unsafe_code)]
+
 use std::cell::Cell;
 use std::sync::MutexGuard;
 
@@ -8,6 +10,8 @@ use rtorchptr_runtime::fork::{Frozen, Handler};
 use super::backlog::{self, Backlog};
 use super::lock::Locked;
 use super::{borrows, shutdown, table, thread_state};
+use crate::ffi::libtorch;
+use crate::ffi::stream::cuda_note_fork;
 
 thread_local!(static IS_FORKED: Cell<bool> = const { Cell::new(false) });
 
@@ -19,12 +23,12 @@ struct Locks {
     _forking: thread_state::Forking,
 }
 
-/// Enrols the handler. `is_first` says whether this copy's table is the one in use.
 /// Whether this is the thread that a forked child started with.
 pub(crate) fn made_this_thread() -> bool {
     IS_FORKED.get()
 }
 
+/// Enrols the handler. `is_first` says whether this copy's table is the one in use.
 pub(crate) fn enrol(is_first: bool) {
     static FIRST: Handler = Handler::new(|| freeze(true));
     static LATER: Handler = Handler::new(|| freeze(false));
@@ -43,6 +47,10 @@ impl Frozen for Locks {
         self.runtime.iter_mut().for_each(borrows::own::after_fork);
         drop(self);
         IS_FORKED.set(true);
+        if libtorch::mismatch().is_none() {
+            // SAFETY: this is the child's handler, and libtorch is the version that we know.
+            unsafe { cuda_note_fork() };
+        }
         thread_state::after_fork_in_child();
         shutdown::after_fork_in_child();
     }

@@ -16,6 +16,7 @@ pub(crate) mod lock;
 pub(crate) mod orphans;
 pub(crate) mod release;
 pub(crate) mod shutdown;
+pub(crate) mod streams;
 pub(crate) mod table;
 pub(crate) mod thread_state;
 pub(crate) mod writes;

@@ -45,6 +45,10 @@ pub(crate) unsafe fn with_gil(raw: RawDataPtr) {
 /// # Safety
 /// As for [`without_waiting`].
 pub(super) unsafe fn later(raw: RawDataPtr) {
+    if raw.device.is_cuda() {
+        // The release thread cannot know which stream was current here.
+        (table::get().streams.record_current)(raw.data.addr(), raw.device);
+    }
     // SAFETY: the backlog takes over `raw`, which the caller has given up.
     unsafe { (calls().push)(raw) }
 }

@@ -9,6 +9,7 @@ use rtorchptr_types::{Access, DType, Dims, GeometryRef};
 
 use super::{dispatcher, table};
 use crate::ffi::hooks as ffi;
+use crate::ffi::stream::Stream;
 
 /// Whether torch's operators obey guards yet. If so, its changes are seen too.
 #[inline]
@@ -28,6 +29,12 @@ pub(crate) extern "C" fn hook() {
     let hooks = &table::get().hooks;
     hooks.changes.ensure();
     dispatcher::install(&hooks.writes, ffi::hook_writes);
+}
+
+/// Has `queued` told of each `non_blocking` copy. `cpp/hooks/copies.h` describes it. Call it once.
+pub(crate) fn hook_copies(queued: fn(usize, usize, bool, Stream)) -> Result<(), cxx::Exception> {
+    table::get().hooks.changes.ensure();
+    dispatcher::locked(|| ffi::hook_copies(queued))
 }
 
 /// These are few and slow, so they come with the first handle, and cover every wrapped tensor.

@@ -31,6 +31,15 @@ CUresult cuInit(unsigned) {
   return without_context([] {});
 }
 
+// NVRTC asks for these, for its cache.
+CUresult cuDriverGetVersion(int* version) {
+  return *version = CUDA_VERSION, CUDA_SUCCESS;
+}
+
+CUresult cuGetExportTable(const void**, const CUuuid*) {
+  return CUDA_ERROR_NOT_SUPPORTED;
+}
+
 CUresult cuGetErrorString(CUresult, const char** text) {
   return *text = "an error of the simulated GPU", CUDA_SUCCESS;
 }
@@ -180,7 +189,50 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
   return driver([&] { *graph = nullptr, *graph = end_capture(stream); });
 }
 
-// The one call that is not CUDA's. It does what a kernel that crashes would.
+// Modules. They are loaded and looked into, but no kernel of theirs can run.
+
+struct CUmod_st {
+  int device;
+};
+
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
+  return without_context([&] {
+    checked_device(device);
+    *value = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? 9 : 0;
+  });
+}
+
+CUresult cuModuleLoadData(CUmodule* module, const void* image) {
+  return driver([&] {
+    const auto* text = static_cast<const char*>(image);
+    const bool is_cubin = std::strncmp(text, "\177ELF", 4) == 0;
+    require(is_cubin || std::strstr(text, ".entry"), cudaErrorInvalidPtx);
+    std::fprintf(stderr, "simulated GPU: a module is loaded on device %d\n", current_device());
+    *module = new CUmod_st{current_device()};
+  });
+}
+
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char*) {
+  return driver([&] { *function = reinterpret_cast<CUfunction>(module); });
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned, unsigned, unsigned, unsigned, unsigned,
+                        unsigned, unsigned, CUstream stream, void**, void**) {
+  return driver([&] {
+    const int device = reinterpret_cast<CUmodule>(function)->device;
+    require(device == current_device() && device == resolve(stream)->device,
+            cudaErrorInvalidResourceHandle);
+    require(false, cudaErrorNoKernelImageForDevice);
+  });
+}
+
+// These two calls are not CUDA's.
+
+extern "C" int simulated_calls_in_child() {
+  return the<Process>().calls_in_child;
+}
+
+// It does what a kernel that crashes would.
 extern "C" void simulate_crash() {
   without_context([] { the<Process>().fatal = cudaErrorIllegalAddress; });
 }

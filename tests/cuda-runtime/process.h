@@ -31,6 +31,7 @@ struct Process {
   bool started = false;
   // CUDA cannot be used in a child that was forked after it had started.
   bool inherited = false;
+  int calls_in_child = 0;
   // `cudaErrorIllegalAddress`: "any further CUDA work will return the same error".
   cudaError_t fatal = cudaSuccess;
 };
@@ -83,6 +84,7 @@ inline void advance();
 template <typename Body>
 cudaError_t call(Context context, Body body) try {
   Process& process = the<Process>();
+  process.calls_in_child += process.inherited;
   require(!process.inherited, cudaErrorInitializationError);
   const std::lock_guard lock(process.mutex);
   if (!process.started) {

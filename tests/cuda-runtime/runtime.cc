@@ -2,6 +2,8 @@
 
 #include <dlfcn.h>
 
+#include <chrono>
+#include <string_view>
 #include <utility>
 
 #include "memory.h"
@@ -272,7 +274,8 @@ cudaError_t cudaGraphExecDestroy(cudaGraphExec_t ready) {
   return runtime([&] { delete ready; });
 }
 
-// Of torch's kernels, only the one that fills a contiguous tensor runs. Any other is an error.
+// Of torch's kernels, only two run: the one that fills a contiguous tensor, and that of
+// `torch.cuda._sleep`. Any other is an error.
 
 using KernelNames = std::map<const void*, const char*>;
 
@@ -288,12 +291,30 @@ static size_t filled_width(const char* name) {
   return 0;
 }
 
+// "Lazy Loading" in the programming guide: a kernel is loaded at its first launch in each context,
+// which may wait for all the work there.
+static void load(const void* kernel) {
+  const char* mode = std::getenv("CUDA_MODULE_LOADING");
+  const bool is_new =
+      the<std::set<std::pair<int, const void*>>>().emplace(current_device(), kernel).second;
+  if (is_new && !(mode && std::string_view(mode) == "EAGER")) wait_for_all(current_device());
+}
+
+// A cycle is a nanosecond.
+static void spin(int64_t cycles, cudaStream_t stream) {
+  using Clock = std::chrono::steady_clock;
+  const auto end = Clock::now() + std::chrono::nanoseconds(cycles);
+  enqueue(stream, [=] { return Clock::now() >= end; });
+}
+
 cudaError_t cudaLaunchKernel(const void* kernel, dim3, dim3, void** arguments, size_t,
                              cudaStream_t stream) {
   return runtime([&] {
     // "Stream and Event Behavior" in the programming guide.
     require(resolve(stream)->device == current_device(), cudaErrorInvalidResourceHandle);
     const char* name = the<KernelNames>().at(kernel);
+    load(kernel);
+    if (std::strstr(name, "spin_kernel")) return spin(*static_cast<int64_t*>(arguments[0]), stream);
     const size_t width = filled_width(name);
     if (width == 0) std::fprintf(stderr, "simulated GPU: there is no kernel %s\n", name);
     require(width > 0, cudaErrorNoKernelImageForDevice);

@@ -139,14 +139,18 @@ inline void potentially_unsafe() {
   });
 }
 
-// `cuCtxSynchronize` cannot be called during a capture in that context, whatever the mode.
-inline void synchronize_device(int device) {
-  forbid_during_capture([&](CUstream stream) { return stream->device == device; });
+inline void wait_for_all(int device) {
   std::vector<Mark> ends;
   for (CUstream stream : the<Streams>().busy) {
     if (stream->device == device) ends.push_back(end_of(stream));
   }
   std::ranges::for_each(ends, wait_for);
+}
+
+// `cuCtxSynchronize` cannot be called during a capture in that context, whatever the mode.
+inline void synchronize_device(int device) {
+  forbid_during_capture([&](CUstream stream) { return stream->device == device; });
+  wait_for_all(device);
 }
 
 // "Stream synchronization behavior": the legacy stream and the blocking ones wait for each other.

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tomllib
@@ -10,6 +11,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from gpu import simulation
 from rtorchptr_command import main
 
 ROOT = Path(__file__).parents[2]
@@ -30,32 +32,65 @@ def dependency(project):
     return tomllib.loads(Path(project, "Cargo.toml").read_text())["dependencies"]["rtorchptr-ext"]
 
 
+def built(project):
+    """Builds it with no torch or C++ and unpacks it into `site`. Gives a way to run commands
+    there."""
+    variables = {**os.environ, "CARGO_TARGET_DIR": str(ROOT / "target"), "CXX": "false"}
+    variables |= {"LIBTORCH": "/nowhere", "LIBTORCH_USE_PYTORCH": "", "PYTHONPATH": "site"}
+
+    def run(*command, **more):
+        done = subprocess.run(command, cwd=project, env=variables | more, capture_output=True)
+        said = (done.stdout + done.stderr).decode()
+        assert done.returncode == 0, said
+        return " ".join(said.split())
+
+    # The versions that have been built already.
+    Path(project, "Cargo.lock").write_bytes((ROOT / "Cargo.lock").read_bytes())
+    run("maturin", "build", "--out", "dist")
+    (wheel,) = Path(project, "dist").resolve().glob("*-cp311-abi3-manylinux*.whl")
+    assert 'platform tag: "manylinux' in run("auditwheel", "show", wheel)
+    zipfile.ZipFile(wheel).extractall(f"{project}/site")
+    stubs = (path := Path(project, f"{project.replace('-', '_')}.pyi")).read_text()
+    run(sys.executable, "-m", "rtorchptr", "stubs", path.stem)
+    assert path.read_text() == stubs
+    return run
+
+
 @pytest.mark.cargo
 @pytest.mark.timeout(600)
 def test_the_project_builds_without_torch_or_cxx_passes_its_test_and_is_portable(new):
     assert new("my-kernels") == (0, "")
-    variables = {**os.environ, "CARGO_TARGET_DIR": str(ROOT / "target"), "CXX": "false"}
-    variables |= {"LIBTORCH": "/nowhere", "LIBTORCH_USE_PYTORCH": "", "PYTHONPATH": "site"}
-
-    def run(*command):
-        done = subprocess.run(command, cwd="my-kernels", env=variables, capture_output=True)
-        assert done.returncode == 0, (done.stdout + done.stderr).decode()
-        return " ".join(done.stdout.decode().split())
-
-    # The versions that have been built already.
-    Path("my-kernels/Cargo.lock").write_bytes((ROOT / "Cargo.lock").read_bytes())
-    run("maturin", "build", "--out", "dist")
-    (wheel,) = Path("my-kernels/dist").resolve().glob("*-cp311-abi3-manylinux*.whl")
-    assert 'platform tag: "manylinux' in run("auditwheel", "show", wheel)
-    zipfile.ZipFile(wheel).extractall("my-kernels/site")
+    run = built("my-kernels")
     site = Path("my-kernels/site")
     assert "Requires-Dist: rtorchptr>=" in next(site.glob("*/METADATA")).read_text()
     assert (site / "my_kernels/__init__.pyi").exists() and not list(site.glob("*.libs"))
     assert "3 passed" in run(sys.executable, "-m", "pytest", "tests")
-    stubs = Path("my-kernels/my_kernels.pyi").read_text()
-    run(sys.executable, "-m", "rtorchptr", "stubs", "my_kernels")
-    assert Path("my-kernels/my_kernels.pyi").read_text() == stubs
     assert "1 passed" in run("cargo", "test")
+
+
+ON_THE_SIMULATION = """
+import pytest, torch
+from concurrent.futures import ThreadPoolExecutor
+from my_cuda import blend
+for device in "cuda:0", "cuda:1", "cuda:0":
+    x = torch.ones(4, device=device)
+    # That is as far as a launch can get there.
+    with pytest.raises(RuntimeError, match="CUDA_ERROR_NO_BINARY_FOR_GPU"):
+        ThreadPoolExecutor().submit(blend, x, x).result()
+with pytest.raises(ValueError, match="x is on cuda:0 and y on cuda:1"):
+    blend(x, torch.ones(4, device="cuda:1"))
+"""
+
+
+@pytest.mark.cargo
+@pytest.mark.timeout(600)
+def test_the_cuda_project_compiles_its_kernel_and_loads_it_once_for_each_device(new):
+    assert new("my-cuda", "--cuda") == (0, "")
+    run = built("my-cuda")
+    assert "1 passed" in run("cargo", "test")
+    assert "failed" not in run(sys.executable, "-m", "pytest", "tests")
+    said = run(sys.executable, "-c", ON_THE_SIMULATION, LD_PRELOAD=simulation())
+    assert re.findall(r"loaded on device (.)", said) == ["0", "1"]
 
 
 @pytest.mark.parametrize(

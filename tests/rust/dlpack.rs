@@ -41,3 +41,14 @@ fn one_of_another_version_is_refused_and_released() {
     assert_fails(TensorPtr::from_dlpack(managed), "DLPack version 9");
     assert_eq!(drops.count(), 1);
 }
+
+#[test]
+fn an_empty_export_has_a_null_pointer() {
+    let empty = TensorPtr::from_owner(Vec::<f32>::new(), &[2, 0]).unwrap();
+    let managed = NonNull::new(empty.to_dlpack(None).unwrap().into_raw()).unwrap();
+    // SAFETY: it is a live `DLManagedTensorVersioned`, whose fifth word is `data`. We own it.
+    let (data, managed) =
+        unsafe { (managed.cast::<usize>().add(4).read(), Dlpack::from_raw(managed)) };
+    assert_eq!(data, 0);
+    assert_eq!(TensorPtr::from_dlpack(managed).unwrap().numel().unwrap(), 0);
+}

@@ -31,7 +31,7 @@ use crate::{Device, Error, Geometry, Result, TensorPtr, table};
 /// # Invariants
 /// The package made the record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Stream(Record);
+pub struct Stream(pub(crate) Record);
 
 impl Stream {
     /// The stream on which this thread's torch calls queue their work for `device`.
@@ -53,6 +53,9 @@ impl Stream {
     }
 
     /// The `CUstream`, for launching your own kernels. That of the default stream is null.
+    ///
+    /// The driver's calls need a context. If this thread has none yet, and the stream is on its current
+    /// device, it is given that one's.
     pub fn as_raw(self) -> Result<*mut c_void> {
         // SAFETY: the package made this stream's record, and the entry writes `out` on success.
         unsafe { table::give(|out| (table::found().stream_as_raw)(self.0, out)) }

@@ -69,7 +69,7 @@ pub use guards::{Contiguous, ReadGuard, WriteGuard};
 pub use modes::{InferenceMode, NoGrad, inference_mode, no_grad};
 #[cfg(feature = "rayon")]
 pub use ops::parallel;
-pub use ops::{Op, TensorMut};
+pub use ops::{DeviceRead, DeviceWrite, Op, TensorMut};
 pub use owners::{Buffer, Pool};
 pub use release::{counters, flush, flush_timeout};
 /// Makes a function a torch operator, once it has been through [`register!`].
@@ -108,8 +108,9 @@ pub mod prelude {
     #[cfg(feature = "rayon")]
     pub use crate::ops::{TorchThreads, parallel};
     pub use crate::{
-        Buffer, Contiguous, DType, Device, Error, Float, Number, Op, ReadGuard, Result, TensorMut,
-        TensorPtr, Untyped, WriteGuard, ensure, op, python, register, with_float, with_number,
+        Buffer, Contiguous, DType, Device, DeviceRead, DeviceWrite, Error, Float, Number, Op,
+        ReadGuard, Result, TensorMut, TensorPtr, Untyped, WriteGuard, ensure, op, python, register,
+        with_float, with_number,
     };
 }
 

@@ -42,7 +42,7 @@ pub(crate) fn parameters(signature: &Signature) -> Result<Vec<Parameter>> {
     if let ReturnType::Type(_, returned) = &signature.output
         && is_named(
             only_argument(returned, "Result").unwrap_or(returned),
-            &["Buffer", "Contiguous", "ReadGuard", "WriteGuard"],
+            &["Buffer", "Contiguous", "DeviceRead", "DeviceWrite", "ReadGuard", "WriteGuard"],
         )
     {
         let why = "return a TensorPtr, as from Buffer::collect(values)?.into_tensor(shape). An operator \

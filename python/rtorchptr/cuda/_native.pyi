@@ -3,16 +3,25 @@ from typing import Self, SupportsIndex, final
 
 import torch
 
-from .._native import MaybeOwned, TensorPtr
+from .._native import MaybeOwned, StoragePtr, TensorPtr
 from ..memory._native import _Size
 
-__all__ = ["Recorder", "pending_bytes", "pinned_empty", "record_stream", "set_pending_limit"]
+__all__ = [
+    "Checker",
+    "Recorder",
+    "pending_bytes",
+    "pinned_empty",
+    "polling_rounds",
+    "record_stream",
+    "set_pending_limit",
+]
 
 def record_stream(t: torch.Tensor | TensorPtr | MaybeOwned, stream: torch.Stream) -> None: ...
 def pinned_empty(
     shape: SupportsIndex | Iterable[SupportsIndex], *, dtype: torch.dtype | None = None
 ) -> torch.Tensor: ...
 def pending_bytes() -> int: ...
+def polling_rounds() -> int: ...
 def set_pending_limit(size: _Size | None, /) -> int | None: ...
 
 @final
@@ -22,3 +31,16 @@ class Recorder:
     def seen(self) -> int: ...
     def take(self) -> list[tuple[str, int, int, int | None, int | None, int | None]]: ...
     def stop(self) -> None: ...
+
+@final
+class Checker:
+    def __new__(cls) -> Self: ...
+    def take(
+        self, is_thorough: bool
+    ) -> list[tuple[str, str, str | None, tuple[str, str] | None, int, StoragePtr | None]]: ...
+    @staticmethod
+    def event_has_finished(handle: int) -> None: ...
+    @staticmethod
+    def stream_has_finished(stream: torch.Stream) -> None: ...
+    @staticmethod
+    def reads(tensor: torch.Tensor, method: str) -> None: ...

@@ -1,7 +1,9 @@
 """`DataLoader`. torch's own iterator does the work, with our queue for its results."""
 
+import dataclasses
 import os
 import pickle
+import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from multiprocessing.context import BaseContext
@@ -27,6 +29,20 @@ _idle: list[_native.Queue] = []
 
 def _forget_idle() -> None:
     _idle.clear()
+
+
+def _borrow() -> _native.Queue:
+    _patches.in_forked_children(_forget_idle)
+    while True:
+        try:
+            idle = _idle.pop()
+        except IndexError:
+            return _native.Queue.growing()
+        # The process may have closed its descriptors since.
+        with suppress(OSError):
+            for fd in idle.fds():
+                os.fstat(fd)
+            return idle
 
 
 class DataLoader(dataloader.DataLoader[T_co]):
@@ -61,7 +77,8 @@ def _lend_context(initialise: Callable[..., None], iterator: Any, loader: Any) -
     if is_theirs and loader.num_workers > 0 and "MultiProcessing" in type(iterator).__name__:
         key = "_DataLoader__multiprocessing_context"
         real = vars(loader)[key]
-        context = _Context(real or torch.multiprocessing, _native.Queue.growing())
+        context = _Context(real, _StatefulResults)
+        weakref.finalize(iterator, context.give_back).atexit = False
         context.on_use = lambda: vars(loader).update({key: real})
         vars(loader)[key] = context
 
@@ -99,33 +116,21 @@ def patch_dataloader() -> Patch:
 class _MultiProcessingDataLoaderIter(dataloader._MultiProcessingDataLoaderIter):
     """Named as torch's is, since profiles show the name."""
 
-    _borrowed: _native.Queue | None = None
+    _context: "_Context | None" = None
     # For `__del__`, if `__init__` fails before torch's.
     _shutdown = True
 
     def __init__(self, loader: dataloader.DataLoader[Any]) -> None:
-        _patches.in_forked_children(_forget_idle)
-        try:
-            borrowed = _idle.pop()
-        except IndexError:
-            borrowed = _native.Queue.growing()
-        context = _Context(loader.multiprocessing_context or torch.multiprocessing, borrowed)
+        context = _Context(loader.multiprocessing_context, _Results)
         super().__init__(_WithContext(loader, context))
-        self._borrowed, self._pid = borrowed, os.getpid()
+        self._context = context
 
     def _shutdown_workers(self) -> None:
         super()._shutdown_workers()
-        borrowed, self._borrowed = self._borrowed, None
+        context, self._context = self._context, None
         # torch leaves `_shutdown` false when Python is exiting.
-        if borrowed is None or not self._shutdown or self._pid != os.getpid():
-            return
-        if not any(worker.is_alive() for worker in self._workers):
-            self._worker_result_queue.close()
-            # If it cannot be emptied, it is not used again.
-            with suppress(OSError, MemoryError, Empty):
-                while borrowed.qsize():
-                    borrowed.get(0)
-                _idle.append(borrowed)
+        if context and self._shutdown:
+            context.give_back()
 
 
 class _WithContext:
@@ -182,8 +187,10 @@ class _Results(Queue[tuple[Any, Any]]):
         except Exception:
             # With torch's queue, a batch that cannot be pickled is awaited for ever.
             where = "while a DataLoader worker was sending a batch"
-            failure = ExceptionWrapper(where=where)
-            super().put((obj[0], failure), block, timeout)
+            super().put(self.failed(obj, ExceptionWrapper(where=where)), block, timeout)
+
+    def failed(self, obj: tuple[Any, Any], failure: ExceptionWrapper) -> tuple[Any, Any]:
+        return obj[0], failure
 
     def collate(self, torchs: Callable[..., Any], batch: Sequence[Any], **options: Any) -> Any:
         """Stacks tensors in the arena. Whatever is unusual or will fail is left to `torchs`."""
@@ -204,11 +211,27 @@ class _Results(Queue[tuple[Any, Any]]):
         return storage
 
 
+class _StatefulResults(_Results):
+    """torchdata sends a worker's number and state with each batch, and its first state by
+    itself."""
+
+    def failed(self, obj: tuple[Any, Any], failure: ExceptionWrapper) -> tuple[Any, Any]:
+        if dataclasses.is_dataclass(start := obj[1]) and not isinstance(start, type):
+            return obj[0], dataclasses.replace(start, initial_state=failure)
+        return obj[0], (failure, obj[1][1], None)
+
+
 class _Context(BaseContext):
     """What torch's iterator uses of a context. The first queue that it makes is for results."""
 
-    def __init__(self, real: Any, shared: _native.Queue) -> None:
-        self._real, self._results = real, _Results(shared)
+    def __init__(self, real: Any, kind: type[_Results]) -> None:
+        self._real, self._borrowed, self._pid = (
+            real or torch.multiprocessing,
+            _borrow(),
+            os.getpid(),
+        )
+        self._results = kind(self._borrowed)
+        self._workers: list[Any] = []
         self._unclaimed = [self._results]
         self.on_use: Callable[[], None] = lambda: None
 
@@ -220,7 +243,17 @@ class _Context(BaseContext):
         return self._real.Event()
 
     def Process(self, target: Callable[..., None], args: tuple[Any, ...]) -> Any:
-        return self._real.Process(target=_work, args=(self._results, target, *args))
+        self._workers.append(self._real.Process(target=_work, args=(self._results, target, *args)))
+        return self._workers[-1]
+
+    def give_back(self) -> None:
+        """Leaves the queue to a later iterator, if the workers have ended and it can be emptied."""
+        if self._pid == os.getpid() and not any(worker.is_alive() for worker in self._workers):
+            self._results.close()
+            with suppress(OSError, MemoryError, Empty):
+                while self._borrowed.qsize():
+                    self._borrowed.get(0)
+                _idle.append(self._borrowed)
 
 
 def _work(results: _Results, loop: Callable[..., None], *arguments: Any) -> None:

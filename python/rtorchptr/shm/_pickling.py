@@ -2,6 +2,7 @@
 
 import io
 import pickle
+from collections.abc import Callable
 from multiprocessing import AuthenticationError
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, Literal
@@ -36,6 +37,8 @@ class Pickler(ForkingPickler):
     def __init__(self, file: Writer) -> None:
         super().__init__(file)
         self.tensors: list[torch.Tensor] = []
+        # torch's pickles of storages in its own shared memory. Each holds one until it is loaded.
+        self.handles: list[bytes] = []
 
     def reducer_override(self, obj: Any) -> Any:
         if _native.is_plain(obj):
@@ -69,10 +72,8 @@ class Pickler(ForkingPickler):
         """torch asks the sender for its descriptor, so a copy goes along in case that has ended."""
         whole = torch.empty(0, dtype=torch.uint8).set_(storage)
         self.tensors.append(whole)
-        return _shared_or_copy, (
-            bytes(ForkingPickler.dumps(storage)),
-            _Beside(len(self.tensors) - 1),
-        )
+        self.handles.append(handle := bytes(ForkingPickler.dumps(storage)))
+        return _shared_or_copy, (handle, _Beside(len(self.tensors) - 1))
 
     def reduce_on_device(self, obj: Any) -> Any:
         raise TypeError(
@@ -96,7 +97,8 @@ def _without_the_storage(tensor: torch.Tensor, reduced: Any) -> Any:
 def _shared_or_copy(handle: bytes, copy: torch.Tensor) -> Any:
     try:
         return pickle.loads(handle)
-    except (EOFError, OSError, RuntimeError, AuthenticationError):
+    except (EOFError, ConnectionError, FileNotFoundError, AuthenticationError):
+        # The sender has ended.
         return copy.untyped_storage()
 
 
@@ -160,15 +162,25 @@ class _Unpickler(pickle.Unpickler):
         return super().find_class(module, name)
 
 
-def split(obj: Any, kind: type[Pickler]) -> tuple[list[torch.Tensor], bytes]:
+def send(
+    obj: Any,
+    kind: type[Pickler],
+    put: Callable[[list[torch.Tensor], bytes, float | None], None],
+    timeout: float | None,
+) -> None:
+    """Splits `obj`, and has `put` send the parts."""
     pickler = kind(file := Writer())
-    pickler.dump(obj)
-    if max(map(len, file.pieces)) < 2 * LARGE:
-        return pickler.tensors, b"".join(file.pieces)
-    return [*pickler.tensors, *map(as_tensor, file.pieces)], b"%b%d" % (
-        _IN_PIECES,
-        len(file.pieces),
-    )
+    try:
+        pickler.dump(obj)
+        if max(map(len, file.pieces)) < 2 * LARGE:
+            put(pickler.tensors, b"".join(file.pieces), timeout)
+        else:
+            tensors = [*pickler.tensors, *map(as_tensor, file.pieces)]
+            put(tensors, b"%b%d" % (_IN_PIECES, len(file.pieces)), timeout)
+    except BaseException:
+        for handle in pickler.handles:
+            pickle.loads(handle)
+        raise
 
 
 def join(tensors: list[torch.Tensor], data: bytes) -> Any:

@@ -53,7 +53,7 @@ class Queue(Generic[T]):
         """
         native, timeout = self._shared or self._open(), timeout if block else 0
         if not native.put_simple(obj, timeout):
-            native.put(*_pickling.split(obj, self._pickler), timeout)
+            _pickling.send(obj, self._pickler, native.put, timeout)
 
     def get(self, block: bool = True, timeout: float | None = None) -> T:
         """Removes the oldest item, or raises `queue.Empty` after `timeout` seconds."""

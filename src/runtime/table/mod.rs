@@ -28,7 +28,7 @@ use crate::ffi::stream::Stream;
 
 /// Raise this with any change to a type that the table reaches, or to a C++ class that one copy makes
 /// and another looks into. Copies with different versions refuse to share a process.
-pub(crate) const VERSION: i64 = 2;
+pub(crate) const VERSION: i64 = 3;
 
 #[repr(C)]
 pub(crate) struct Runtime {
@@ -151,7 +151,13 @@ pub(crate) struct Streams {
     pub(crate) order: unsafe extern "C" fn(RawDataPtr, usize, Option<&Stream>) -> RawDataPtr,
     pub(crate) order_copy: unsafe extern "C" fn(RawDataPtr, usize, usize) -> RawDataPtr,
     pub(crate) record: extern "C" fn(usize, Stream) -> bool,
+    pub(crate) record_current: extern "C" fn(usize, Device),
     pub(crate) is_capturing_here: extern "C" fn() -> bool,
+    pub(crate) is_polling_thread: extern "C" fn() -> bool,
+    pub(crate) bind_context: extern "C" fn(Device),
+    /// How many copies are in flight, to or from any of our memory.
+    pub(crate) flights: AtomicUsize,
+    pub(crate) await_copies: extern "C" fn(usize, usize, Access),
     /// The deleter of bytes whose release waits for streams.
     pub(crate) retire: Deleter,
     pub(crate) budget: Budget,
@@ -163,6 +169,8 @@ pub(crate) struct Budget {
     pub(crate) limit: AtomicUsize,
     pub(crate) pending: AtomicUsize,
     pub(crate) polls: AtomicU64,
+    /// Of the polling thread's loop, which goes round during a capture too.
+    pub(crate) rounds: AtomicU64,
     /// The number of polls at which a wait last gave up.
     pub(crate) stuck_at: AtomicU64,
 }

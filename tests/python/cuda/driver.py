@@ -1,9 +1,15 @@
 """CUDA's driver, as another library in the process would use it."""
 
 import ctypes
+import faulthandler
 import functools
 import itertools
+import os
+import sys
+import threading
+import time
 from ctypes import byref, c_int, c_size_t, c_uint32, c_void_p
+from typing import ClassVar
 
 NON_BLOCKING, PORTABLE_AND_MAPPED, WAIT_UNTIL_EQUAL = 1, 3, 1
 GLOBAL, THREAD_LOCAL, RELAXED = range(3)
@@ -57,10 +63,31 @@ def set_capture_mode(mode):
 
 
 class Gate:
-    """Holds up what is queued on a stream after it, until it is opened or its `with` ends."""
+    """Holds up what is queued on a stream after it, until it is opened or its `with` ends.
+
+    A kernel's first launch waits for every stream, so launch each once before shutting one.
+    """
 
     WORDS = 1024
+    # The seconds after which one that is still shut fails the test.
+    PATIENCE = 30
     numbers = itertools.count(1)
+    deadlines: ClassVar = {}
+
+    @classmethod
+    @functools.cache
+    def start_watchdog(cls):
+        def watch():
+            while time.monotonic() < min(list(cls.deadlines.values()), default=float("inf")):
+                time.sleep(0.1)
+            print("A Gate has stayed shut, so something is waiting behind it:", file=sys.stderr)
+            faulthandler.dump_traceback()
+            # The driver may not let a process end while its streams wait.
+            for gate in list(cls.deadlines):
+                gate.open()
+            os._exit(1)
+
+        threading.Thread(target=watch, daemon=True).start()
 
     @classmethod
     @functools.cache
@@ -74,9 +101,12 @@ class Gate:
         self.word = c_uint32.from_address(self.words(device) + self.number % self.WORDS * 4)
         waiting = stream.cuda_stream, byref(self.word), self.number, WAIT_UNTIL_EQUAL
         call(device, "cuStreamWaitValue32_v2", *waiting)
+        self.deadlines[self] = time.monotonic() + self.PATIENCE
+        self.start_watchdog()
 
     def open(self):
         self.word.value = self.number
+        self.deadlines.pop(self, None)
 
     def __enter__(self):
         return self

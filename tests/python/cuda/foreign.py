@@ -1,16 +1,16 @@
 """Another library's arrays on a GPU, and ways to see whether they are freed too early."""
 
-import contextlib
 import ctypes
 import functools
+import time
 import types
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import pytest
 import rtorchptr as rp
 import torch
 from driver import NON_BLOCKING, PORTABLE_AND_MAPPED, Gate, call, make
+from rtorchptr.cuda._native import polling_rounds
 
 N, REUSED, DLPACK_CUDA = 4096, 0xEE, 2
 
@@ -60,8 +60,7 @@ class Memory:
         return torch.from_dlpack(self.producer())
 
     def assert_kept(self):
-        with pytest.raises(TimeoutError):
-            rp.flush(timeout=0.01)
+        assert_a_release_waits()
         assert self.frees == 0
 
     def assert_freed(self):
@@ -109,9 +108,16 @@ def over(data):
 
 
 def give_a_release_its_chance():
-    """An owner that waits for nothing is dropped in far less time than this."""
-    with contextlib.suppress(TimeoutError):
-        rp.flush(timeout=0.02)
+    """Returns once each owner that waits for nothing has been dropped, however slow the machine."""
+    # The first of these may have begun before the drop.
+    enough = polling_rounds() + 3
+    while rp.counters().pending_releases and polling_rounds() < enough:
+        time.sleep(0.001)
+
+
+def assert_a_release_waits():
+    give_a_release_its_chance()
+    assert rp.counters().pending_releases > 0
 
 
 class LateRead:
@@ -121,6 +127,8 @@ class LateRead:
         self.stream = stream
         place = {"pin_memory": True} if tensor.is_cuda else {"device": stream.device}
         self.copy = torch.empty(tensor.shape, dtype=tensor.dtype, **place)
+        # An earlier owner may wait for the device, and would hold up the next behind the gate.
+        give_a_release_its_chance()
         self.gate = Gate(stream)
         with torch.cuda.stream(stream):
             self.copy.copy_(tensor, non_blocking=True)

@@ -4,6 +4,7 @@ import ctypes
 import fcntl
 import functools
 import hashlib
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -22,8 +23,8 @@ each_allocator = pytest.mark.parametrize("allocator", ["native", "cudaMallocAsyn
 @functools.cache
 def simulation():
     """Builds it, once for each state of its source."""
-    if not HEADERS.is_dir():
-        pytest.skip("there is no GPU, and the simulation needs a CUDA 13 build of torch")
+    if not HEADERS.is_dir() or not shutil.which("c++"):
+        pytest.skip("the simulation needs a CUDA 13 build of torch, and a C++ compiler")
     files = sorted(path for path in SOURCE.rglob("*") if path.is_file())
     digest = hashlib.sha256(b"".join(map(Path.read_bytes, [*files, HEADERS / "cuda.h"])))
     library = ROOT / "target/cuda-runtime" / digest.hexdigest()[:16] / "libcuda.so.1"
@@ -41,7 +42,7 @@ def simulation():
 
 def gpu_variables(count, simulated=False, allocator=None, **_):
     """What the environment of a process with so many GPUs needs."""
-    variables = {}
+    variables = {"CUDA_MODULE_LOADING": "LAZY"}
     if allocator == "cudaMallocAsync":
         variables["PYTORCH_CUDA_ALLOC_CONF"] = "backend:cudaMallocAsync"
     if simulated or torch.cuda.device_count() == 0:

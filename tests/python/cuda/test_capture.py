@@ -50,7 +50,7 @@ def test_with_stock_torch_a_release_breaks_the_capture():
 @pytest.mark.parametrize("allocator", ["native", "cudaMallocAsync"])
 def test_a_release_during_a_capture_waits_for_its_end(allocator):
     use(allocator)
-    side, scratch = torch.cuda.Stream(), torch.empty(4, device="cuda")
+    side, scratch = torch.cuda.Stream(), torch.ones(4, device="cuda")
     for capture in by_torch, by_another_library:
         before, inside, other, late = unpooled(), unpooled(), unpooled(), Memory(on_free=int)
         elsewhere, pinned = other.tensor(), rp.cuda.pinned_empty(4)

@@ -109,7 +109,7 @@ class Immutable(Unversioned):
 def test_read_only_device_memory_is_copied_on_the_current_stream(allocator):
     use(allocator)
     side = torch.cuda.Stream()
-    assert rp.wrap(Unversioned(Memory().array()), writable=True).is_cuda
+    assert rp.wrap(Unversioned(Memory().array()), writable=True).fill_(0).is_cuda
     for offer in [
         lambda memory: Dlpack(memory.array(read_only=True)),
         lambda memory: cuda_array(memory.array(read_only=True)),

@@ -88,3 +88,48 @@ def test_an_operator_runs_on_the_current_stream_and_in_a_graph(ext):
     tensor.fill_(3)
     graph.replay()
     assert (copy.tolist(), tensor.tolist()) == ([3] * N, [9] * N)
+
+
+@on_gpu
+def test_a_kernel_that_calls_the_driver_runs_on_a_new_thread_and_in_backward(ext):
+    ops, tensor = ext.operators(), torch.empty(4, dtype=torch.uint8, device="cuda")
+    on_a_new_thread(lambda: ops.set_bytes_(tensor, 3))
+    other = torch.empty_like(tensor)
+    on_a_new_thread(lambda: ext.copy_on_device(other, tensor, int))
+    assert other.tolist() == [3] * 4
+
+    x = torch.empty(1, device="cuda", requires_grad=True)
+    x.register_hook(lambda _: ops.set_bytes_(tensor, 4))
+    x.backward(torch.empty_like(x))
+    assert tensor.tolist() == [4] * 4
+
+
+@on_gpu
+def test_device_arguments_check_what_a_guard_does(ext):
+    copy = ext.operators().copy_bytes_
+    to, ones = torch.zeros(8, dtype=torch.uint8, device="cuda"), Memory().tensor()[:8]
+    copy(to[:4], ones[:4]), copy(to[4:], to[:4])
+    assert to.tolist() == [1] * 8 and to._version > 0
+    for error, match, call in [
+        (TypeError, "argument `source`.*float32", lambda: copy(to, torch.ones(8, device="cuda"))),
+        (ValueError, "argument `to`.*dimension", lambda: copy(to.view(2, 4), ones)),
+        (ValueError, "argument `source`.*not on cpu", lambda: copy(to, ones.cpu())),
+        (ValueError, "overlap", lambda: copy(to[:1].expand(8), ones)),
+        (NotImplementedError, "no kernel for cpu", lambda: copy(to.cpu(), ones.cpu())),
+        (BufferError, "borrowed", lambda: ext.copy_on_device(to, to, int)),
+        (
+            RuntimeError,
+            "requires grad",
+            lambda: ext.copy_on_device(to, torch.ones(2, device="cuda", requires_grad=True), int),
+        ),
+    ]:
+        with pytest.raises(error, match=match):
+            call()
+
+    def free_and_use_again():
+        source.untyped_storage().resize_(0)
+        torch.zeros(8, dtype=torch.uint8, device="cuda")
+
+    source = torch.full_like(to, 7)
+    ext.copy_on_device(to, source, free_and_use_again)
+    assert to.tolist() == [7] * 8

@@ -8,7 +8,7 @@ import pytest
 import rtorchptr as rp
 import torch
 from driver import Gate, has_context
-from foreign import Memory, N, cuda_array, on_a_new_thread, survives
+from foreign import Memory, N, assert_a_release_waits, cuda_array, on_a_new_thread, survives
 from gpu import on_gpu, on_two_gpus
 
 
@@ -45,7 +45,10 @@ def test_a_non_blocking_copy_keeps_pinned_memory():
     with rp.cuda.trace() as trace, side, Gate(side):
         source.to("cuda", non_blocking=True)
         del source
-    assert ("event_record", side.cuda_stream) in {(it.kind, it.stream) for it in trace.events}
+    # One is for the copy, and one for the release.
+    assert [(it.kind, it.stream) for it in trace.events].count(
+        ("event_record", side.cuda_stream)
+    ) == 2
 
 
 @on_gpu
@@ -63,8 +66,7 @@ def test_pinning_takes_the_size_asked_for_and_fails_cleanly():
     rp.cuda.record_stream(tensor, side)
     with Gate(side):
         tensor.resize_(10**5)
-        with pytest.raises(TimeoutError):
-            rp.flush(timeout=0.01)
+        assert_a_release_waits()
         assert is_pinned(0)
     rp.flush(timeout=20)
     assert not is_pinned(0)

@@ -1,9 +1,13 @@
 """The rules of CUDA that the other tests lean on. On a GPU, these check the simulation's model."""
 
 import ctypes
+import importlib
 import os
+import types
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
+import rtorchptr as rp
 import torch
 from driver import (
     GLOBAL,
@@ -19,6 +23,8 @@ from driver import (
 )
 from foreign import Memory, N, on_a_new_thread
 from gpu import on_gpu, on_the_simulation, on_two_gpus
+from rtorchptr_command import doctor
+from support import run_python
 
 UNSUPPORTED, INVALIDATED, IMPLICIT = 900, 901, 906
 
@@ -93,3 +99,32 @@ def test_the_host_cannot_touch_device_memory_and_no_kernel_is_passed_over():
         os.write(os.pipe()[1], (ctypes.c_char * 4).from_address(tensor.data_ptr()))
     with pytest.raises(RuntimeError, match="no kernel image"):
         tensor.sin()
+
+
+@on_the_simulation
+def test_a_kernels_first_launch_waits_for_every_stream():
+    tensor, side = torch.empty(4, dtype=torch.int16, device="cuda"), torch.cuda.Stream()
+    with ThreadPoolExecutor(1) as pool, Gate(side):
+        assert not wait([pool.submit(tensor.fill_, 1)], timeout=0.2).done
+    with Gate(side):
+        tensor.fill_(2)
+
+
+@on_gpu
+def test_a_gate_that_stays_shut_fails_its_test():
+    code = """
+        import torch
+        from driver import Gate
+        Gate.PATIENCE = 0.1
+        Gate(torch.cuda.current_stream()), torch.cuda.synchronize()
+    """
+    done = run_python(code, check=False)
+    assert done.returncode == 1 and "A Gate has stayed shut" in done.stderr
+
+
+@on_gpu
+def test_the_doctor_passes_and_can_fail():
+    assert doctor.try_gpu() == 0
+    rp.StoragePtr = lambda it: types.SimpleNamespace(fill=it.fill_)
+    with pytest.raises(RuntimeError, match="did not wait"):
+        importlib.import_module("rtorchptr_command.gpu").pinned_copies()

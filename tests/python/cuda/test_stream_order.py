@@ -5,14 +5,17 @@ import random
 import sys
 import threading
 
+import numpy as np
 import pytest
 import rtorchptr as rp
 import torch
-from driver import PER_THREAD, Gate, library
+from driver import LEGACY, PER_THREAD, Gate, library
 from foreign import (
+    Dlpack,
     LateRead,
     Memory,
     N,
+    assert_a_release_waits,
     cuda_array,
     give_a_release_its_chance,
     is_freed_under_a_read,
@@ -63,6 +66,95 @@ def test_each_way_of_recording_a_stream_keeps_the_owner(allocator):
         lambda t, side: rp.cuda.record_stream(rp.TensorPtr(t), side),
     ]:
         assert survives(Memory().tensor, side, way)
+
+
+@on_gpu
+def test_the_owner_waits_for_the_stream_that_drops_it_wherever_it_was_wrapped():
+    def survives_a_drop_on(stream, tensors):
+        read = LateRead(tensors[0], stream)
+        with stream:
+            tensors.clear()
+        return read.is_intact()
+
+    side, main = torch.cuda.Stream(), torch.cuda.default_stream()
+    assert not survives_a_drop_on(side, [Memory().stock_tensor()])
+    assert survives_a_drop_on(side, [Memory().tensor()])
+    assert survives_a_drop_on(main, [wrapped_on(side)])
+    if torch.__version__ >= (2, 13):
+        assert survives_a_drop_on(side, [rp.wrap(Dlpack(Memory().array(read_only=True)))])
+
+
+def survives_a_backward(make_tensor, is_saved):
+    """A part of the graph on a side stream reads it: as its gradient, or as what it has saved."""
+    side, reads = torch.cuda.Stream(), []
+
+    def floats():
+        return make_tensor().view(torch.float32)
+
+    class Reads(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, saved):
+            ctx.save_for_backward(saved)
+            return torch.empty_like(x)
+
+        @staticmethod
+        def backward(ctx, grad):
+            read = ctx.saved_tensors[0] if is_saved else grad
+            reads.append(LateRead(read.view(torch.uint8), side))
+            return None, None
+
+    class Gives(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: torch.empty_like(x))
+        backward = staticmethod(lambda ctx, grad: grad if is_saved else floats())
+
+    x, saved = torch.empty(N // 4, device="cuda", requires_grad=True), [floats()]
+    with side:
+        y = Reads.apply(x, saved.pop())
+    Gives.apply(y).backward(torch.empty_like(x))
+    return reads[0].is_intact()
+
+
+@on_gpu
+@each_allocator
+def test_the_owner_outlives_autograds_use_on_another_stream(allocator):
+    use(allocator)
+    for is_saved in False, True:
+        assert survives_a_backward(lambda: Memory().tensor(), is_saved)
+    if allocator == "native":
+        assert not survives_a_backward(lambda: Memory().stock_tensor(), False)
+        assert not survives_a_backward(lambda: Memory().stock_tensor(), True)
+
+
+@on_gpu
+def test_the_handle_1_is_the_legacy_stream():
+    legacy, side = torch.cuda.ExternalStream(LEGACY), torch.cuda.Stream()
+    for way in record, rp.cuda.record_stream:
+        memory = Memory()
+        way(tensor := wrapped_on(side, memory), legacy)
+        with Gate(torch.cuda.default_stream()), side:
+            del tensor
+            memory.assert_kept()
+        memory.assert_freed()
+
+
+@on_the_simulation
+def test_a_forked_child_makes_no_call_of_cudas():
+    def calls_so_far(_=None):
+        return library().simulated_calls_in_child()
+
+    def collate(samples):
+        rp.wrap(bytearray(4)), rp.DataPtr(bytes(4), on_free=int), rp.memory.snapshot()
+        with pytest.raises(RuntimeError, match="forked"):
+            rp.cuda.pinned_empty(1)
+        return torch.utils.data.default_collate(samples), np.zeros(1 << 16), calls_so_far()
+
+    _kept = Memory().tensor(), rp.cuda.pinned_empty(1)
+    options = {"num_workers": 1, "multiprocessing_context": "fork", "collate_fn": collate}
+    assert [calls for *_, calls in rp.shm.DataLoader(torch.ones(3, 2), **options)] == [0] * 3
+    if not (child := os.fork()):
+        library().cuInit(0)
+        os._exit(calls_so_far())
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 1
 
 
 def is_reused_under_a_read(make_tensor, record):
@@ -137,8 +229,7 @@ def test_a_callback_comes_after_the_streams_and_after_the_owner():
     with Gate(side):
         tensor.record_stream(side)
         del tensor
-        with pytest.raises(TimeoutError):
-            rp.flush(timeout=0.01)
+        assert_a_release_waits()
     rp.flush(timeout=20)
     assert called == [True]
 
@@ -202,7 +293,8 @@ def test_owners_go_as_their_own_streams_finish_on_several_devices():
             waiting = {memory: left - {finished} for memory, left in waiting.items()}
             assert all(freed.acquire(timeout=20) for left in waiting.values() if not left)
             waiting = {memory: left for memory, left in waiting.items() if left}
-            assert not freed.acquire(timeout=0.005) and not any(it.frees for it in waiting)
+            give_a_release_its_chance()
+            assert not freed.acquire(timeout=0) and not any(it.frees for it in waiting)
     rp.flush(timeout=20)
     assert rp.counters().owners_made == rp.counters().owners_released == 48
 

@@ -191,3 +191,76 @@ def test_a_column_does_not_take_the_memory_of_its_table():
     assert torch.equal(column, table[:, 5]) and column.data_ptr() == top.data_ptr()
     queue.put(table[:, 5])
     assert queue.get().untyped_storage().nbytes() < 2 * 8000
+
+
+@isolated
+def test_a_daemon_that_closes_its_descriptors_before_it_forks_keeps_its_tensors():
+    def daemonise():
+        kept = queue.get()
+        os.closerange(max(*go, *answer) + 1, 1024)
+        if not os.fork():
+            os.read(go[0], 1)
+            os.write(answer[1], bytes([int(kept.numpy().max())]))
+        os._exit(0)
+
+    go, answer, queue = os.pipe(), os.pipe(), rp.shm.Queue(capacity="16MiB")
+    queue.put(torch.full((MiB,), 3.0))
+    if not (child := os.fork()):
+        daemonise()
+    os.waitpid(child, 0)
+    with pytest.raises(Full):
+        for _ in range(4):
+            queue.put(torch.full((MiB,), 9.0), timeout=0.2)
+    os.write(go[1], b"x")
+    assert os.read(answer[0], 1) == b"\3"
+
+
+@isolated
+def test_new_loaders_and_tensors_work_after_the_descriptors_were_closed():
+    def epoch():
+        return len(list(rp.shm.DataLoader(range(8), batch_size=4, num_workers=1)))
+
+    _old = epoch(), rp.shm.empty(1)
+    os.closerange(3, 1024)
+    (queue := rp.shm.Queue()).put(rp.shm.empty(1).fill_(5))
+    assert (epoch(), queue.get().item()) == (2, 5)
+
+
+@isolated
+def test_a_refused_shared_tensor_is_not_kept_and_none_is_copied_for_want_of_descriptors():
+    import resource
+
+    queue, descriptors = rp.shm.Queue(1), lambda: len(os.listdir("/proc/self/fd"))
+    queue.put(shared := torch.ones(1).share_memory_())
+    before = descriptors()
+    for _ in range(50):
+        with pytest.raises(Full):
+            queue.put_nowait(torch.ones(1).share_memory_())
+    assert descriptors() < before + 5
+
+    def receive():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (3, 1024))
+        with pytest.raises(OSError):
+            queue.get()
+
+    in_child(receive)
+    del shared
+
+
+@isolated
+def test_a_stateful_loader_uses_its_arenas_again_and_says_what_cannot_be_pickled():
+    from torchdata.stateful_dataloader import StatefulDataLoader
+
+    class Stateless(list):
+        def state_dict(self):
+            return {"state": lambda: 0}
+
+        def load_state_dict(self, _):
+            pass
+
+    with rp.shm.patch_dataloader():
+        loader = StatefulDataLoader(torch.arange(4), batch_size=4, num_workers=1)
+        assert len({arena_of(it) for it in [batch for _ in range(6) for batch in loader]}) <= 2
+        for data in [lambda: 0], Stateless([1]):
+            with pytest.raises(Exception, match="pickle|local object"):
+                list(StatefulDataLoader(data, batch_size=None, num_workers=1))

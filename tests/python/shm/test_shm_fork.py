@@ -91,7 +91,7 @@ def test_a_fork_that_may_have_no_descriptor_at_all_is_still_safe():
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
         held.clear()
         if child == 0:
-            with pytest.raises(OSError, match="no descriptor was free"):
+            with pytest.raises(OSError, match="none was free"):
                 queue.put(1)
             os._exit(0)
         assert os.waitpid(child, 0)[1] == 0

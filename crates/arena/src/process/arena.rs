@@ -63,6 +63,12 @@ pub(crate) struct Held {
     pub(crate) first_fork: u32,
 }
 
+impl Held {
+    pub(crate) fn keep_for_good(&mut self) {
+        self.users += 1;
+    }
+}
+
 impl Local {
     /// Adds a user to the block that has these bytes of the heap.
     pub(crate) fn borrow(&mut self, offset: usize, nbytes: usize) -> Option<RawBlock> {
@@ -126,6 +132,11 @@ impl Arena {
             || header.last_hold.get() > NEGLIGIBLE / size_of::<Hold>()
     }
 
+    /// Whether others can still be given it. They cannot once the process has closed its descriptors.
+    pub(crate) fn is_open(&self) -> bool {
+        self.id.load(Relaxed) != 0 && self.local().member.file.number().is_some()
+    }
+
     pub(crate) fn note_receiver(&self, side: usize) {
         self.receivers[side].store(this_thread(), Relaxed);
     }
@@ -144,7 +155,9 @@ impl Arena {
         if id == 0 {
             return Err(Error::Os {
                 what: "use an inherited arena",
-                source: std::io::Error::other("no descriptor was free at the fork"),
+                source: std::io::Error::other(
+                    "its descriptor was closed, or none was free, at the fork",
+                ),
             });
         }
         let Some(ledger) = Ledger::lock(&self.mapping, id, patience)? else { return Ok(None) };

@@ -13,7 +13,7 @@ use std::mem;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, MutexGuard};
 
-use super::arena::{Arena, Inheritance, Local, Locked};
+use super::arena::{Arena, Held, Inheritance, Local, Locked};
 use crate::Result;
 use crate::shared::ledger::{HeldBy, SPACE};
 use crate::shared::mapping::Mapping;
@@ -64,7 +64,11 @@ pub(crate) fn prepare_fork(arena: Arc<Arena>) -> ForkState {
         child = child_member(&arena.mapping, &forks).ok();
         if let (None, Some(&fork)) = (&child, forks.last()) {
             // The child shares our descriptor, and unlocks this once it has one of its own.
-            local.member.lock_fork(fork).ok();
+            if local.member.lock_fork(fork).is_err() {
+                // The process has closed it. So the child keeps our member alive, and that its holds.
+                local.member.share_anchor();
+                local.held.values_mut().for_each(Held::keep_for_good);
+            }
             local.inheritance.child_shares_locks = true;
         }
     }

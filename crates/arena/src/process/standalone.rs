@@ -27,6 +27,7 @@ pub(crate) fn allocate(nbytes: usize, wait: Wait) -> Result<Block> {
     let (mut total, mut has_grown) = (0, 0);
     for number in 0.. {
         let arena = match registry::standalone(number) {
+            Some(arena) if !arena.is_open() => continue,
             Some(arena) => arena,
             // Another thread may have filled the first that we made.
             None if has_grown == 8 => break,

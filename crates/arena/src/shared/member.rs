@@ -38,7 +38,7 @@ pub(crate) struct Member {
 }
 
 /// A mapping keeps its open file description, and so the locks, after the last descriptor has been closed.
-/// No child inherits it.
+/// No child inherits it, unless it is [shared](Member::share_anchor).
 #[derive(Debug)]
 struct Anchor {
     page: ManuallyDrop<Mmap>,
@@ -95,6 +95,11 @@ impl Member {
             page.set_inherited(false);
             Anchor { page: ManuallyDrop::new(page), pid: process::id() }
         });
+    }
+
+    /// Has it live as long as any later child does too.
+    pub(crate) fn share_anchor(&self) {
+        self.anchor.iter().for_each(|anchor| anchor.page.set_inherited(true));
     }
 
     /// Gives the lock the length of this process's pid. Its first byte stays locked throughout.

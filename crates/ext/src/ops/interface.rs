@@ -11,6 +11,7 @@ use rtorchptr_types::abi::{self as records, Definition, Request, Sink, Subject, 
 use rtorchptr_types::guard::Wanted;
 use rtorchptr_types::ops::{Failure, Interface, take_error};
 
+use crate::cuda::Stream;
 use crate::guards::Loan;
 use crate::{Device, Error, Result, TensorPtr, table};
 
@@ -39,6 +40,7 @@ impl Drop for Overloads {
 unsafe impl Interface for Package {
     type Tensor = TensorPtr;
     type Device = Device;
+    type Stream = Stream;
     type Loan = Loan;
     type Error = Error;
     type Overloads = Overloads;
@@ -60,6 +62,22 @@ unsafe impl Interface for Package {
             (Subject { handle, object: null_mut() }, Request::new(wanted, true));
         // SAFETY: `lend` is an entry that lends, and the caller has a reference to the tensor (fact 8).
         unsafe { Loan::new(|out| (table::found().lend)(subject, request, out)) }
+    }
+
+    unsafe fn lend_on_device(
+        handle: *mut records::Tensor,
+        wanted: Wanted,
+        is_argument: bool,
+    ) -> Result<(Loan, Stream)> {
+        let (lend, request) = (table::found().lend_on_device, Request::new(wanted, true));
+        let mut stream = std::mem::MaybeUninit::uninit();
+        // SAFETY: this is an entry that lends, and the caller has a reference to the tensor (fact 8).
+        // It has written the stream if it succeeds.
+        unsafe {
+            let loan =
+                Loan::new(|out| lend(handle, request, is_argument, stream.as_mut_ptr(), out))?;
+            Ok((loan, Stream(stream.assume_init())))
+        }
     }
 
     fn device_record(device: Device) -> records::Device {

@@ -1,14 +1,17 @@
 //! `rtorchptr.cuda._native`.
 
+mod checker;
 mod recorder;
 
 #[pyo3::pymodule(name = "_native", module = "rtorchptr.cuda", submodule, gil_used = true)]
 pub(super) mod native {
     use pyo3::prelude::*;
-    use rtorchptr::__private::Ints;
+    use rtorchptr::__private::{self as engine, CopyChecker, Ints};
     use rtorchptr::cuda::{self, Stream};
     use rtorchptr::{DType, Size, TensorPtr};
 
+    #[pymodule_export]
+    use super::checker::Checker;
     #[pymodule_export]
     use super::recorder::Recorder;
     use crate::arguments::{AnyTensor, dtype_or_default};
@@ -28,7 +31,16 @@ pub(super) mod native {
     #[pyfunction]
     #[pyo3(signature = (shape, *, dtype=None))]
     fn pinned_empty(py: Python<'_>, shape: Ints, dtype: Option<DType>) -> PyResult<TensorPtr> {
-        Ok(cuda::pinned_empty(dtype_or_default(py, dtype)?, &shape.unsigned("a size")?)?)
+        let tensor = cuda::pinned_empty(dtype_or_default(py, dtype)?, &shape.unsigned("a size")?)?;
+        let bytes = tensor.storage()?.data_ptr()?;
+        CopyChecker::pinned(bytes.address, bytes.nbytes);
+        Ok(tensor)
+    }
+
+    /// How often the polling thread has looked at every release that waits for a stream.
+    #[pyfunction]
+    fn polling_rounds() -> u64 {
+        engine::polling_rounds()
     }
 
     /// The bytes of wrapped and pinned memory that has been let go, and still waits for a stream.

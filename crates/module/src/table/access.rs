@@ -5,10 +5,11 @@
 use std::ffi::c_void;
 
 use bytes::Bytes;
-use rtorchptr::__private::{self as engine, Loan};
+use rtorchptr::__private::{self as engine, Engine, Loan, Twin};
 use rtorchptr::{ANY_RANK, Error, Result, TensorRef};
-use rtorchptr_types::abi::{Flat, Memory, Object, Request, Subject, Tensor};
+use rtorchptr_types::abi::{Flat, Memory, Object, Request, Stream, Subject, Tensor};
 use rtorchptr_types::guard::{Elements, Wanted};
+use rtorchptr_types::ops::Interface;
 
 use super::failure::{entries, too_new};
 use super::values::{held, object, take};
@@ -31,6 +32,13 @@ entries! {
     fn lend_object(source: *mut Object, request: Request) -> out: *mut Elements {
         let (wanted, is_tracked) = parts(request)?;
         Ok(engine::lend_object(object(source), wanted, is_tracked)?.into_raw())
+    }
+
+    fn lend_on_device(handle: *mut Tensor, request: Request, is_argument: bool, stream: *mut Stream) -> out: *mut Elements {
+        let (wanted, true) = parts(request)? else { return Err(too_new("kind of loan")) };
+        let (loan, current) = Engine::lend_on_device(handle, wanted, is_argument)?;
+        stream.write(current.record());
+        Ok(loan.into_raw())
     }
 
     fn copy(subject: Subject, request: Request, flat: Flat) {

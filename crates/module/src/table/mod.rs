@@ -62,6 +62,7 @@ static TABLE: Table = Table {
     define_op_with: ops::define_op_with,
     fan_out: ops::fan_out,
     size_of_dim: metadata::size_of_dim,
+    lend_on_device: access::lend_on_device,
 };
 
 #[expect(unsafe_code)]

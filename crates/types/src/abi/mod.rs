@@ -156,4 +156,8 @@ pub struct Table {
     pub fan_out: unsafe extern "C" fn(usize, unsafe extern "C" fn(*mut c_void, usize), *mut c_void),
     /// The size of one dimension, counted from the end if that is negative.
     pub size_of_dim: unsafe extern "C" fn(Subject, isize, *mut usize) -> Status,
+    /// As `lend`, for elements on a CUDA device. True also refuses to read a tensor that autograd is
+    /// following. The current stream of that device is a result too.
+    pub lend_on_device:
+        unsafe extern "C" fn(*mut Tensor, Request, bool, *mut Stream, *mut *mut Elements) -> Status,
 }

@@ -25,7 +25,7 @@ macro_rules! entries {
 
 #[test]
 fn the_entries_are_as_released() {
-    fields!(Table, 360 => 0 size: usize, 8 version: usize);
+    fields!(Table, 368 => 0 size: usize, 8 version: usize);
     entries! {
         16 free_failure(*mut Failure);
         24 check_tensor(*mut Object) -> Status;
@@ -70,6 +70,7 @@ fn the_entries_are_as_released() {
         336 define_op_with(*const Definition, *const Value) -> Status;
         344 fan_out(usize, unsafe extern "C" fn(*mut c_void, usize), *mut c_void) -> ();
         352 size_of_dim(Subject, isize, *mut usize) -> Status;
+        360 lend_on_device(*mut Tensor, Request, bool, *mut Stream, *mut *mut Elements) -> Status;
     }
 }
 

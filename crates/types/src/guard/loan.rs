@@ -6,7 +6,7 @@ use std::array;
 
 use crate::{Error, GeometryRef};
 
-/// Some elements in host memory, borrowed.
+/// Some elements, borrowed. A [`Guard`](super::Guard) is only ever given those in host memory.
 ///
 /// # Safety
 /// The answers never change, and describe elements of a known dtype that are initialised and aligned. While the value

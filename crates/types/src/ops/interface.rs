@@ -17,6 +17,7 @@ use crate::guard::{Loan, Wanted};
 pub unsafe trait Interface: 'static {
     type Tensor: Clone + std::fmt::Debug + 'static;
     type Device: Copy + std::fmt::Debug;
+    type Stream: Copy + std::fmt::Debug;
     type Loan: Loan<Error = Self::Error>;
     type Error: From<Error>;
     type Overloads: Send + Sync;
@@ -25,6 +26,11 @@ pub unsafe trait Interface: 'static {
     /// Takes a strong reference.
     unsafe fn take_over(handle: *mut abi::Tensor) -> Self::Tensor;
     unsafe fn lend(handle: *mut abi::Tensor, wanted: Wanted) -> Result<Self::Loan, Self::Error>;
+    unsafe fn lend_on_device(
+        handle: *mut abi::Tensor,
+        wanted: Wanted,
+        is_argument: bool,
+    ) -> Result<(Self::Loan, Self::Stream), Self::Error>;
     fn device_record(device: Self::Device) -> abi::Device;
     unsafe fn device_of(record: abi::Device) -> Self::Device;
 

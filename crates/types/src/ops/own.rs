@@ -14,6 +14,19 @@ macro_rules! own_operators {
         /// A tensor that a kernel mutates, on any device. It dereferences to a [`TensorPtr`].
         pub type TensorMut = $crate::ops::TensorMut<TensorPtr>;
 
+        /// A tensor's elements on a CUDA device, for a kernel of your own to read.
+        ///
+        /// It is an argument, or comes from `new`. It checks what a guard does, keeps the bytes
+        /// through a `resize_`, and gives their address and the stream to launch on. An operator that
+        /// takes one is for CUDA. It excludes a [`DeviceWrite`] of the same elements, but not torch's
+        /// operators, which the stream puts in order.
+        pub type DeviceRead<T = $crate::guard::Untyped, const N: usize = { $crate::guard::ANY_RANK }> =
+            $crate::ops::DeviceGuard<$interface, $crate::guard::Read, T, N>;
+
+        /// As [`DeviceRead`], for writing too. It copies read-only memory first, and bumps the version.
+        pub type DeviceWrite<T = $crate::guard::Untyped, const N: usize = { $crate::guard::ANY_RANK }> =
+            $crate::ops::DeviceGuard<$interface, $crate::guard::Write, T, N>;
+
         /// Any argument or result, for a call whose types are known only as the program runs.
         pub type Value = $crate::ops::Value<TensorPtr, Device>;
 

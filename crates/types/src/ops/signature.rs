@@ -15,6 +15,8 @@ pub(super) enum Taken {
     MutHandle,
     ReadGuard,
     WriteGuard,
+    DeviceRead,
+    DeviceWrite,
 }
 
 /// The type of an argument or a result.
@@ -112,11 +114,15 @@ impl Type {
     }
 
     const fn is_mutated(self) -> bool {
-        matches!(self.taken, Taken::MutHandle | Taken::WriteGuard)
+        matches!(self.taken, Taken::MutHandle | Taken::WriteGuard | Taken::DeviceWrite)
     }
 
     const fn is_guard(self) -> bool {
         matches!(self.taken, Taken::ReadGuard | Taken::WriteGuard)
+    }
+
+    const fn is_on_device(self) -> bool {
+        matches!(self.taken, Taken::DeviceRead | Taken::DeviceWrite)
     }
 
     /// A result has no `place`.
@@ -176,18 +182,24 @@ impl Signature {
     /// Panics with the reason, if it cannot work.
     pub const fn check(&self) {
         assert!(self.arguments.len() <= 64, "an operator may have 64 arguments");
-        let is_for_host = match self.device {
-            Some(device) => matches!(device.as_bytes(), b"cpu"),
-            None => true,
+        let (mut is_for_host, mut is_for_cuda) = match self.device {
+            Some(name) => (matches!(name.as_bytes(), b"cpu"), matches!(name.as_bytes(), b"cuda")),
+            None => (true, true),
         };
         let mut rest = self.arguments;
         while let [(_, argument), more @ ..] = rest {
             assert!(
                 is_for_host || !argument.is_guard(),
-                "a guard is for host memory. On another device, take a TensorPtr or a TensorMut"
+                "a guard is for host memory. On a GPU, take a DeviceRead or a DeviceWrite"
             );
             assert!(
-                !self.is_composite || !argument.is_guard(),
+                is_for_cuda || !argument.is_on_device(),
+                "a DeviceRead or a DeviceWrite is for CUDA. On the host, take a ReadGuard or a WriteGuard"
+            );
+            is_for_host &= !argument.is_on_device();
+            is_for_cuda &= !argument.is_guard();
+            assert!(
+                !self.is_composite || !(argument.is_guard() || argument.is_on_device()),
                 "torch cannot see through a guard. A composite operator takes a &TensorPtr or a TensorMut"
             );
             let place = self.arguments.len() - rest.len();
@@ -235,9 +247,12 @@ impl Signature {
         format!("{schema}) -> ({})", results.join(", "))
     }
 
-    /// With a guard, that is the CPU.
+    /// Guards imply one.
     pub(super) fn device(&self) -> Option<&'static str> {
-        self.device.or(self.arguments.iter().any(|(_, it)| it.is_guard()).then_some("cpu"))
+        let implied = |(_, it): &(_, Type)| {
+            it.is_guard().then_some("cpu").or(it.is_on_device().then_some("cuda"))
+        };
+        self.device.or_else(|| self.arguments.iter().find_map(implied))
     }
 
     /// A bit for each argument that must not be written to, and that no guard protects.

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-__all__ = ["GRAPH_FILE", "Ranks", "is_users", "ranks_for"]
+__all__ = ["GRAPH_FILE", "MACHINERY", "Ranks", "is_users", "rank_of", "ranks_for"]
 
 # An allocation belongs to the innermost frame of the lowest rank.
 USER, LIBRARY, MACHINERY = range(3)
@@ -51,5 +51,9 @@ def ranks_for(users_file: str) -> Ranks:
     return _package_of(users_file) + _ranks()
 
 
+def rank_of(file: str, ranks: Ranks) -> int:
+    return next((rank for prefix, rank in ranks if file.startswith(prefix)), USER)
+
+
 def is_users(file: str, ranks: Ranks) -> bool:
-    return next((rank for prefix, rank in ranks if file.startswith(prefix)), USER) == USER
+    return rank_of(file, ranks) == USER

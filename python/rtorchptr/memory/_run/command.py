@@ -73,6 +73,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--html", type=_report, metavar="FILE", help="write it as a page, with a flame graph")
     add("--limit", type=_size, metavar="SIZE", help="cap live tensor bytes, such as 2GiB")
     add("--limit-resident", type=_size, metavar="SIZE", help="cap all of a process's memory")
+    races = "fail if a pinned buffer is used under a non_blocking copy"
+    add("--check-copies", action="store_true", help=races)
     add("-m", action="store_true", help="run a module, as python -m does")
     add("command", nargs=argparse.PARSER, metavar="script.py", help="and its own arguments")
     return parser
@@ -151,13 +153,13 @@ def main(argv: list[str]) -> int:
     sys.argv = command
 
     first, folder = os.getpid(), tempfile.mkdtemp(prefix="rtorchptr-")
-    settings = Settings(path, options.limit, options.limit_resident, folder)
+    settings = Settings(path, options.limit, options.limit_resident, folder, options.check_copies)
     settings.hand_down()
     follow.begin(settings, ToUser(folder, options.json, options.html, options.plot))
     status, error = _execute(run)
     # What Python does next: it stops thread pools, and waits for the other threads.
     threading._shutdown()  # type: ignore[attr-defined]
-    if (excess := follow.end(error).excess) and status == 0 and os.getpid() == first:
-        print(f"rtorchptr run: {excess}", file=sys.stderr)
+    if (failure := follow.end(error).failure()) and status == 0 and os.getpid() == first:
+        print(f"rtorchptr run: {failure}", file=sys.stderr)
         return 1
     return status

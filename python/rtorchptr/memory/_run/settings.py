@@ -24,6 +24,7 @@ class Settings:
     resident_limit: int | None
     # Where each child leaves its report.
     folder: str
+    checks_copies: bool = False
 
     def hand_down(self) -> None:
         """To every Python that is started with this environment."""

@@ -26,6 +26,7 @@ from .._report.earlier import Earlier
 from .._report.look import Look
 from .._track import tracking
 from .outlets import ToParent, ToUser
+from .races import Races
 from .settings import Settings, process_name
 
 __all__ = ["FOR_SIGTERM", "Watch"]
@@ -56,6 +57,7 @@ class Watch:
         # The total and the time at the last look, and the seconds that all have taken.
         self._looked_at, self._last_look, self._spent = 0, 0.0, 0.0
         self._next_write = 0.0
+        self._races = Races(settings.folder) if settings.checks_copies else None
         self._names, self._ranks = ModuleNames(), ranks_for(settings.users_file)
 
         _native.install()
@@ -99,6 +101,8 @@ class Watch:
             if is_paused:
                 _native.resume()
         self._check_resident()
+        if self._races:
+            self._races.show(is_final=False)
         if self._is_asked:
             self._is_asked, has_worked = False, True
             self._emit("running", is_final=True)
@@ -175,7 +179,13 @@ class Watch:
                 _native.wake()
                 self._check_resident()
                 self._emit(state, is_final=True, failed=failed)
+                if self._races:
+                    self._races.show(is_final=True)
                 self._outlet.close()
+
+    def failure(self) -> str:
+        """Why the run has failed though the script has not, if it has."""
+        return self.excess or (self._races.verdict if self._races else "")
 
     def _emit(self, state: str, is_final: bool, failed: types.TracebackType | None = None) -> None:
         copied, outside = self._copying.nbytes() if self._copying else 0, self._outside.rate()

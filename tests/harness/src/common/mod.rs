@@ -30,7 +30,7 @@ pub fn add_to(module: &Bound<'_, PyModule>) -> PyResult<()> {
     add!(signatures: signatures spread parallel_sum);
     add!(traced: tapped);
     add!(owners: owned shared panicking call owned_on_a_thread);
-    add!(streams: from_device_ptr current_stream device_ptr record_stream wait);
+    add!(streams: from_device_ptr current_stream device_ptr copy_on_device record_stream wait);
     add!(threads: drop_while_holding_the_gil upgrade_on_thread read_during);
     module.add_class::<calls::Operator>()?;
     module.add_class::<owners::Batches>()?;

@@ -5,7 +5,10 @@ use std::mem;
 
 use pyo3::prelude::*;
 use rtorchptr::cuda::{self, Stream};
-use rtorchptr::{DType, Device, Dims, Geometry, Result, TensorMut, TensorPtr, op, register};
+use rtorchptr::{
+    DType, Device, DeviceRead, DeviceWrite, Dims, Geometry, Item, Result, TensorMut, TensorPtr, op,
+    register,
+};
 
 /// Bytes at `address`, which `owner` keeps.
 #[pyfunction]
@@ -44,7 +47,7 @@ pub fn wait(stream: Stream, other: Option<Stream>) -> PyResult<()> {
 }
 
 pub fn register_operators(py: Python<'_>) -> Result<()> {
-    register!(py, set_bytes, duplicate)
+    register!(py, set_bytes, duplicate, copy_bytes)
 }
 
 /// Sets each byte of a contiguous tensor.
@@ -52,31 +55,58 @@ pub fn register_operators(py: Python<'_>) -> Result<()> {
 fn set_bytes(x: TensorMut, value: i64) -> Result<()> {
     let (address, geometry) = cuda::device_ptr_mut(&x)?;
     // SAFETY: that is its signature, and the tensor has so many bytes there.
-    unsafe { queue(c"cuMemsetD8Async", address, value as u8, &geometry, x.device()?) }
+    unsafe {
+        queue(c"cuMemsetD8Async", address, value as u8, &geometry, Stream::current(x.device()?)?)
+    }
 }
 
 /// A copy of a contiguous tensor.
-#[op("tested::duplicate", device = "cuda")]
-fn duplicate(x: TensorPtr) -> Result<TensorPtr> {
-    let ((from, geometry), device) = (cuda::device_ptr(&x)?, x.device()?);
-    let copy = TensorPtr::zeros(geometry.dtype(), geometry.shape(), device)?;
-    // SAFETY: that is its signature, and each tensor has so many bytes there.
-    unsafe { queue(c"cuMemcpyAsync", cuda::device_ptr_mut(&copy)?.0, from, &geometry, device) }?;
+#[op("tested::duplicate")]
+fn duplicate(x: DeviceRead) -> Result<TensorPtr> {
+    let copy = TensorPtr::zeros(x.dtype(), x.shape(), x.stream().device())?;
+    queue_copy(&<DeviceWrite>::new(&copy)?, &x)?;
     Ok(copy)
 }
 
-/// Makes a call of the driver's on the current stream, as a kernel would be launched.
+#[op("tested::copy_bytes_")]
+fn copy_bytes(to: DeviceWrite<u8, 1>, source: DeviceRead<u8, 1>) -> Result<()> {
+    queue_copy(&to, &source)
+}
+
+/// The same as a plain function, which calls `meanwhile` first.
+#[pyfunction]
+pub fn copy_on_device(
+    to: DeviceWrite<u8, 1>,
+    source: DeviceRead,
+    meanwhile: &Bound<'_, PyAny>,
+) -> PyResult<()> {
+    meanwhile.call0()?;
+    Ok(queue_copy(&to, &source)?)
+}
+
+fn queue_copy<T: Item, U: Item, const N: usize, const M: usize>(
+    to: &DeviceWrite<T, N>,
+    from: &DeviceRead<U, M>,
+) -> Result<()> {
+    let geometry = Geometry::contiguous(from.dtype(), from.shape())?;
+    assert!(to.is_contiguous() && from.is_contiguous());
+    assert_eq!((to.dtype(), to.numel()), (from.dtype(), from.numel()));
+    // SAFETY: that is its signature, and each has so many bytes there.
+    unsafe { queue(c"cuMemcpyAsync", to.address(), from.address(), &geometry, to.stream()) }
+}
+
+/// Makes a call of the driver's on a stream, as a kernel would be launched.
 ///
 /// # Safety
 /// It takes `to`, `from`, a number of bytes and a stream, and is sound with those of `geometry`.
-unsafe fn queue<T>(name: &CStr, to: u64, from: T, geometry: &Geometry, on: Device) -> Result<()> {
+unsafe fn queue<T>(name: &CStr, to: u64, from: T, geometry: &Geometry, on: Stream) -> Result<()> {
     type Call<T> = unsafe extern "C" fn(u64, T, usize, *mut c_void) -> c_int;
     unsafe extern "C" {
         fn dlopen(library: *const c_char, flags: c_int) -> *mut c_void;
         fn dlsym(library: *mut c_void, name: *const c_char) -> *mut c_void;
     }
     const RTLD_LAZY: c_int = 1;
-    let stream = Stream::current(on)?.as_raw()?;
+    let stream = on.as_raw()?;
     // SAFETY: the caller's promise.
     let status = unsafe {
         let found = dlsym(dlopen(c"libcuda.so.1".as_ptr(), RTLD_LAZY), name.as_ptr());
