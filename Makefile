@@ -27,7 +27,7 @@ DEVELOP := uv pip install --no-build-isolation --no-deps --reinstall --editable
 
 .PHONY: setup demo test test-rust test-python check format memcheck soak fuzz bench lock extensions
 .PHONY: build-rust check-rust check-python wheel-ends wheel matrix matrix-ends installs package pyo3
-.PHONY: test-builds loom wheel-arm test-arm gpu-pack
+.PHONY: test-builds loom wheel-arm test-arm gpu-pack sdist reference
 .NOTPARALLEL:
 
 # With the harness's features, so that the two share one build of the C++ bridge.
@@ -168,11 +168,17 @@ installs: .venv/.synced
 pyo3: extensions
 	python tools/pyo3_versions.py
 
+sdist: .venv/.synced
+	maturin sdist --out dist
+
 package: .venv/.synced
 	for feature in tch ndarray python extension; do \
 		$(LINT) clippy --locked --no-default-features --features $$feature -- -D warnings || exit; \
 	done
 	cargo package --locked $(foreach crate,-types -runtime -macros -arena -ext,--package rtorchptr$(crate)) --package rtorchptr
+
+reference: setup
+	python tools/reference.py > docs/api.md
 
 lock: .venv/bin/uv
 	uv pip compile --quiet --group development --universal --python-version 3.11 \

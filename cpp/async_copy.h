@@ -23,13 +23,13 @@ inline std::optional<AsyncCopy> async_copy(const at::Tensor& to, const at::Tenso
   }
   const auto [host, device] = to.is_cuda() ? std::tie(from, to) : std::tie(to, from);
   if (!host_storage(host) || !tensor_is_ordinary(*device.unsafeGetTensorImpl()) ||
-      device.key_set().has(c10::DispatchKey::Python) ||
-      to.dtype() != from.dtype() || to.numel() != from.numel() || to.numel() == 0 ||
-      !host.is_non_overlapping_and_dense()) {
+      device.key_set().has(c10::DispatchKey::Python) || to.dtype() != from.dtype() ||
+      to.numel() != from.numel() || to.numel() == 0 || !host.is_non_overlapping_and_dense()) {
     return std::nullopt;
   }
   for (int64_t dim = -std::min(to.dim(), from.dim()); dim < 0; ++dim) {
-    if (to.size(dim) != from.size(dim) || (to.size(dim) > 1 && to.stride(dim) != from.stride(dim))) {
+    if (to.size(dim) != from.size(dim) ||
+        (to.size(dim) > 1 && to.stride(dim) != from.stride(dim))) {
       return std::nullopt;
     }
   }

@@ -34,13 +34,10 @@ inline c10::Device generator_device(const GeneratorImpl& generator) noexcept {
   return generator.device();
 }
 
-inline rust::Vec<uint8_t> generator_state(const GeneratorImpl& generator) {
+inline std::unique_ptr<std::string> generator_state(const GeneratorImpl& generator) {
   const std::lock_guard lock(cell(generator).mutex_);
   const auto state = generator.get_state();
-  rust::Vec<uint8_t> bytes;
-  std::copy_n(static_cast<const uint8_t*>(state->data()), state->numel(),
-              std::back_inserter(bytes));
-  return bytes;
+  return std::make_unique<std::string>(static_cast<const char*>(state->data()), state->numel());
 }
 
 inline void generator_set_state(const GeneratorImpl& generator, rust::Slice<const uint8_t> bytes) {

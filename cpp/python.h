@@ -7,6 +7,7 @@
 // From libtorch_python, whose headers would bring in Python's and pybind11's.
 PyObject* THPVariable_Wrap(at::TensorBase&&);
 PyObject* THPStorage_Wrap(c10::Storage);
+PyObject* THPDevice_New(const c10::Device&);
 
 namespace rtorchptr {
 
@@ -21,6 +22,10 @@ inline Void* tensor_into_python(TensorImpl* tensor) {
     torch::utils::device_lazy_init(c10::kCUDA);
   }
   return THPVariable_Wrap(std::move(owned));
+}
+
+inline Void* device_into_python(c10::Device device) {
+  return THPDevice_New(device);
 }
 
 inline Void* storage_into_python(StorageImpl* storage) {

@@ -1,13 +1,15 @@
 """Installs the last commit from source in each documented way, outside the checkout."""
 
 import argparse
+import re
 import tempfile
 from pathlib import Path
 
 from common import ROOT, TORCH, Variables, fresh_environment, output, run
 
 OLDEST, NEWEST = min(TORCH), max(TORCH)
-WAYS = ["folder", "sdist", "git", "existing-torch"]
+# Each way, and the torch that is there beforehand.
+WAYS = {"no-torch": None, "folder": OLDEST, "sdist": OLDEST, "git": "2.13.0", "uv": OLDEST}
 # A user has none of our variables. Only compiled dependencies are shared between the ways.
 USER: Variables = {
     "LIBTORCH_USE_PYTORCH": "",
@@ -16,43 +18,38 @@ USER: Variables = {
 }
 
 
-def install(way: str, pip: list[str], scratch: Path) -> None:
-    clone = scratch / "clone"
+def install(way: str, scratch: Path) -> None:
+    clone, torch = scratch / "clone", WAYS[way]
     run("git", "clone", "--quiet", ROOT, clone)
     with fresh_environment(scratch / "venv") as active:
         user = active | USER
-        run("uv", "pip", "install", "--quiet", "pip", **user)
-        if way == "folder":
-            run(*pip, ".", cwd=clone, **user)
-        elif way == "sdist":
+        run("uv", "pip", "install", "--quiet", "pip", *[f"torch=={torch}"] * bool(torch), **user)
+        source = str(clone)
+        if way == "sdist":
             run("maturin", "sdist", "--out", scratch, cwd=clone, **user)
-            run(*pip, *scratch.glob("*.tar.gz"), cwd=scratch, **user)
+            (source,) = map(str, scratch.glob("*.tar.gz"))
         elif way == "git":
-            run(*pip, f"git+{clone.as_uri()}", cwd=scratch, **user)
-        else:
-            run("uv", "pip", "install", "--quiet", f"torch=={OLDEST}", "maturin", **user)
-            run(*pip, ".", cwd=clone, **user)
-            said = output("python", "-c", "import rtorchptr", cwd=scratch, **user)
-            if f"installed torch, {OLDEST}" not in said or "--no-build-isolation" not in said:
-                raise SystemExit(f"an isolated build was not refused clearly:\n{said}")
-            run(*pip, "--no-build-isolation", ".", cwd=clone, **user)
+            source = f"git+{clone.as_uri()}"
+        command = f"python -m pip install --verbose {source}"
+        if way == "uv":
+            (command,) = re.findall(
+                r"`(uv pip install .*?)`", (ROOT / "docs/install.md").read_text()
+            )
+        log = output("sh", "-c", command, cwd=clone if way == "uv" else scratch, **user)
+        if "installed" not in log.lower() or (torch and "Collecting torch" in log):
+            raise SystemExit(f"{way}: it failed, or fetched a second torch:\n{log[-4000:]}")
         run("rtorchptr", "doctor", cwd=scratch, **user)
-        expected = OLDEST if way == "existing-torch" else NEWEST.rpartition(".")[0]
-        found = output(
-            "python", "-c", "import torch; print(torch.__version__)", cwd=scratch, **user
-        )
-        if not found.startswith(expected):
+        script = "import torch; print(torch.__version__)"
+        found = output("python", "-c", script, cwd=scratch, **user)
+        if not found.startswith(expected := torch or NEWEST.rpartition(".")[0]):
             raise SystemExit(f"{way}: expected torch {expected}, and found {found}")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("ways", nargs="*", default=WAYS, help=f"of {', '.join(WAYS)}")
-    parser.add_argument("--uv", action="store_true", help="pip takes minutes for each torch")
-    arguments = parser.parse_args()
-    installer = ["uv", "pip"] if arguments.uv else ["python", "-m", "pip"]
-    for chosen in arguments.ways:
+    parser.add_argument("ways", nargs="*", default=list(WAYS), help=f"of {', '.join(WAYS)}")
+    for chosen in parser.parse_args().ways:
         if chosen not in WAYS:
             parser.error(f"{chosen} is not one of {', '.join(WAYS)}")
         with tempfile.TemporaryDirectory() as temporary:
-            install(chosen, [*installer, "install", "--quiet"], Path(temporary))
+            install(chosen, Path(temporary))

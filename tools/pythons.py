@@ -6,7 +6,7 @@ from pathlib import Path
 
 from common import ROOT, from_conda_forge, output
 
-PYTHONS = ["3.11", "3.12", "3.13", "3.14"]
+PYTHONS = ["3.11", "3.12", "3.13", "3.14", "3.15"]
 
 
 def version_of(python: str | Path) -> str:

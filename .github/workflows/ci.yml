@@ -17,7 +17,7 @@ jobs:
       fail-fast: false
       matrix:
         # Every torch, tch and Python, and every way to install, only when started by hand.
-        targets: ${{ fromJSON(github.event_name == 'workflow_dispatch' && '["check test test-builds", "package", "released", "pyo3", "matrix", "installs"]' || '["check test test-builds", "matrix-ends"]') }}
+        targets: ${{ fromJSON(github.event_name == 'workflow_dispatch' && '["check test test-builds", "package", "pyo3", "matrix", "installs"]' || '["check test test-builds", "matrix-ends"]') }}
     steps:
       - uses: actions/checkout@v4
         with:
@@ -26,6 +26,7 @@ jobs:
         with:
           # The last is `python3`. `make matrix` finds the others by their names.
           python-version: |
+            3.15
             3.14
             3.13
             3.12

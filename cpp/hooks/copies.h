@@ -11,7 +11,8 @@
 
 namespace rtorchptr::hooks {
 
-// Takes the address of the host's bytes, their number, whether the copy writes them, and its stream.
+// Takes the address of the host's bytes, their number, whether the copy writes them, and its
+// stream.
 using QueuedFn = rust::Fn<void(size_t, size_t, bool, c10::Stream)>;
 
 inline std::atomic<const QueuedFn*> queued_in_rust;
@@ -38,12 +39,14 @@ inline c10::OperatorName add_copy_kernel() {
   }
   const WrittenArguments written(*c10::Dispatcher::singleton().findSchema(name));
   if (Next(name).is_the_backend()) {
-    add_typed_kernel(name, [=](DispatchKeySet keys, at::Tensor& to, const at::Tensor& from,
-                               bool non_blocking) -> at::Tensor& {
-      copy_checked(written, to, from, non_blocking,
-                   [&] { at::_ops::copy_::redispatch(later(keys), to, from, non_blocking); });
-      return to;
-    });
+    add_typed_kernel(name,
+                     [=](DispatchKeySet keys, at::Tensor& to, const at::Tensor& from,
+                         bool non_blocking) -> at::Tensor& {
+                       copy_checked(written, to, from, non_blocking, [&] {
+                         at::_ops::copy_::redispatch(later(keys), to, from, non_blocking);
+                       });
+                       return to;
+                     });
   } else {
     stand_in_front(name, [=](const OperatorHandle&, Stack& stack, auto next) {
       const Stack given = torch::jit::last(stack, 3).vec();

@@ -14,7 +14,7 @@ namespace rtorchptr::hooks {
 // `src/ffi/copy_observer.rs` describes each.
 struct CopyObserver {
   rust::Fn<void(size_t, size_t)> pinned;
-  rust::Fn<void(const TensorImpl&, bool, c10::Stream)> copying;
+  rust::Fn<void(const TensorImpl&, bool, bool, c10::Stream)> copying;
   rust::Fn<bool(size_t, size_t)> is_in_flight;
   rust::Fn<void(const TensorImpl&, rust::Str, bool, bool)> uses;
   rust::Fn<void(size_t)> event_has_finished;
@@ -25,12 +25,13 @@ inline std::optional<CopyObserver> copy_observer;
 
 // These touch no element themselves, though their schemas do not say so.
 inline constexpr std::string_view kTouchNothing[] = {
-    "aten::_foreach_copy_", "aten::_to_copy",     "aten::_unsafe_view", "aten::is_pinned",
-    "aten::is_same_size",   "aten::is_set_to",    "aten::lift",         "aten::record_stream",
-    "aten::resize_",        "aten::resize_as_",   "aten::set_",         "aten::_has_same_storage_numel"};
+    "aten::_foreach_copy_", "aten::_to_copy",      "aten::_unsafe_view",
+    "aten::is_pinned",      "aten::is_same_size",  "aten::is_set_to",
+    "aten::lift",           "aten::record_stream", "aten::resize_",
+    "aten::resize_as_",     "aten::set_",          "aten::_has_same_storage_numel"};
 
 // These touch only the elements that another argument picks.
-inline constexpr std::string_view kPickers[] = {"index", "gather", "scatter", "take",
+inline constexpr std::string_view kPickers[] = {"index", "gather", "scatter",  "take",
                                                 "put",   "masked", "embedding"};
 
 inline bool is_pinned_tensor(const at::Tensor& tensor) {
@@ -39,10 +40,10 @@ inline bool is_pinned_tensor(const at::Tensor& tensor) {
 
 inline bool is_near_flight(const at::Tensor& tensor) {
   const StorageImpl* storage = host_storage(tensor);
-  return storage && copy_observer->is_in_flight(
-                        first_address(tensor),
-                        reinterpret_cast<size_t>(storage_peek_unchecked(*storage).data) +
-                            storage->nbytes());
+  return storage &&
+         copy_observer->is_in_flight(
+             first_address(tensor),
+             reinterpret_cast<size_t>(storage_peek_unchecked(*storage).data) + storage->nbytes());
 }
 
 inline void observe_uses(const at::RecordFunction& call) {
@@ -50,7 +51,7 @@ inline void observe_uses(const at::RecordFunction& call) {
   for (const c10::IValue& input : call.inputs()) {
     for_each_tensor(input, [&](const at::Tensor& tensor) {
       is_near |= is_near_flight(tensor);
-      has_device |= tensor.is_cuda();
+      has_device |= tensor.defined() && !tensor.is_cpu();
     });
   }
   const auto found = is_near ? call.operator_name() : std::nullopt;
@@ -60,7 +61,8 @@ inline void observe_uses(const at::RecordFunction& call) {
   }
   const std::string& name = found->name;
   if (std::ranges::count(kTouchNothing, name) || name.ends_with("_like") ||
-      name.starts_with("aten::new_") || (has_device && name == "aten::copy_")) {
+      name.starts_with("aten::new_") || name.starts_with("aten::unsafe_split") ||
+      (has_device && name == "aten::copy_")) {
     return;
   }
   const bool picks =
@@ -81,9 +83,10 @@ inline void observe_uses(const at::RecordFunction& call) {
 inline std::unique_ptr<at::ObserverContext> before_operator(const at::RecordFunction& call) {
   const auto inputs = call.inputs();
   if (std::string_view(call.name()) == "aten::copy_" && inputs.size() == 3) {
-    const auto copy = async_copy(inputs[0].toTensor(), inputs[1].toTensor(), inputs[2].toBool());
+    const auto copy = async_copy(inputs[0].toTensor(), inputs[1].toTensor(), true);
     if (copy && is_pinned_tensor(copy->host)) {
-      copy_observer->copying(*copy->host.unsafeGetTensorImpl(), copy->writes_host, copy->stream);
+      copy_observer->copying(*copy->host.unsafeGetTensorImpl(), copy->writes_host,
+                             inputs[2].toBool(), copy->stream);
     }
   }
   observe_uses(call);

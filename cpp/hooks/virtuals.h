@@ -13,7 +13,8 @@ void replace_virtual(const void* object, Method method, Function* ours, Function
   static_assert(sizeof method == 2 * sizeof(size_t));
   size_t offset;
   std::memcpy(&offset, &method, sizeof offset);
-  // A table does not say how long it is. torch's have under 64 entries, and other data follows them.
+  // A table does not say how long it is. torch's have under 64 entries, and other data follows
+  // them.
   constexpr size_t kPrefix = 2, kEntries = 96;
   auto* const pointer = static_cast<void***>(const_cast<void*>(object));
   auto* const copy = new void*[kPrefix + kEntries];

@@ -9,7 +9,7 @@ import os
 import re
 import sys
 
-REBUILD = "pip install maturin && pip install --no-build-isolation --no-deps --force-reinstall ."
+REBUILD = "pip install --no-deps --force-reinstall ."
 
 _OLDEST, _NEWEST = 11, 16
 _PACKAGE = os.path.dirname(__file__)

@@ -27,7 +27,7 @@ _FILES = {
 }
 # With `--cuda` there are these too, and a template in `cuda` takes the place of one of its name.
 _CUDA_FILES = {"gpu.rs": "src/gpu.rs", "kernels.cu": "src/kernels.cu"}
-_CUDARC = """# It loads the driver and NVRTC as the program runs, of CUDA 12 or 13, so building needs no toolkit.
+_CUDARC = """# It loads CUDA 12 or 13 as the program runs, so building needs no toolkit.
 cudarc = { version = "0.19.10", default-features = false, features = ["std", "driver", "nvrtc", \
 "dynamic-loading", "cuda-13000"] }
 """
@@ -38,7 +38,7 @@ _TAKEN = re.compile(
 )
 
 
-def main(name: str, source: str | None, cuda: bool) -> int:
+def main(name: str, source: str | None, cuda: bool = False) -> int:
     try:
         _write(name, _module_name(name), _dependency(source) if source else _own_source(), cuda)
     except (OSError, ValueError) as error:

@@ -9,6 +9,7 @@ import functools
 import os
 import sys
 import threading
+import types
 import weakref
 from collections.abc import Callable
 from typing import Any, ParamSpec
@@ -140,13 +141,36 @@ def tensor_collation(collate: Replacement, new_shared: Replacement) -> Patch:
     return patch
 
 
-def untraced_waits(
+class _Disguised:
+    """A method of `Tensor` that equals the one that it replaces. `__torch_function__` is given
+    whatever the class has, and subclasses look that up in their tables."""
+
+    def __init__(self, name: str, before: Callable[[torch.Tensor, str], None]) -> None:
+        self._previous, self._before = getattr(torch.Tensor, name), before
+        self._name = "pickling" if name == "__reduce_ex__" else name
+        functools.update_wrapper(self, self._previous)
+
+    def __call__(self, tensor: torch.Tensor, /, *arguments: Any, **keywords: Any) -> Any:
+        if not torch.compiler.is_compiling():
+            self._before(tensor, self._name)
+        return self._previous(tensor, *arguments, **keywords)
+
+    def __get__(self, tensor: object, _: object = None) -> Any:
+        return self if tensor is None else types.MethodType(self, tensor)
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or other == self._previous
+
+    def __hash__(self) -> int:
+        return hash(self._previous)
+
+
+def unseen_by_the_dispatcher(
     event_has_finished: Callable[[int], None],
     stream_has_finished: Callable[[torch.Stream], None],
     reads: Callable[[torch.Tensor, str], None],
 ) -> Patch:
-    """Tells of a query that says yes, which torch's GPU trace leaves out, and of `tolist`, which is
-    no operator."""
+    """Tells of a query that says yes, and of the reads of a tensor that are no operators."""
 
     def of_event(query: Callable[..., bool], event: torch.cuda.Event) -> bool:
         if has_finished := query(event):
@@ -158,24 +182,22 @@ def untraced_waits(
             stream_has_finished(stream)
         return has_finished
 
-    def as_list(tolist: Callable[..., object], tensor: torch.Tensor) -> object:
-        if not torch.compiler.is_compiling():
-            reads(tensor, "tolist")
-        return tolist(tensor)
-
     patch = Patch()
     patch.attribute(torch.cuda.Event, "query", of_event)
     patch.attribute(torch.cuda.Stream, "query", of_stream)
-    patch.attribute(torch.Tensor, "tolist", as_list)
+    for name in "tolist", "__reduce_ex__":
+        patch._swaps.append(Swap(torch.Tensor, name, _Disguised(name, reads)))
     return patch
 
 
-def immediate_exit(before_exit: Callable[[], object]) -> Patch:
-    """A forked child ends by `os._exit`, which skips `atexit`."""
+def immediate_exit(before_exit: Callable[[], int]) -> Patch:
+    """A forked child ends by `os._exit`, which skips `atexit`. `before_exit` gives the status to
+    have in place of 0."""
 
     def leave(previous: Callable[[int], None], status: int) -> None:
         try:
-            before_exit()
+            ours = before_exit()
+            status = status or ours
         finally:
             previous(status)
 

@@ -42,7 +42,7 @@ impl GeneratorImpl {
     /// If the device cannot give it just now.
     #[doc(alias = "get_state")]
     pub fn state(&self) -> Result<Vec<u8>> {
-        Ok(ffi::generator_state(self)?)
+        Ok(ffi::generator_state(self)?.as_bytes().into())
     }
 
     /// Restores a [`state`](Self::state), so that the same numbers follow.
@@ -50,7 +50,8 @@ impl GeneratorImpl {
     /// # Errors
     /// If `state` has the wrong size or is corrupt. The generator is then unchanged.
     pub fn set_state(&self, state: &[u8]) -> Result<()> {
-        let (device, expected, found) = (self.device(), self.state()?.len(), state.len());
+        let (device, expected, found) =
+            (self.device(), ffi::generator_state(self)?.len(), state.len());
         if expected != found {
             return Err(Error::Invalid(format!(
                 "the state of a {device} generator has {expected} bytes, not {found}"

@@ -16,14 +16,15 @@ mod bridge {
 
         /// Calls must not overlap, and must all give the same functions.
         /// - `pinned` is given the address and the size of each pinned buffer that torch makes.
-        /// - `copying` comes before a `non_blocking` copy of a pinned tensor, with whether it writes that.
+        /// - `copying` comes before a copy between a device and a pinned tensor, with whether it writes
+        ///   that and whether it is `non_blocking`.
         /// - `is_in_flight` says whether `uses` wants to hear of bytes from one address up to another.
         /// - `uses` comes before an operator touches a tensor on the host. It is given the operator's
         ///   name, whether that writes, and whether it touches only some of the elements.
         /// - The last two come after a query has said yes, also once observing has stopped.
         unsafe fn observe_copies(
             pinned: fn(usize, usize),
-            copying: fn(&TensorImpl, bool, Stream),
+            copying: fn(&TensorImpl, bool, bool, Stream),
             is_in_flight: fn(usize, usize) -> bool,
             uses: fn(&TensorImpl, &str, bool, bool),
             event_has_finished: fn(usize),

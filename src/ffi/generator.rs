@@ -32,7 +32,7 @@ mod bridge {
         /// Borrowed, or null. The counts know of it only from torch 2.16.
         fn generator_pyobject(generator: &GeneratorImpl) -> *mut Void;
         fn generator_device(generator: &GeneratorImpl) -> Device;
-        fn generator_state(generator: &GeneratorImpl) -> Result<Vec<u8>>;
+        fn generator_state(generator: &GeneratorImpl) -> Result<UniquePtr<CxxString>>;
         /// torch does not check everything that it goes on to rely on.
         unsafe fn generator_set_state(generator: &GeneratorImpl, bytes: &[u8]) -> Result<()>;
         fn generator_next(generator: &GeneratorImpl) -> Result<u64>;

@@ -13,10 +13,13 @@ mod bridge {
         type TensorImpl = crate::ffi::tensor::TensorImpl;
         #[namespace = "c10"]
         type StorageImpl = crate::ffi::storage::StorageImpl;
+        #[namespace = "c10"]
+        type Device = crate::ffi::device::Device;
         type Void = crate::ffi::Void;
 
         // Each gives a new reference to a Python object, or null with an exception set.
         unsafe fn tensor_into_python(tensor: *mut TensorImpl) -> Result<*mut Void>;
+        unsafe fn device_into_python(device: Device) -> Result<*mut Void>;
         unsafe fn storage_into_python(storage: *mut StorageImpl) -> Result<*mut Void>;
     }
 }

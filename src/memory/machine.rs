@@ -55,6 +55,7 @@ impl Capacity {
         let kib = |name| field(&meminfo, name).ok_or(io::ErrorKind::InvalidData);
         let mut least =
             Self { total: kib("MemTotal:")? << 10, available: kib("MemAvailable:")? << 10 };
+        let machine = least.total;
         let groups = fs::read_to_string(root.join("proc/self/cgroup")).unwrap_or_default();
         for (controllers, path) in
             groups.lines().flat_map(|line| line.split_once(':')?.1.split_once(":/"))
@@ -62,8 +63,9 @@ impl Capacity {
             for version in HIERARCHIES.iter().filter(|version| version.controller == controllers) {
                 let mount = root.join("sys/fs/cgroup").join(version.controller);
                 // A parent's limit holds too, and a container sees its own group as the mount.
-                for group in
-                    Path::new(path).ancestors().flat_map(|at| version.read(&mount.join(at)))
+                for group in Path::new(path)
+                    .ancestors()
+                    .flat_map(|at| version.read(&mount.join(at), machine))
                 {
                     least.total = least.total.min(group.total);
                     least.available = least.available.min(group.available);
@@ -75,11 +77,11 @@ impl Capacity {
 }
 
 impl Hierarchy {
-    /// Nothing if the group has no limit.
-    fn read(&self, group: &Path) -> Option<Capacity> {
+    /// Nothing if the group has no limit. Version 1 gives a huge one for that, and is slow to give the rest.
+    fn read(&self, group: &Path, machine: usize) -> Option<Capacity> {
         let text = |name| fs::read_to_string(group.join(name)).ok();
         let number = |name| text(name)?.trim().parse::<usize>().ok();
-        let total = number(self.limit)?;
+        let total = number(self.limit).filter(|&limit| limit < machine)?;
         let reclaimable = text("memory.stat").and_then(|stat| field(&stat, self.reclaimable));
         let used = number(self.usage)?.saturating_sub(reclaimable.unwrap_or(0));
         Some(Capacity { total, available: total.saturating_sub(used) })

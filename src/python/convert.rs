@@ -4,7 +4,7 @@
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use rtorchptr_types::python::{device_name, expected, name};
+use rtorchptr_types::python::{device_name, expected};
 
 use super::{TensorRef, torch};
 use crate::cuda::Stream;
@@ -131,7 +131,8 @@ into_python! {
     |storage: &StoragePtr, py| storage.clone().into_pyobject(py);
 
     |device: Device, py| {
-        torch::get(py)?.module.bind(py).call_method1(name!(py, "device"), (device.to_string(),))
+        // SAFETY: this is such a conversion.
+        unsafe { by_torch(py, || ffi::device_into_python(device)) }
     };
     /// What `torch.ops` would give for it.
     |value: IValue, py| {

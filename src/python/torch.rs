@@ -18,7 +18,6 @@ use crate::ptr::cow;
 use crate::runtime::{gil, table};
 
 pub(super) struct Torch {
-    pub(super) module: Py<PyModule>,
     pub(super) tensor: Class,
     pub(super) storage: Class,
     pub(super) generator: Class,
@@ -102,7 +101,6 @@ fn load(py: Python<'_>) -> PyResult<Torch> {
         mmap: py.import("mmap")?.getattr("mmap")?.unbind(),
         undefined: crate::ffi::tensor::tensor_undefined().addr(),
         has_numpy: first_use::prepare(py)?,
-        module: torch.unbind(),
     })
 }
 

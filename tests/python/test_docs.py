@@ -241,3 +241,9 @@ def test_dir_lists_the_lazy_modules_as_the_docs_do_without_importing_them():
         "    assert name in dir(rp) and f'rtorchptr.{name}' not in sys.modules"
     )
     assert status == 0, output
+
+
+@pytest.mark.cargo
+def test_the_reference_is_up_to_date():
+    made = subprocess.run([sys.executable, ROOT / "tools/reference.py"], capture_output=True)
+    assert made.stdout.decode() == (ROOT / "docs/api.md").read_text(), "run `make reference`"

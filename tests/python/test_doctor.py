@@ -67,4 +67,4 @@ def test_a_torch_with_no_module_is_an_import_error_that_gives_the_fix(module):
     # A wheel has a module for each release, but for no nightly.
     other = f"2.{12 if MINOR == 11 else 11}.0.dev20260101"
     said = importing(module, other)
-    assert other in said and "--no-build-isolation" in said
+    assert other in said and "--force-reinstall" in said

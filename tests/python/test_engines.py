@@ -5,11 +5,13 @@ import functools
 import gc
 import os
 import runpy
+import sys
 import tempfile
 import warnings
 
 import harness
 import numpy as np
+import pytest
 import rtorchptr as rp
 import torch
 from support import data_address, isolated
@@ -22,6 +24,9 @@ def run_from_the_docs(word, **names):
     (block,) = (it for it in blocks(ROOT / "docs/wrap.md", "engine") if word in it.code)
     block.run(names := {"rp": rp, "torch": torch, **names})
     return names
+
+
+needs_ray = pytest.mark.skipif(sys.version_info >= (3, 15), reason="Ray has no wheel for it")
 
 
 @contextlib.contextmanager
@@ -43,6 +48,7 @@ def local_ray():
         ray.shutdown()
 
 
+@needs_ray
 @isolated
 def test_a_tensor_over_rays_object_store_pins_its_object():
     def store(value):
@@ -106,6 +112,7 @@ class Replica:
         return self.weights.version, self.model(torch.ones(2)).item()
 
 
+@needs_ray
 @isolated
 def test_rays_actors_serve_each_version():
     with local_ray() as ray, tempfile.TemporaryDirectory() as folder:

@@ -26,7 +26,7 @@ closable! {
         }
 
         /// Adds a callback, to be called after those that it has already. They wait for the
-        /// streams that use device memory, and pinned memory once torch has started CUDA.
+        /// streams that use device or pinned memory.
         fn on_free(&self, callback: Bound<'_, PyAny>) -> PyResult<()> {
             let (py, callable) = (callback.py(), Arc::new(callable(callback)?));
             let device_use = DeviceUse::of(self.device()?, self.address()?);

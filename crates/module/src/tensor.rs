@@ -81,9 +81,8 @@ handle! {
         /// The parts of a nested tensor of the strided layout.
         fn nested(&self) -> PyResult<PyNested> {
             let tensor = self.slot.get()?;
-            let nested = tensor.as_nested()?;
-            let (sizes, strides, offsets) = (nested.sizes()?, nested.strides()?, nested.offsets()?);
-            Ok(PyNested { buffer: nested.buffer()?, sizes, strides, offsets })
+            tensor.as_nested()?;
+            Ok(PyNested(tensor))
         }
 
         /// The name of each dimension. Raises `NotImplementedError` from torch 2.13.
@@ -191,10 +190,28 @@ weak_handle! {
 }
 
 /// The parts of a nested tensor. `buffer` shares its storage; the others are copies.
-#[pyclass(name = "Nested", module = "rtorchptr", frozen, get_all)]
-pub(super) struct PyNested {
-    buffer: TensorPtr,
-    sizes: TensorPtr,
-    strides: TensorPtr,
-    offsets: TensorPtr,
+#[pyclass(name = "Nested", module = "rtorchptr", frozen)]
+pub(super) struct PyNested(TensorPtr);
+
+#[pymethods]
+impl PyNested {
+    #[getter]
+    fn buffer(&self) -> PyResult<TensorPtr> {
+        Ok(self.0.as_nested()?.buffer()?)
+    }
+
+    #[getter]
+    fn sizes(&self) -> PyResult<TensorPtr> {
+        Ok(self.0.as_nested()?.sizes()?)
+    }
+
+    #[getter]
+    fn strides(&self) -> PyResult<TensorPtr> {
+        Ok(self.0.as_nested()?.strides()?)
+    }
+
+    #[getter]
+    fn offsets(&self) -> PyResult<TensorPtr> {
+        Ok(self.0.as_nested()?.offsets()?)
+    }
 }

@@ -202,7 +202,12 @@ impl<'py> IntoPyObject<'py> for Layout {
     type Error = PyErr;
 
     fn into_pyobject(self, py: Python<'py>) -> PyResult<Self::Output> {
-        py.import("torch")?.getattr(self.name())
+        static STRIDED: OnceBox<Py<PyAny>> = OnceBox::new();
+        let find = || py.import("torch")?.getattr(self.name());
+        if self != Self::Strided {
+            return find();
+        }
+        Ok(STRIDED.get_or_try_init(|| find().map(|it| Box::new(it.unbind())))?.bind(py).clone())
     }
 }
 

@@ -2,7 +2,6 @@
 
 import linecache
 import sys
-import threading
 import traceback
 import weakref
 from collections.abc import Iterator
@@ -13,7 +12,7 @@ from .. import _patches
 from .._native import WeakStoragePtr
 from ..memory._holders.search import holders
 from ..memory._native import format_size
-from ..memory._record.ranks import MACHINERY, rank_of, ranks_for
+from ..memory._record.ranks import GRAPH_FILE, MACHINERY, rank_of, ranks_for
 from ._native import Checker
 
 __all__ = ["Check", "check_copies", "current_line"]
@@ -72,7 +71,7 @@ class Race:
 def current_line() -> str:
     """The innermost that is not torch's or Python's own. A library's counts: it may be the one at
     fault."""
-    ranks = ranks_for("")
+    ranks = [(GRAPH_FILE, MACHINERY), *ranks_for("")]
     for frame, number in traceback.walk_stack(sys._getframe()):
         if rank_of(file := frame.f_code.co_filename, ranks) != MACHINERY:
             source = linecache.getline(file, number).strip()
@@ -80,30 +79,41 @@ def current_line() -> str:
     return "a thread with no line of the program's"
 
 
-class Check:
-    """The process's one checker, which runs for as long as anyone has this."""
-
-    _lock = threading.Lock()
-    _latest: "weakref.ref[Check] | None" = None
+class _Shared:
+    """The process's one checker, which runs for as long as any `Check` has it."""
 
     def __init__(self) -> None:
-        self._checker = Checker()
-        self._patch = _patches.untraced_waits(
+        self.checker, self.checks = Checker(), weakref.WeakSet["Check"]()
+        self._patch = _patches.unseen_by_the_dispatcher(
             Checker.event_has_finished, Checker.stream_has_finished, Checker.reads
         )
 
-    @classmethod
-    def shared(cls) -> "Check":
-        with cls._lock:
-            check = (cls._latest and cls._latest()) or cls()
-            cls._latest = weakref.ref(check)
-            return check
+    def hand_out(self, is_thorough: bool) -> None:
+        for row in self.checker.take(is_thorough):
+            race = Race(*row[:5], None if row[5] is None else WeakStoragePtr(row[5]))
+            for check in list(self.checks):
+                check.found.setdefault(race.lines, race)
+
+
+_latest: "weakref.ref[_Shared] | None" = None
+
+
+class Check:
+    """Collects the races from its making on."""
+
+    def __init__(self) -> None:
+        global _latest
+        self._shared = (_latest and _latest()) or _Shared()
+        _latest = weakref.ref(self._shared)
+        # One for each pair of lines.
+        self.found: dict[str, Race] = {}
+        self._shared.hand_out(is_thorough=True)
+        self._shared.checks.add(self)
 
     def races(self, *, is_thorough: bool = True) -> list[Race]:
-        """Those since the last call. To be thorough is to compare the buffers still in flight
-        too."""
-        rows = self._checker.take(is_thorough)
-        return [Race(*row[:5], None if row[5] is None else WeakStoragePtr(row[5])) for row in rows]
+        """All so far. To be thorough is to compare the buffers that are still in flight too."""
+        self._shared.hand_out(is_thorough)
+        return list(self.found.values())
 
 
 def _described(races: list[Race]) -> str:
@@ -119,7 +129,7 @@ def check_copies() -> Iterator[None]:
     one that is being filled from there. A copy counts as in flight until the host has waited for
     it, however fast it was. It covers all threads and all pinned memory, and does not start CUDA.
     """
-    check = Check.shared()
+    check = Check()
     try:
         yield
     except BaseException as error:

@@ -4,6 +4,7 @@ import array
 import io
 import pickle
 from collections.abc import Iterable, Sequence
+from itertools import accumulate, repeat
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -32,10 +33,9 @@ class List(_native.Items, Sequence[T_co]):
     _tensors: tuple[torch.Tensor, torch.Tensor]
 
     def __new__(cls, items: Iterable[T_co] = ()) -> Self:
-        file, bounds = io.BytesIO(), array.array("q", [0])
-        for item in items:
-            file.write(pickle.dumps(item, pickle.HIGHEST_PROTOCOL))
-            bounds.append(file.tell())
+        file = io.BytesIO()
+        sizes = map(file.write, map(pickle.dumps, items, repeat(pickle.HIGHEST_PROTOCOL)))
+        bounds = array.array("q", accumulate(sizes, initial=0))
         return cls._over(np.frombuffer(file.getbuffer(), np.uint8), np.frombuffer(bounds, np.int64))
 
     @classmethod

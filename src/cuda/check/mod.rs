@@ -2,7 +2,7 @@
 //!
 //! This goes by order, and never by timing. A copy is in flight until the host has waited for
 //! something that comes after it, which torch's GPU trace tells. The source of a copy to the device is
-//! digested at both moments, so any write shows. The result of a copy from the device changes by
+//! digested at both moments, so a write that is no operator's shows too. The result of a copy from the device changes by
 //! itself, so there only operators are seen.
 
 #![expect(unsafe_code)]
@@ -12,6 +12,7 @@ mod watched;
 
 use std::collections::BTreeMap;
 use std::mem;
+use std::ops::Range;
 
 use self::order::{Clock, Lane, Order};
 use self::watched::{Elements, Watched, digest};
@@ -24,7 +25,7 @@ use crate::runtime::{dispatcher, table};
 use crate::{Device, Error, Result, TensorImpl};
 
 /// Past this many bytes in flight, the buffers that the program has let go of are let go of here too.
-const MAX_KEPT: usize = 256 << 20;
+const MAX_KEPT: usize = 64 << 20;
 /// Each counts as at least this many, which bounds their number.
 const LEAST_KEPT: usize = 64 << 10;
 
@@ -91,21 +92,29 @@ impl CopyChecker {
     pub fn uses(tensor: &TensorImpl, operator: &str, writes: bool, picks: bool) {
         let Some(elements) = Elements::of(tensor) else { return };
         let span = elements.span();
-        let concerns = |flight: &Watched| match flight.writes {
-            true if picks => flight.bytes.start <= span.start && span.end <= flight.bytes.end,
-            true => elements.meet(&flight.bytes),
-            false => writes && flight.writer.is_none() && elements.meet(&flight.bytes),
+        // One that picks may leave the copy's bytes alone, unless those are all that it has.
+        let is_certain =
+            |it: &Watched| !picks || it.bytes.start <= span.start && span.end <= it.bytes.end;
+        let concerns = |it: &Watched| {
+            (it.writes && is_certain(it) || writes && it.digest.is_some())
+                && it.overlaps(&span)
+                && elements.meet(&it.bytes)
         };
         let is_of_concern = with_state(|state| state.flights.iter().any(concerns)) == Some(true);
         let Some(line) = is_of_concern.then(current_line).flatten() else { return };
-        let mistake = if writes { Mistake::Wrote } else { Mistake::Read };
         let mut races = Vec::new();
         with_state(|state| {
             for flight in state.flights.iter_mut().filter(|flight| concerns(flight)) {
                 let culprit = Some((operator.to_owned(), line.clone()));
-                match flight.writes {
-                    true => races.push(flight.race(mistake, culprit)),
-                    false => flight.writer = culprit,
+                if flight.writes {
+                    races.push(
+                        flight.race(if writes { Mistake::Wrote } else { Mistake::Read }, culprit),
+                    );
+                } else if is_certain(flight) {
+                    flight.digest = None;
+                    races.push(flight.race(Mistake::Changed, culprit));
+                } else {
+                    flight.writer = culprit;
                 }
             }
         });
@@ -154,42 +163,41 @@ fn report(race: Race) {
 }
 
 fn is_in_flight(start: usize, end: usize) -> bool {
-    let overlaps = |flight: &Watched| flight.bytes.start < end && start < flight.bytes.end;
-    with_state(|state| state.flights.iter().any(overlaps)) == Some(true)
+    with_state(|state| state.flights.iter().any(|it| it.overlaps(&(start..end)))) == Some(true)
 }
 
-fn copying(tensor: &TensorImpl, writes: bool, stream: Stream) {
+fn copying(tensor: &TensorImpl, writes: bool, is_left_in_flight: bool, stream: Stream) {
     let Some((elements, (lane, device))) = Elements::of(tensor).zip(lane_of(stream)) else {
         return;
     };
-    // A graph's copies happen when it is replayed, which is not seen.
-    let Some(copied_at) = (!stream.is_capturing()).then(current_line).flatten() else { return };
     let (bytes, storage) = (elements.span(), elements.storage);
-    let overlaps = |it: &Watched| it.bytes.start < bytes.end && bytes.start < it.bytes.end;
-    recheck(overlaps);
-    let mut digest = (!writes).then(|| digest(&storage, &bytes)).flatten();
+    // A graph's copies happen when it is replayed, which is not seen.
+    let matters =
+        (is_left_in_flight || is_in_flight(bytes.start, bytes.end)) && !stream.is_capturing();
+    let Some(copied_at) = matters.then(current_line).flatten() else { return };
+    recheck(|it| it.overlaps(&bytes));
+    let is_steady = meet_earlier_copies(&bytes, writes, lane, &copied_at);
+    if !is_left_in_flight {
+        return;
+    }
 
-    let (mut races, mut spent) = (Vec::new(), Vec::new());
-    with_state(|State { order, flights, buffers, .. }| {
+    let digest = (is_steady && !writes).then(|| digest(&storage, &bytes)).flatten();
+    let is_ours = (table::get().streams.record)(bytes.start, stream);
+    let spent = with_state(|State { order, flights, buffers, .. }| {
         let before = order.end_of(lane);
-        for other in flights.iter_mut().filter(|it| overlaps(it) && (writes || it.writes)) {
-            (digest, other.digest) = (None, None);
-            if !before.is_after(other.stamp) {
-                let culprit = "aten::copy_".to_owned();
-                races.push(other.race(Mistake::Copied, Some((culprit, copied_at.clone()))));
-            }
-        }
-        let is_repeated = |it: &mut Watched| {
-            it.bytes == bytes && it.writes == writes && before.is_after(it.stamp)
-        };
-        spent.extend(flights.extract_if(.., is_repeated));
+        let is_full =
+            flights.iter().map(|it| it.bytes.len().max(LEAST_KEPT)).sum::<usize>() > MAX_KEPT;
+        let is_repeated =
+            |it: &Watched| it.bytes == bytes && it.writes == writes && before.is_after(it.stamp);
+        let spent = Vec::from_iter(
+            flights.extract_if(.., |it| is_repeated(it) || is_full && it.is_abandoned()),
+        );
         let buffer = buffers.range(..=bytes.start).next_back();
         let made_at = buffer.filter(|(_, (end, _))| bytes.end <= *end).map(|(_, it)| it.1.clone());
-        let (stamp, storage, bytes) =
-            (order.queue_copy(lane, device), storage.clone(), bytes.clone());
         flights.push(Watched {
-            stamp,
-            storage,
+            stamp: order.queue_copy(lane, device),
+            storage: storage.downgrade(),
+            kept: (!is_ours || made_at.is_some()).then(|| storage.clone()),
             bytes,
             writes,
             digest,
@@ -197,14 +205,33 @@ fn copying(tensor: &TensorImpl, writes: bool, stream: Stream) {
             made_at,
             writer: None,
         });
-        if flights.iter().map(|it| it.bytes.len().max(LEAST_KEPT)).sum::<usize>() > MAX_KEPT {
-            spent.extend(flights.extract_if(.., |it| it.is_abandoned()));
+        spent
+    });
+    spent
+        .iter()
+        .flatten()
+        .filter(|it| it.is_abandoned())
+        .filter_map(Watched::change)
+        .for_each(report);
+}
+
+/// Reports each conflicting copy that a new one on `lane` does not come after. Returns whether there
+/// is none that conflicts, so that only a mistake could change the bytes.
+fn meet_earlier_copies(bytes: &Range<usize>, writes: bool, lane: Lane, line: &Line) -> bool {
+    let (mut races, mut is_steady) = (Vec::new(), true);
+    with_state(|State { order, flights, .. }| {
+        let before = order.end_of(lane);
+        for earlier in flights.iter_mut().filter(|it| (writes || it.writes) && it.overlaps(bytes)) {
+            (is_steady, earlier.digest) = (false, None);
+            if !before.is_after(earlier.stamp) {
+                races.push(
+                    earlier.race(Mistake::Copied, Some(("aten::copy_".into(), line.clone()))),
+                );
+            }
         }
     });
-    races
-        .into_iter()
-        .chain(spent.iter().filter(|it| it.is_abandoned()).filter_map(Watched::change))
-        .for_each(report);
+    races.into_iter().for_each(report);
+    is_steady
 }
 
 /// Reports any change under the chosen copies, which stay in flight.

@@ -75,8 +75,10 @@ impl Elements {
 #[derive(Clone)]
 pub(super) struct Watched {
     pub(super) stamp: Stamp,
-    /// It keeps the bytes from being used for another buffer.
-    pub(super) storage: StoragePtr,
+    pub(super) storage: WeakStoragePtr,
+    /// So that a change still shows once the program has dropped the buffer. Wrapped memory is not
+    /// kept, since its owner's release is part of the program.
+    pub(super) kept: Option<StoragePtr>,
     pub(super) bytes: Range<usize>,
     pub(super) writes: bool,
     /// Of the bytes that it reads, for as long as no copy may rightly change them.
@@ -90,21 +92,29 @@ pub(super) struct Watched {
 impl Watched {
     pub(super) fn race(&self, mistake: Mistake, culprit: Option<Use>) -> Race {
         let (copied_at, made_at) = (self.copied_at.clone(), self.made_at.clone());
-        let (nbytes, storage) = (self.bytes.len(), self.storage.downgrade());
+        let (nbytes, storage) = (self.bytes.len(), self.storage.clone());
         Race { mistake, copied_at, made_at, culprit, nbytes, storage }
     }
 
     /// Compares its bytes with what they were. That may take long, so hold no lock.
     pub(super) fn change(&self) -> Option<Race> {
         let before = self.digest?;
-        let now = digest(&self.storage, &self.bytes)?;
+        let now = digest(&self.storage.upgrade()?, &self.bytes)?;
         (now != before).then(|| self.race(Mistake::Changed, self.writer.clone()))
     }
 
-    /// Whether nothing but this holds the storage.
+    /// Whether it is of any of `bytes`, which another buffer may have by now.
+    pub(super) fn overlaps(&self, bytes: &Range<usize>) -> bool {
+        self.bytes.start < bytes.end && bytes.start < self.bytes.end && !self.storage.is_expired()
+    }
+
+    /// Whether the program has dropped the buffer.
     pub(super) fn is_abandoned(&self) -> bool {
-        let counts = self.storage.target().counts();
-        counts.strong() == 1 + u32::from(counts.has_pyobject())
+        let is_only_ours = |kept: &StoragePtr| {
+            let counts = kept.target().counts();
+            counts.strong() == 1 + u32::from(counts.has_pyobject())
+        };
+        self.kept.as_ref().map_or_else(|| self.storage.is_expired(), is_only_ours)
     }
 }
 

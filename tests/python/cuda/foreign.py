@@ -107,6 +107,13 @@ def over(data):
     return rp.TensorPtr.from_storage(storage, torch.uint8, nbytes).tensor()
 
 
+def scratch_for_a_capture():
+    """Making it loads the kernel that fills it, and the one with which torch 2.11 starts a
+    capture."""
+    torch.ones(1, dtype=torch.int64, device="cuda")
+    return torch.ones(4, device="cuda")
+
+
 def give_a_release_its_chance():
     """Returns once each owner that waits for nothing has been dropped, however slow the machine."""
     # The first of these may have begun before the drop.

@@ -8,7 +8,7 @@ import pytest
 import rtorchptr as rp
 import torch
 from driver import GLOBAL, PER_THREAD, Gate, call, status
-from foreign import Memory, N, on_a_new_thread
+from foreign import Memory, N, on_a_new_thread, scratch_for_a_capture
 from gpu import on_gpu, use
 
 
@@ -50,7 +50,7 @@ def test_with_stock_torch_a_release_breaks_the_capture():
 @pytest.mark.parametrize("allocator", ["native", "cudaMallocAsync"])
 def test_a_release_during_a_capture_waits_for_its_end(allocator):
     use(allocator)
-    side, scratch = torch.cuda.Stream(), torch.ones(4, device="cuda")
+    side, scratch = torch.cuda.Stream(), scratch_for_a_capture()
     for capture in by_torch, by_another_library:
         before, inside, other, late = unpooled(), unpooled(), unpooled(), Memory(on_free=int)
         elsewhere, pinned = other.tensor(), rp.cuda.pinned_empty(4)

@@ -1,5 +1,6 @@
 """`check_copies`. Each pattern is racy unless it is told to wait. The copies finish at once."""
 
+import io
 import subprocess
 import sys
 import tempfile
@@ -118,7 +119,29 @@ def result_sent_on_another_stream(waits):
         send(result)
 
 
+def result_read_by_a_blocking_copy(waits):
+    with torch.cuda.Stream() as side:
+        result = torch.ones(4, device="cuda").to("cpu", non_blocking=True)
+    waits and torch.cuda.current_stream().wait_stream(side)
+    result.cuda()
+
+
+def result_saved(waits):
+    state = {"weight": torch.ones(4, device="cuda").to("cpu", non_blocking=True)}
+    waits and torch.cuda.synchronize()
+    torch.save(state, io.BytesIO())
+
+
+def changed_and_put_back(waits):
+    send(mask := pinned())
+    waits and torch.cuda.synchronize()
+    mask.fill_(1), mask.zero_()
+
+
 PATTERNS = {
+    result_read_by_a_blocking_copy: "does not wait for its first copy",
+    result_saved: "read:    by pickling",
+    changed_and_put_back: "aten::fill_",
     refilled_at_each_step: r"changed: by aten::fill_ at \S+  buffer.fill_\(step\)",
     written_through_numpy: "changed: by no operator",
     event_recorded_before_the_copy: r"buffer\[0\] = 1",
@@ -171,6 +194,7 @@ def test_what_is_safe_is_not_reported():
         # The stream keeps these in order, and none of the rest touches an element.
         send(both).fill_(1), both.copy_(torch.ones(64, device="cuda"), non_blocking=True)
         send(both), both.numpy(), both[1:].detach().is_pinned(), torch.empty_like(both)
+        both.to("meta"), both.unsafe_chunk(2)
         assert both.cuda().cpu().sum() == both.sum() == 64
         # Our own writes wait by themselves.
         send(ours := rp.cuda.pinned_empty(64).zero_())
@@ -186,7 +210,9 @@ def test_buffers_that_the_program_has_dropped_do_not_pile_up():
     with rp.cuda.check_copies():
         for _ in range(200):
             target.copy_(pinned(1 << 20), non_blocking=True)
-        assert torch.cuda.host_memory_stats()["allocated_bytes.current"] < 400 << 20
+        assert torch.cuda.host_memory_stats()["allocated_bytes.current"] < 100 << 20
+        (memory := Memory(pinned=True)).tensor().cuda(non_blocking=True)
+        memory.assert_freed()
 
 
 @on_two_gpus
@@ -205,13 +231,16 @@ def test_a_wait_for_one_device_is_none_for_another():
 @on_gpu
 def test_it_nests_leaves_an_error_alone_and_comes_out_again():
     stock = torch.cuda.Event.query, torch.Tensor.tolist
-    with rp.cuda.check_copies():
+    with pytest.raises(BufferError, match="(?s)no operator.*aten::sum"), rp.cuda.check_copies():
         assert not torch.cuda.is_initialized()
+        written_through_numpy(waits=False)
+        with rp.cuda.check_copies():
+            assert torch.overrides.resolve_name(torch.Tensor.tolist) == "torch.Tensor.tolist"
         with pytest.raises(KeyError) as raised, rp.cuda.check_copies():
-            written_through_numpy(waits=False)
+            result_read_at_once(waits=False)
             raise KeyError
-    assert "A pinned buffer was changed" in raised.value.__notes__[0]
-    assert (torch.cuda.Event.query, torch.Tensor.tolist) == stock
+    assert "A pinned buffer was read" in raised.value.__notes__[0]
+    assert torch.cuda.Event.query is stock[0] and torch.Tensor.tolist is stock[1]
     written_through_numpy(waits=False)
     with rp.cuda.check_copies():
         pass
@@ -220,6 +249,7 @@ def test_it_nests_leaves_an_error_alone_and_comes_out_again():
 def test_it_changes_nothing_without_a_gpu():
     model = torch.compile(lambda x: x.sin().sum(), backend="eager", fullgraph=True)
     with rp.cuda.check_copies():
+        assert torch.compile(lambda x: x.tolist(), backend="eager")(torch.arange(2)) == [0, 1]
         assert model(torch.zeros(2)).tolist() == 0 and np.shape(torch.eye(2).tolist()) == (2, 2)
 
 
@@ -258,4 +288,5 @@ def test_the_option_of_run_covers_children():
     command = "rtorchptr", "run", "--check-copies"
     status, said = run("os.wait() if os.fork() else (race(), race(), os._exit(0))", *command)
     assert status == 1 and said.count("A pinned buffer was changed") == 1, said
+    assert run("race(), os._exit(0)", *command)[0] == 1
     assert run("torch.zeros(4, pin_memory=True).cuda(non_blocking=True)", *command)[0] == 0

@@ -20,7 +20,8 @@ each_kind = pytest.mark.parametrize("kind", KINDS)
 def behind(gate, work):
     """What `work` gives, which must not finish before the gate is opened."""
     with ThreadPoolExecutor(1) as pool, gate:
-        assert not wait([result := pool.submit(work)], timeout=0.05).done
+        result = pool.submit(work)
+        assert not wait([result], timeout=0.05).done
     return result.result()
 
 

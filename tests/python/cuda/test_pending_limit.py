@@ -9,7 +9,7 @@ import pytest
 import rtorchptr as rp
 import torch
 from driver import Gate
-from foreign import Memory, N
+from foreign import Memory, N, scratch_for_a_capture
 from gpu import on_gpu
 
 
@@ -79,7 +79,7 @@ def test_the_wait_ends_on_ctrl_c_or_a_higher_limit_and_loses_nothing():
 
 @on_gpu
 def test_there_is_no_wait_inside_a_destructor_or_a_capture():
-    side, scratch, inner = torch.cuda.Stream(), torch.ones(1, device="cuda"), Memory()
+    side, scratch, inner = torch.cuda.Stream(), scratch_for_a_capture(), Memory()
     wrapped, graph = threading.Event(), torch.cuda.CUDAGraph()
     outer = Memory(on_free=lambda: (inner.tensor(), wrapped.set())).tensor()
     with side:

@@ -1,4 +1,4 @@
-//! Reading a code object's `co_linetable`, whose format is the same from Python 3.11 to 3.14.
+//! Reading a code object's `co_linetable`, whose format is the same from Python 3.11 to 3.15.
 //!
 //! `PyCode_Addr2Line` will not do without the GIL. From 3.12 it prefers a table that `sys.monitoring`
 //! builds, which another thread may have allocated and not yet filled.

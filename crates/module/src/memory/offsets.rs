@@ -75,7 +75,7 @@ impl Offsets {
             (3, 11) => PYTHON_3_11,
             (3, 12) => PYTHON_3_12,
             (3, 13) => PYTHON_3_13,
-            (3, 14) => PYTHON_3_14,
+            (3, 14 | 15) => PYTHON_3_14,
             _ => return None,
         };
         Some(Self { code_type: find_symbol(c"PyCode_Type")?.addr(), ..known })

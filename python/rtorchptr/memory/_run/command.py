@@ -152,14 +152,14 @@ def main(argv: list[str]) -> int:
     path, run = _find(parser, command[0], options.m)
     sys.argv = command
 
-    first, folder = os.getpid(), tempfile.mkdtemp(prefix="rtorchptr-")
+    folder = tempfile.mkdtemp(prefix="rtorchptr-")
     settings = Settings(path, options.limit, options.limit_resident, folder, options.check_copies)
     settings.hand_down()
     follow.begin(settings, ToUser(folder, options.json, options.html, options.plot))
     status, error = _execute(run)
     # What Python does next: it stops thread pools, and waits for the other threads.
     threading._shutdown()  # type: ignore[attr-defined]
-    if (failure := follow.end(error).failure()) and status == 0 and os.getpid() == first:
+    if (failure := follow.end(error).failure()) and status == 0:
         print(f"rtorchptr run: {failure}", file=sys.stderr)
         return 1
     return status

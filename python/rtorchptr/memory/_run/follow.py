@@ -44,7 +44,7 @@ def _hook() -> _patches.Patch:
     )
     atexit.register(end)
     explain_out_of_memory()
-    return _patches.immediate_exit(end)
+    return _patches.immediate_exit(lambda: int(bool(end().failure())))
 
 
 def begin(settings: Settings, outlet: ToUser | ToParent) -> None:

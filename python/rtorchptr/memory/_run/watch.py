@@ -173,18 +173,22 @@ class Watch:
     def end(self, state: str = "at its end", failed: types.TracebackType | None = None) -> None:
         with self.lock:
             if not self._has_ended:
+                # First, since a pool may stop its worker in the middle of this.
+                if self._races:
+                    self._races.show(is_final=True)
                 self._has_ended = True
                 self._sample()
                 self._tracker.__exit__()
                 _native.wake()
                 self._check_resident()
                 self._emit(state, is_final=True, failed=failed)
-                if self._races:
-                    self._races.show(is_final=True)
                 self._outlet.close()
 
     def failure(self) -> str:
-        """Why the run has failed though the script has not, if it has."""
+        """Why the run has failed though the script has not, if it has and this is its first
+        process."""
+        if isinstance(self._outlet, ToParent):
+            return ""
         return self.excess or (self._races.verdict if self._races else "")
 
     def _emit(self, state: str, is_final: bool, failed: types.TracebackType | None = None) -> None:
