@@ -33,7 +33,7 @@ def install(way: str, scratch: Path) -> None:
         command = f"python -m pip install --verbose {source}"
         if way == "uv":
             (command,) = re.findall(
-                r"`(uv pip install .*?)`", (ROOT / "docs/install.md").read_text()
+                r"`([^`\n]*uv pip install .*?)`", (ROOT / "docs/install.md").read_text()
             )
         log = output("sh", "-c", command, cwd=clone if way == "uv" else scratch, **user)
         if "installed" not in log.lower() or (torch and "Collecting torch" in log):

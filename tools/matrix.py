@@ -126,7 +126,7 @@ def run_tests(active: Variables, *options: str) -> str:
 
 
 def test_tch(tch: str, active: Variables) -> str:
-    """Builds and runs an example as a user's crate, with the README's lines."""
+    """Builds and runs an example as a user's crate, with the lines of `docs/install.md`."""
     crate = WORK / "with-tch"
     crate.mkdir(exist_ok=True)
     (crate / "Cargo.toml").write_text(f"""

@@ -12,8 +12,8 @@ use cxx::UniquePtr;
 use rtorchptr_types::Access;
 
 use super::driver::Driver;
+use super::events::{give_event, take_event};
 use super::per_thread::Named;
-use super::poll::{give_event, take_event};
 use crate::ffi::stream::{self as ffi, Event, Stream};
 use crate::runtime::{gil, table};
 use crate::{Device, Result};

@@ -32,6 +32,7 @@ mod capture;
 pub(crate) mod check;
 pub(crate) mod device_use;
 pub(crate) mod driver;
+mod events;
 mod flights;
 mod foreign;
 pub(crate) mod order;

@@ -6,7 +6,7 @@
 
 use std::cell::Cell;
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Mutex, Once, OnceLock};
+use std::sync::{Once, OnceLock};
 use std::time::Duration;
 use std::{io, thread};
 
@@ -15,6 +15,7 @@ use smallvec::SmallVec;
 
 use super::capture::{self, Lull};
 use super::driver::Driver;
+use super::events::{MAX_IDLE_EVENTS, give_event, take_event};
 use super::pending::{self, Pending};
 use super::per_thread::Named;
 use super::ranges::Streams;
@@ -24,16 +25,12 @@ use crate::runtime::deleter::STACK_SIZE;
 use crate::runtime::release::Promised;
 use crate::runtime::{gil, shutdown};
 use crate::{Device, Error, Result};
-use rtorchptr_types::unpoisoned;
 
 /// The pause between polls doubles from the first to the second while nothing finishes.
 const PAUSES: [Duration; 2] = [Duration::from_micros(100), Duration::from_millis(2)];
 
 /// The CUDA device that was used first.
 pub(super) static FIRST_DEVICE: OnceLock<Device> = OnceLock::new();
-
-const MAX_IDLE_EVENTS: usize = 4096;
-static IDLE_EVENTS: Mutex<Vec<(Device, UniquePtr<Event>)>> = Mutex::new(Vec::new());
 
 /// Some bytes, and the work that must finish before their release. Dropping it leaks them.
 pub(super) struct Job {
@@ -90,20 +87,6 @@ impl Job {
             }
         }
         Ok(())
-    }
-}
-
-pub(super) fn take_event(device: Device) -> Result<UniquePtr<Event>> {
-    let mut idle = unpoisoned(IDLE_EVENTS.lock());
-    let place = idle.iter().rposition(|(own, _)| *own == device);
-    place.map_or_else(|| Ok(ffi::event_new(device)?), |place| Ok(idle.swap_remove(place).1))
-}
-
-pub(super) fn give_event(device: Device, event: UniquePtr<Event>) {
-    // A surplus event outlives the lock, as it must: destroying one may take the GIL.
-    let mut idle = unpoisoned(IDLE_EVENTS.lock());
-    if idle.len() < MAX_IDLE_EVENTS {
-        idle.push((device, event));
     }
 }
 

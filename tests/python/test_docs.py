@@ -29,7 +29,7 @@ import zygote
 from rtorchptr import _new
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted([*ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/README.md")])]
+PAGES = [ROOT / "README.md", *sorted([ROOT / "CONTRIBUTING.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/README.md")])]
 NEEDS_A_GPU = ROOT / "docs/cuda.md"
 FENCE = re.compile(r"^```(\w*)[^\n]*\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 pytestmark = pytest.mark.not_under_memcheck

@@ -140,6 +140,7 @@ pub mod __ops {
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]
+#[doc = include_str!("../../../docs/cuda.md")]
 #[doc = include_str!("../../../docs/extensions.md")]
 #[doc = include_str!("../../../docs/kernels.md")]
 mod manual {}
