@@ -136,7 +136,8 @@ bench: setup
 	$(DEVELOP) examples/ranking-kernels
 	$(EMBEDDING) cargo bench --locked --package probe
 	cargo run --locked --release $(ROUND_TRIP)
-	pytest benches
+	@# Apart, so that none forks or walks the heap that another has left.
+	for file in benches/test_*.py; do pytest $$file || [ $$? = 5 ] || exit; done
 
 # TORCH chooses some versions in place of all.
 wheel: .venv/.synced

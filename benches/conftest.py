@@ -35,6 +35,8 @@ def race(benchmark, request):
         TIMES[f"{comparison} {case}"][label or statement].append(
             statistics.median(times[1:]) / calls * 1e9
         )
+        # The fixture outlives the test, and guards that it kept would slow the later ones.
+        names.clear()
 
     return race
 
