@@ -9,6 +9,7 @@ export VIRTUAL_ENV := $(VENV)
 export PATH := $(VENV)/bin:$(PATH)
 export PYO3_PYTHON := $(VENV)/bin/python
 export LIBTORCH_USE_PYTORCH := 1
+export MATURIN_NO_MISSING_BUILD_BACKEND_WARNING := 1
 # The tests start many interpreters, and each would compile torch again.
 unexport PYTHONDONTWRITEBYTECODE
 

@@ -39,7 +39,7 @@ def parameters(function: Any) -> str:
     for it in function.parameters:
         if it.kind == griffe.ParameterKind.keyword_only and not any("*" in p[:1] for p in parts):
             parts.append("*")
-        if it.name not in ("self", "cls"):
+        if it.annotation:
             default = f" = {it.default}" if it.default and it.kind not in _STARS else ""
             parts.append(f"{_STARS.get(it.kind, '')}{it.name}: {it.annotation}{default}")
     return f"({', '.join(parts)})"
@@ -47,7 +47,11 @@ def parameters(function: Any) -> str:
 
 def declaration(item: Any) -> str:
     if item.is_function:
-        return f"{item.name}{parameters(item)} -> {item.returns}"
+        owner = f"{item.parent.name}." if "staticmethod" in item.labels else ""
+        returns = str(item.returns)
+        if any(str(it.value) == "contextmanager" for it in item.decorators):
+            returns = returns.replace("Iterator", "ContextManager")
+        return f"{owner}{item.name}{parameters(item)} -> {returns}"
     if not item.is_class:
         return f"{item.name}: {item.annotation}" if item.annotation else str(item.name)
     makers = [item.members[it] for it in ("__new__", "__init__") if it in item.members]
@@ -82,8 +86,11 @@ def module_text(package: Any, suffix: str) -> Iterator[str]:
 
 
 def aliases_in(text: str) -> str:
-    stubs = "".join(path.read_text() for path in sorted((ROOT / "python").rglob("*.pyi")))
-    aliases = re.findall(r"(?m)^(_\w+): TypeAlias = (.*)", stubs)
+    paths = sorted(it for it in (ROOT / "python").rglob("*") if it.suffix in (".py", ".pyi"))
+    source = "".join(path.read_text() for path in paths)
+    aliases = re.findall(
+        r"(?m)^(\w+)(?:: TypeAlias = | = (?=Literal|TypeVar..\w+.,.[A-Z]))(.*)", source
+    )
     return "\n".join(f"{name} = {it}" for name, it in aliases if re.search(rf"\b{name}\b", text))
 
 

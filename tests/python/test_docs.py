@@ -29,7 +29,12 @@ import zygote
 from rtorchptr import _new
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted([ROOT / "CONTRIBUTING.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/README.md")])]
+PAGES = [
+    ROOT / "README.md",
+    *sorted(
+        [ROOT / "CONTRIBUTING.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/README.md")]
+    ),
+]
 NEEDS_A_GPU = ROOT / "docs/cuda.md"
 FENCE = re.compile(r"^```(\w*)[^\n]*\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 pytestmark = pytest.mark.not_under_memcheck
@@ -214,7 +219,9 @@ def test_the_docstrings_run():
     assert rp.cuda and rp.memory and rp.shm
     modules = [module for name, module in sys.modules.items() if name.startswith("rtorchptr")]
     named = [getattr(it, name) for it in modules for name in getattr(it, "__all__", ())]
-    for documented in {*modules, *filter(callable, named)}:
+    classes = [it for it in named if isinstance(it, type) and "rtorchptr" in it.__module__]
+    methods = [getattr(it, name) for it in classes for name in vars(it) if name[0] != "_"]
+    for documented in {*modules, *filter(callable, named + methods)}:
         if ">>>" in (documented.__doc__ or ""):
             tests = doctest.DocTestFinder(recurse=False).find(
                 documented, globs={"rp": rp, "torch": torch}

@@ -123,7 +123,7 @@ def _described(races: list[Race]) -> str:
 
 @contextmanager
 def check_copies() -> Iterator[None]:
-    """Raises `BufferError` at its end, if a pinned buffer was used under a `non_blocking` copy.
+    """A block that raises `BufferError` at its end if it races with a `non_blocking` copy.
 
     That is a write to a buffer that is being sent to a GPU, also through numpy, or an operator on
     one that is being filled from there. A copy counts as in flight until the host has waited for

@@ -1,4 +1,4 @@
-"""Tensor memory as metrics. It needs the extra `rtorchptr[metrics]`.
+"""Tensor memory as metrics. It needs prometheus-client.
 
 >>> from prometheus_client import CollectorRegistry
 >>> from rtorchptr.memory.prometheus import Collector

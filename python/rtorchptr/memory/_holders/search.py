@@ -18,7 +18,7 @@ __all__ = ["Holder", "Holders", "holders"]
 
 MAX_HOLDERS = 20
 
-Kind = Literal["variable", "view", "autograd", "cycle", "handle", "native"]
+HolderKind = Literal["variable", "view", "autograd", "cycle", "handle", "native"]
 
 _HANDLES = TensorPtr, StoragePtr, MaybeOwned, DataPtr
 _OWNERS = torch.Tensor, torch.UntypedStorage, TensorPtr, StoragePtr, MaybeOwned
@@ -29,7 +29,7 @@ _NODES = "node", "node object"
 class Holder:
     """One reason why something is alive: the `path` that leads to it, and a `note` on that."""
 
-    kind: Kind
+    kind: HolderKind
     path: str
     note: str = ""
 
@@ -124,7 +124,7 @@ class _Search:
     def _explain(self, edge: int) -> Holder:
         source, vertex, how, _, _ = self._heap.edge(edge)
         anchor = source and self._heap.anchor(source)
-        kind: Kind = "variable"
+        kind: HolderKind = "variable"
         if anchor and self._heap.thing(anchor)[0] in _NODES:
             kind, path, own = "autograd", self._paths.to(anchor), self._in_graph(edge)
         else:

@@ -10,7 +10,7 @@ try:
     from matplotlib.figure import Figure
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
-        "a plot needs matplotlib: pip install 'rtorchptr[plot]'", name=error.name
+        "a plot needs matplotlib: pip install matplotlib", name=error.name
     ) from error
 
 __all__ = ["check_format", "draw"]

@@ -97,7 +97,7 @@ class Report:
         files.write(path, page(self._document()))
 
     def save_plot(self, path: str | os.PathLike[str]) -> None:
-        """Draws memory over time by source line. It needs the extra `rtorchptr[plot]`."""
+        """Draws memory over time by source line. It needs matplotlib."""
         from .plot import draw
 
         timeline = []

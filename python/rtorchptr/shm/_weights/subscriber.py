@@ -68,11 +68,14 @@ class Subscriber(Closable[_native.Subscriber]):
         2 by default with a device. `strict` is as for `update`.
 
         >>> import tempfile
-        >>> with tempfile.TemporaryDirectory() as folder, rp.shm.Publisher(f"{folder}/w") as
-        publisher: ...     _ = publisher.publish(torch.nn.Linear(4, 2)) ...     build = lambda:
-        torch.nn.Linear(4, 2, device="meta") ...     models =
-        rp.shm.Subscriber(f"{folder}/w").follow(build) >>> with models.use() as (model, version):
-        ...     model(torch.ones(4)).shape, version (torch.Size([2]), 1)
+        >>> build = lambda: torch.nn.Linear(4, 2, device="meta")
+        >>> folder = tempfile.TemporaryDirectory()
+        >>> with folder, rp.shm.Publisher(f"{folder.name}/w") as publisher:
+        ...     _ = publisher.publish(torch.nn.Linear(4, 2))
+        ...     models = rp.shm.Subscriber(f"{folder.name}/w").follow(build)
+        ...     with models.use() as (model, version):
+        ...         model(torch.ones(4)).shape, version
+        (torch.Size([2]), 1)
         """
         self._open()
         return Models(self._open, build, device, max_versions, strict)
