@@ -35,10 +35,12 @@ def install(way: str, scratch: Path) -> None:
             (command,) = re.findall(
                 r"`([^`\n]*uv pip install .*?)`", (ROOT / "docs/install.md").read_text()
             )
-        log = output("sh", "-c", command, cwd=clone if way == "uv" else scratch, **user)
-        if "installed" not in log.lower() or (torch and "Collecting torch" in log):
-            raise SystemExit(f"{way}: it failed, or fetched a second torch:\n{log[-4000:]}")
-        run("rtorchptr", "doctor", cwd=scratch, **user)
+        log = scratch / "log"
+        logged = f"{command} > {log} 2>&1 || {{ tail -40 {log}; exit 1; }}"
+        run("sh", "-c", logged, cwd=clone if way == "uv" else scratch, **user)
+        if torch and re.search(r"(Collecting|Downloading) torch\b", log.read_text()):
+            raise SystemExit(f"{way}: it fetched a second torch")
+        run(scratch / "venv/bin/rtorchptr", "doctor", cwd=scratch, **user)
         script = "import torch; print(torch.__version__)"
         found = output("python", "-c", script, cwd=scratch, **user)
         if not found.startswith(expected := torch or NEWEST.rpartition(".")[0]):
