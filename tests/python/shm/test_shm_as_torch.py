@@ -5,6 +5,7 @@ import os
 import pickle
 import re
 import time
+from importlib.util import find_spec
 from pathlib import Path
 from queue import Full
 
@@ -247,6 +248,7 @@ def test_a_refused_shared_tensor_is_not_kept_and_none_is_copied_for_want_of_desc
     del shared
 
 
+@pytest.mark.skipif(not find_spec("torchdata"), reason="needs torchdata")
 @isolated
 def test_a_stateful_loader_uses_its_arenas_again_and_says_what_cannot_be_pickled():
     from torchdata.stateful_dataloader import StatefulDataLoader
