@@ -12,7 +12,9 @@ CALLS = {
     "an attribute of a buffer": "rp.wrap(SlowBuffer(1))",
     "a warning": """
         warnings.showwarning = stay
-        rp.shm.Queue().put(torch.ones(1, requires_grad=True) * 2)
+        queue = rp.shm.Queue(capacity="1MiB")
+        kept = queue.empty_tensor(200_000)
+        queue.put(torch.ones(200_000))
     """,
     "a producer that exit gives up on": "rp.wrap(Slow())",
 }
