@@ -99,6 +99,8 @@ def pages_with(kind):
 def names(tmp_path, monkeypatch):
     """A page's namespace, in an empty folder."""
     monkeypatch.chdir(tmp_path)
+    # What earlier tests have left in the cache would show in a difference of snapshots.
+    rp.memory.trim()
     names = {"__name__": "__main__"}
     yield names
     names.clear()
@@ -109,9 +111,7 @@ def names(tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", pages_with("example"), ids=name_of)
 def test_the_examples_in_the_docs_run(page, names):
     for block in blocks(page, "example"):
-        # Only the development environment has it.
-        if "from safetensors" not in block.code or importlib.util.find_spec("safetensors"):
-            block.run(names)
+        block.run(names)
 
 
 COMMANDS = {
@@ -226,6 +226,7 @@ def test_the_docstrings_run():
             tests = doctest.DocTestFinder(recurse=False).find(
                 documented, globs={"rp": rp, "torch": torch}
             )
+            rp.memory.trim()
             runner.run(*tests)
     assert runner.failures == 0 and runner.tries > 15
 
