@@ -1,7 +1,9 @@
 """`rtorchptr run` through children, signals and limits."""
 
 import json
+import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -184,7 +186,7 @@ def test_a_small_leak_among_large_temporaries_of_its_own_line_is_found_by_its_ho
 
 @pytest.mark.parametrize("launcher", ["torchrun", "accelerate"])
 def test_a_launchers_ranks_are_followed_folded_and_the_odd_one_comes_first(tmp_path, launcher):
-    if not Path(sys.executable).with_name(launcher).exists():
+    if not shutil.which(launcher, path=os.path.dirname(sys.executable)):
         pytest.skip(f"needs {launcher}")
     job = "import os, torch\nkept = torch.ones((12 if os.environ.get('RANK') == '2' else 6) << 20)"
     (tmp_path / "job.py").write_text(job)
