@@ -219,7 +219,9 @@ def test_a_daemon_that_closes_its_descriptors_before_it_forks_keeps_its_tensors(
 @isolated
 def test_new_loaders_and_tensors_work_after_the_descriptors_were_closed():
     def epoch():
-        return len(list(rp.shm.DataLoader(range(8), batch_size=4, num_workers=1)))
+        # Python's own fork server does not survive that.
+        options = {"batch_size": 4, "num_workers": 1, "multiprocessing_context": "fork"}
+        return len(list(rp.shm.DataLoader(range(8), **options)))
 
     _old = epoch(), rp.shm.empty(1)
     os.closerange(3, 1024)
