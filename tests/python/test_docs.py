@@ -10,6 +10,7 @@ are apart:
 
 import doctest
 import functools
+import gc
 import importlib.util
 import os
 import pydoc
@@ -95,12 +96,18 @@ def pages_with(kind):
     return [page for page in PAGES if page != NEEDS_A_GPU and blocks(page, kind)]
 
 
+def clear_away():
+    """Earlier tests' garbage and cache would show in a difference of snapshots."""
+    gc.collect()
+    rp.flush()
+    rp.memory.trim()
+
+
 @pytest.fixture
 def names(tmp_path, monkeypatch):
     """A page's namespace, in an empty folder."""
     monkeypatch.chdir(tmp_path)
-    # What earlier tests have left in the cache would show in a difference of snapshots.
-    rp.memory.trim()
+    clear_away()
     names = {"__name__": "__main__"}
     yield names
     names.clear()
@@ -226,7 +233,7 @@ def test_the_docstrings_run():
             tests = doctest.DocTestFinder(recurse=False).find(
                 documented, globs={"rp": rp, "torch": torch}
             )
-            rp.memory.trim()
+            clear_away()
             runner.run(*tests)
     assert runner.failures == 0 and runner.tries > 15
 
