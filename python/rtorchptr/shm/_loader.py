@@ -197,8 +197,7 @@ class _Results(Queue[tuple[Any, Any]]):
         first = batch[0]
         if not all(_native.is_plain(sample) and sample.shape == first.shape for sample in batch):
             return torchs(batch, **options)
-        out = self.empty_tensor((len(batch), *first.shape), first.dtype)
-        _native.populate(out.untyped_storage())
+        out = self._populated((len(batch), *first.shape), first.dtype)
         return torch.stack(batch, 0, out=out)  # type: ignore[arg-type]
 
     def new_shared(self, torchs: Callable[..., Any], nbytes: int, *, device: Any = "cpu") -> Any:
@@ -206,9 +205,12 @@ class _Results(Queue[tuple[Any, Any]]):
         in."""
         if torch.device(device).type != "cpu":
             return torchs(nbytes, device=device)
-        storage = self.empty_tensor(nbytes, torch.uint8).untyped_storage()
-        _native.populate(storage)
-        return storage
+        return self._populated((nbytes,), torch.uint8).untyped_storage()
+
+    def _populated(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+        tensor = self.empty_tensor(shape, dtype)
+        _native.populate(tensor.untyped_storage())
+        return tensor
 
 
 class _StatefulResults(_Results):
@@ -225,11 +227,9 @@ class _Context(BaseContext):
     """What torch's iterator uses of a context. The first queue that it makes is for results."""
 
     def __init__(self, real: Any, kind: type[_Results]) -> None:
-        self._real, self._borrowed, self._pid = (
-            real or torch.multiprocessing,
-            _borrow(),
-            os.getpid(),
-        )
+        self._real = real or torch.multiprocessing
+        self._borrowed = _borrow()
+        self._pid = os.getpid()
         self._results = kind(self._borrowed)
         self._workers: list[Any] = []
         self._unclaimed = [self._results]

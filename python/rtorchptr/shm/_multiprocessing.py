@@ -46,13 +46,12 @@ class _Ticket:
         self.native = _native.Ticket(storage)
 
     def __reduce__(self) -> Any:
+        duplicate = DupFd(self.native.fileno())
         if (popen := get_spawning_popen()) is not None:
             # Here `DupFd` only notes the number, which must stay open until the child has started.
             weakref.finalize(popen, _native.Ticket.fileno, self.native)
         else:
             _wait_at_exit(os.getpid())
-        duplicate = DupFd(self.native.fileno())
-        if popen is None:
             _offered.add(duplicate._id[1])  # type: ignore[union-attr]
             _offered.intersection_update(list(_unclaimed()))
         return _arrive, (duplicate,)
