@@ -85,7 +85,7 @@ pub(super) struct Watched {
     pub(super) digest: Option<u64>,
     pub(super) copied_at: Line,
     pub(super) made_at: Option<Line>,
-    /// The first operator that may have written to what it reads.
+    /// The latest operator that may have written to what it reads.
     pub(super) writer: Option<Use>,
 }
 
