@@ -92,7 +92,7 @@ impl Loan {
         }
         // SAFETY: `lend` has checked the geometry against the share (fact 5) and borrowed it (6), and
         // the record now has that share (4).
-        Some(unsafe { Self::new(record) }.after_copies(wanted.access))
+        Some(unsafe { Self::on_host(record, wanted.access) })
     }
 
     #[inline(never)]
@@ -114,7 +114,7 @@ impl Loan {
         }
         // SAFETY: `borrowed` has checked the geometry against the bytes (fact 5) and borrowed it (6),
         // and the record now keeps them alive (4).
-        Ok(unsafe { Self::new(record) }.after_copies(access))
+        Ok(unsafe { Self::on_host(record, access) })
     }
 
     /// Of elements on a CUDA device, which the host must not follow. Also gives the current stream there.
@@ -149,7 +149,7 @@ impl Loan {
         let mut record = borrowed(&bytes, geometry, access)?;
         record.extras = Some(Box::new(Extras::Host(None, bytes)));
         // SAFETY: as at the end of `slow_path`.
-        Ok(unsafe { Self::new(record) }.after_copies(access))
+        Ok(unsafe { Self::on_host(record, access) })
     }
 
     /// As [`over`](Self::over), for the usual array. `None` leaves any error to that.
@@ -172,7 +172,7 @@ impl Loan {
         record.object = Some(owner);
         // SAFETY: `lend` has checked the geometry (fact 5) and borrowed it (6). The caller says that
         // `owner` keeps the elements (4).
-        Some(unsafe { Self::new(record) }.after_copies(wanted.access))
+        Some(unsafe { Self::on_host(record, wanted.access) })
     }
 }
 

@@ -162,12 +162,17 @@ impl Loan {
         Self(ManuallyDrop::new(record))
     }
 
-    /// Waits for any `non_blocking` copy that conflicts. The borrow keeps torch from queueing another
-    /// that writes.
+    /// Of elements that the host will use, so it waits for any `non_blocking` copy that conflicts. The
+    /// borrow keeps torch from queueing another that writes.
+    ///
+    /// # Safety
+    /// As for [`new`](Self::new).
     #[inline(always)]
-    pub(super) fn after_copies(self, access: Access) -> Self {
-        await_copies(self.0.elements.first.addr(), &self.0.elements.geometry, access);
-        self
+    pub(super) unsafe fn on_host(record: Box<Record>, access: Access) -> Self {
+        // SAFETY: the caller promises what `new` asks.
+        let loan = unsafe { Self::new(record) };
+        await_copies(loan.0.elements.first.addr(), &loan.0.elements.geometry, access);
+        loan
     }
 
     /// Hands it out, until [`from_raw`](Self::from_raw) takes it back.

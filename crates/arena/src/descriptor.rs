@@ -5,6 +5,7 @@
 #![expect(unsafe_code)]
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
+use std::path::PathBuf;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -25,6 +26,11 @@ pub(crate) struct Descriptor {
 /// Every eventfd and epoll has the same inode, so ours are told by a flag that means nothing to them.
 pub(crate) fn mark(anonymous: OwnedFd) -> rustix::io::Result<OwnedFd> {
     fs::fcntl_setfl(&anonymous, fs::fcntl_getfl(&anonymous)? | OFlags::APPEND).map(|()| anonymous)
+}
+
+/// A path that leads to the file for as long as the descriptor is open.
+pub(crate) fn path_of(fd: &impl AsFd) -> PathBuf {
+    format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd()).into()
 }
 
 impl From<OwnedFd> for Descriptor {

@@ -3,7 +3,7 @@
 #![expect(unsafe_code)]
 
 use std::ops::Range;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::slice;
 use std::sync::OnceLock;
 
@@ -15,7 +15,7 @@ use super::layout::{
     CHUNK, Chunk, Gap, Header, Hold, HoldGroup, Kind, MAGIC, MAX_CAPACITY, MAX_SEGMENTS, Plan,
     VERSION, Waiter, check_version,
 };
-use crate::descriptor::Descriptor;
+use crate::descriptor::{Descriptor, path_of};
 use crate::error::{damaged, os};
 use crate::mmap::{Mmap, prefetch};
 use crate::{Error, Result, limits};
@@ -211,8 +211,7 @@ impl AsFd for Mapping {
 
 /// A new open file description for the same file. `dup` would share the old one, and its locks.
 pub(crate) fn reopen(file: BorrowedFd<'_>) -> Result<OwnedFd> {
-    let path = format!("/proc/self/fd/{}", file.as_raw_fd());
-    fs::open(path, OFlags::RDWR | OFlags::CLOEXEC, Mode::empty())
+    fs::open(path_of(&file), OFlags::RDWR | OFlags::CLOEXEC, Mode::empty())
         .map_err(os("open an arena through /proc/self/fd"))
 }
 

@@ -12,6 +12,7 @@ use rustix::fs::{self, AtFlags, FlockOperation, Mode, OFlags};
 use rustix::io::{self, Errno};
 use rustix::net::{self, SocketAddrUnix};
 
+use crate::descriptor::path_of;
 use crate::error::os;
 use crate::{Error, Result};
 
@@ -31,10 +32,6 @@ fn open(path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
     fs::open(path, flags | OFlags::CLOEXEC, Mode::empty())
 }
 
-fn name_of(fd: &OwnedFd) -> PathBuf {
-    format!("/proc/self/fd/{}", fd.as_raw_fd()).into()
-}
-
 fn folder_of(absolute: &Path) -> &Path {
     absolute.parent().unwrap_or(absolute)
 }
@@ -44,7 +41,7 @@ pub(crate) fn connect(socket: impl AsFd, absolute: &Path) -> io::Result<()> {
         Ok(address) => net::connect(socket, &address),
         Err(_) => {
             let file = open(absolute, OFlags::PATH)?;
-            net::connect(socket, &SocketAddrUnix::new(name_of(&file))?)
+            net::connect(socket, &SocketAddrUnix::new(path_of(&file))?)
         }
     }
 }
@@ -55,13 +52,13 @@ pub(crate) fn bind(socket: impl AsFd, absolute: &Path) -> io::Result<()> {
     }
     let folder = open(folder_of(absolute), OFlags::PATH)?;
     if let Ok(address) =
-        SocketAddrUnix::new(name_of(&folder).join(absolute.file_name().unwrap_or_default()))
+        SocketAddrUnix::new(path_of(&folder).join(absolute.file_name().unwrap_or_default()))
     {
         return net::bind(socket, &address);
     }
     // Even its own name is too long.
     let draft = format!(".rtorchptr-{}-{}", process::id(), folder.as_raw_fd());
-    net::bind(socket, &SocketAddrUnix::new(name_of(&folder).join(&draft))?)?;
+    net::bind(socket, &SocketAddrUnix::new(path_of(&folder).join(&draft))?)?;
     let linked = fs::linkat(&folder, &draft, fs::CWD, absolute, AtFlags::empty());
     fs::unlinkat(&folder, &draft, AtFlags::empty()).ok();
     linked.map_err(|errno| if errno == Errno::EXIST { Errno::ADDRINUSE } else { errno })
