@@ -12,13 +12,14 @@ import threading
 import types
 import weakref
 from collections.abc import Callable
-from typing import Any, ParamSpec
+from typing import Any, ParamSpec, TypeVar
 
 import torch
 
 from ._native import Swap
 
 P = ParamSpec("P")
+T = TypeVar("T")
 # A replacement is given the function that it replaces, and then that function's arguments.
 Replacement = Callable[..., Any]
 
@@ -55,16 +56,16 @@ class Patch:
         self._swaps.append(Swap(table, key, self._around(table[key], replacement)))
 
 
-def _shared(make: Callable[P, Patch]) -> Callable[P, Patch]:
-    """Has every user get the same patch, so that the last of them to let go undoes it."""
-    latest: weakref.ref[Patch] | None = None
+def shared(make: Callable[P, T]) -> Callable[P, T]:
+    """Has every user get the same patch, or holder of one, so that the last to let go undoes it."""
+    latest: weakref.ref[T] | None = None
 
-    @functools.wraps(make)
-    def get(*arguments: P.args, **keywords: P.kwargs) -> Patch:
+    @functools.wraps(make, updated=())
+    def get(*arguments: P.args, **keywords: P.kwargs) -> T:
         nonlocal latest
-        patch = (latest and latest()) or make(*arguments, **keywords)
-        latest = weakref.ref(patch)
-        return patch
+        made = (latest and latest()) or make(*arguments, **keywords)
+        latest = weakref.ref(made)
+        return made
 
     return get
 
@@ -75,7 +76,7 @@ def in_forked_children(callback: Callable[[], object]) -> None:
     os.register_at_fork(after_in_child=callback)
 
 
-@_shared
+@shared
 def mapped_storages(on_mapped: Callable[[torch.UntypedStorage, bool], None]) -> Patch:
     """Calls `on_mapped(storage, is_shared)` when torch maps one, which no allocator hears of."""
 
@@ -85,18 +86,18 @@ def mapped_storages(on_mapped: Callable[[torch.UntypedStorage, bool], None]) -> 
         on_mapped(result if isinstance(result, torch.UntypedStorage) else arguments[0], is_shared)
         return result
 
-    patch, shared = Patch(), functools.partial(report, True)
+    patch, report_shared = Patch(), functools.partial(report, True)
     patch.attribute(
         torch.UntypedStorage, "from_file", functools.partial(report, False), static=True
     )
     for name in "_new_shared_fd_cpu", "_new_shared_filename_cpu", "_new_using_fd_cpu":
-        patch.attribute(torch.UntypedStorage, name, shared, static=True)
+        patch.attribute(torch.UntypedStorage, name, report_shared, static=True)
     for name in "_share_fd_cpu_", "_share_filename_cpu_":
-        patch.attribute(torch.UntypedStorage, name, shared)
+        patch.attribute(torch.UntypedStorage, name, report_shared)
     return patch
 
 
-@_shared
+@shared
 def arena_storages(
     is_in_arena: Callable[[torch.UntypedStorage], bool],
     reduce: Callable[[torch.UntypedStorage], Any],
@@ -120,7 +121,7 @@ def arena_storages(
     return patch
 
 
-@_shared
+@shared
 def loader_iterators(iterate: Replacement, initialise: Replacement) -> Patch:
     """Has `iterate(previous, loader)` make the iterator of every `DataLoader`, and `initialise`
     start those of subclasses that make their own."""

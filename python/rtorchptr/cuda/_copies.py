@@ -95,16 +95,14 @@ class _Shared:
                 check.found.setdefault(race.lines, race)
 
 
-_latest: "weakref.ref[_Shared] | None" = None
+_running = _patches.shared(_Shared)
 
 
 class Check:
     """Collects the races from its making on."""
 
     def __init__(self) -> None:
-        global _latest
-        self._shared = (_latest and _latest()) or _Shared()
-        _latest = weakref.ref(self._shared)
+        self._shared = _running()
         # One for each pair of lines.
         self.found: dict[str, Race] = {}
         self._shared.hand_out(is_thorough=True)
