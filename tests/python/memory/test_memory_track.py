@@ -11,7 +11,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from memory_support import MIB, block, here, where
-from support import run_python
+from support import isolated, run_python
 
 memory = rp.memory
 slow = pytest.mark.not_under_memcheck
@@ -292,8 +292,8 @@ def test_an_entry_has_its_stack_and_its_module():
     assert report.live[0].stack[-1].function.endswith(".infer")
 
 
-@slow
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+# A tracer that raises inside an `except` block leaves that exception as the handled one for good.
+@isolated
 def test_an_interrupt_leaves_no_tracker_running():
     def interrupt(*_):
         if next(events) == moment:
