@@ -118,8 +118,8 @@ inline void observe_queries() {
     return query_stream(self, stream) && (copy_observer->stream_has_finished(stream), true);
   };
   const Backend* backend = getDeviceGuardImpl(c10::kCUDA);
-  replace_virtual(backend, &Backend::queryEvent, +of_event, query_event);
-  replace_virtual(backend, &Backend::queryStream, +of_stream, query_stream);
+  replace_virtual(backend, &Backend::queryEvent, of_event, query_event);
+  replace_virtual(backend, &Backend::queryStream, of_stream, query_stream);
 }
 
 inline uint64_t observe_copies(decltype(CopyObserver::pinned) pinned,

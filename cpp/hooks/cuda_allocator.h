@@ -43,7 +43,7 @@ void cuda_allocator_intercept_streams() {
     }
   };
   void (CUDAAllocator::*method)(const c10::DataPtr&, CUDAStream) = &CUDAAllocator::recordStream;
-  hooks::replace_virtual(cuda_allocator(), method, +ours, previous);
+  hooks::replace_virtual(cuda_allocator(), method, ours, previous);
 }
 
 }  // namespace rtorchptr
