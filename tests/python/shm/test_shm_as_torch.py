@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import pickle
 import re
+import resource
 import time
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,7 +13,7 @@ from queue import Full
 import pytest
 import rtorchptr as rp
 import torch
-from shm_support import FORK, PATIENCE, MiB, arena_of, finish, in_child, start
+from shm_support import FORK, PATIENCE, MiB, arena_of, finish, in_child, start, tighten
 from support import isolated
 
 
@@ -38,6 +39,8 @@ def test_a_sparse_tensor_keeps_requires_grad(layout):
     assert (got := queue.get()).requires_grad and got.is_leaf and got.layout == layout
 
 
+# There `ulimit -v` makes the arena too small for these.
+@pytest.mark.not_under_memcheck
 def test_by_default_only_what_is_queued_is_bounded():
     queue, kept = rp.shm.Queue(), []
     for _ in range(5):
@@ -46,6 +49,28 @@ def test_by_default_only_what_is_queued_is_bounded():
     queue.put(queue.empty_tensor(1200 * MiB, torch.uint8), timeout=0)
     with pytest.raises(Full, match="1 GiB that may be queued"):
         queue.put(torch.ones(1), timeout=0)
+
+
+@pytest.mark.not_under_memcheck
+@pytest.mark.parametrize(
+    ("limit", "nbytes"), [(resource.RLIMIT_AS, 3000 * MiB), (resource.RLIMIT_FSIZE, 400 * MiB)]
+)
+def test_what_overflows_a_small_arena_counts_as_queued(limit, nbytes):
+    def fill():
+        item = torch.empty(100 * MiB, dtype=torch.uint8)
+        tighten(limit, nbytes)
+        queue = rp.shm.Queue()
+        for room in 10, 1:
+            for _ in range(room):
+                queue.put(item, timeout=0)
+            with pytest.raises(Full, match="1000 MiB is in 10 queued items"):
+                queue.put(item, timeout=0)
+            queue.get()
+        for _ in range(8):
+            queue.get()
+        queue.put(item, timeout=0)
+
+    in_child(fill)
 
 
 def test_large_bytes_arrive_whole():

@@ -125,7 +125,7 @@ impl Ledger<'_> {
         let queued = || side.used.get().saturating_sub(side.kept.get());
         self.kind == Kind::Elastic
             && side.len() > 0
-            && queued().saturating_add(nbytes) > MOST_QUEUED
+            && queued().saturating_add(self.spilled_bytes(0)).saturating_add(nbytes) > MOST_QUEUED
     }
 
     /// Whether a growing queue had better take these blocks elsewhere. It keeps an eighth of its

@@ -76,7 +76,7 @@ impl Locked<'_> {
             account.len()
         };
         if items > 0 {
-            largest.push(((queued, items), None));
+            largest.push(((queued.saturating_add(ledger.spilled_bytes(side)), items), None));
         }
         largest.sort_unstable_by(|a, b| b.cmp(a));
 

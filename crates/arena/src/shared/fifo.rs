@@ -30,6 +30,7 @@ impl Ledger<'_> {
         side: usize,
         holds: impl Iterator<Item = Contribution>,
         stamp: usize,
+        spilled: usize,
     ) -> Result<()> {
         let fifo = self.side(side);
         let item = HeldBy::Item { side, number: fifo.tail.get() };
@@ -41,8 +42,10 @@ impl Ledger<'_> {
             let hold = self.hold(index)?;
             hold.rank.set(rank);
             hold.stamp.set(stamp);
+            hold.spilled_before.set(fifo.spilled.get());
             self.append(fifo, index)?;
         }
+        fifo.spilled.add(spilled.cast_signed());
         // Until this store the item is not in the fifo, and a repair would end its holds.
         fifo.tail.add(1);
         self.fire(side);
@@ -63,6 +66,17 @@ impl Ledger<'_> {
     pub(crate) fn first_stamp(&self, side: usize) -> Result<Option<usize>> {
         let fifo = self.side(side);
         (fifo.len() > 0).then(|| Ok(self.hold(fifo.first.get())?.stamp.get())).transpose()
+    }
+
+    /// The bytes of the items in the fifo that are in their senders' own arenas, for want of room here.
+    pub(crate) fn spilled_bytes(&self, side: usize) -> usize {
+        let fifo = self.side(side);
+        match fifo.spilled.get() {
+            0 => 0,
+            all => self
+                .hold(fifo.first.get())
+                .map_or(0, |first| all.saturating_sub(first.spilled_before.get())),
+        }
     }
 
     /// The holds of the first item, and the hold that follows them.

@@ -12,7 +12,7 @@ use crate::{Error, Result};
 
 pub(crate) const MAGIC: [u8; 8] = *b"rtorchpt";
 /// Of this layout, of envelopes and of what sockets carry. Any change to them needs a new one.
-pub(crate) const VERSION: u64 = 3;
+pub(crate) const VERSION: u64 = 4;
 
 /// Every block starts at a multiple of this, as torch's own allocations do.
 pub(crate) const ALIGN: usize = 64;
@@ -131,8 +131,10 @@ pub(crate) struct Side {
     /// Whether a connection's socket has a packet that nobody has read.
     pub(crate) is_rung: Half,
     pub(crate) arrival: Event,
-    /// A receiver watches this, so it has the next cache line to itself.
+    /// A receiver watches this, so it starts the next cache line.
     pub(crate) tail: Word,
+    /// The bytes that all items so far have had copied to their senders' own arenas.
+    pub(crate) spilled: Word,
 }
 
 /// Somebody's reference to a block. It exists from the moment that `held_by` is stored.
@@ -143,6 +145,8 @@ pub(crate) struct Hold {
     pub(crate) nbytes: Word,
     /// The stamp of its item's packet, or 0.
     pub(crate) stamp: Word,
+    /// What its side had [spilled](Side::spilled) before its item.
+    pub(crate) spilled_before: Word,
     pub(crate) side: Half,
     /// Its place in its item.
     pub(crate) rank: Half,

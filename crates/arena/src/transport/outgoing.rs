@@ -47,6 +47,8 @@ pub(crate) struct Outgoing<'a, S> {
     /// Those of the new blocks that it needs. The first is the envelope's.
     pub(crate) sizes: SmallVec<[usize; 4]>,
     pub(crate) tickets: Vec<Ticket>,
+    /// The bytes that it has [spilled](Self::spill).
+    pub(crate) spilled: usize,
     convoy: &'a Convoy,
     /// If it has one ticket, which an earlier item has too.
     pub(crate) leader: Option<Leader>,
@@ -80,6 +82,7 @@ impl<'a, S: Storage> Outgoing<'a, S> {
             words,
             sizes,
             tickets,
+            spilled: 0,
             convoy,
             leader: None,
         }
@@ -157,12 +160,14 @@ impl<'a, S: Storage> Outgoing<'a, S> {
                 let (block, _) = bytes.place().expect("what is copied has bytes");
                 wait.copying(bytes.len(), || self.fill(storage, &block.arena, &block.raw))?;
                 self.storages[index].way = self.add_to_ticket(&bytes, wait)?;
+                self.spilled += bytes.len();
             }
         }
         if self.data.len() > 4096 {
             let bytes = SharedBytes::new(self.data.len(), wait)?;
             wait.copying(bytes.len(), || bytes.write(0, self.data))?;
             let way = self.add_to_ticket(&bytes, wait)?;
+            self.spilled += bytes.len();
             (self.data, self.data_storage) = (&[], Some(self.storages.len()));
             self.storages.push(OutgoingStorage {
                 views: SmallVec::new(),

@@ -130,7 +130,8 @@ impl Route<'_> {
             fifo.is_rung.set(1);
         }
         let fresh = std::mem::take(&mut in_flight.raw_blocks);
-        ledger.push(self.side, item.holds(&fresh, |start| locked.hold_on(start)), stamp).map(Ok)
+        let holds = item.holds(&fresh, |start| locked.hold_on(start));
+        ledger.push(self.side, holds, stamp, item.spilled).map(Ok)
     }
 
     /// Bytes that [`send`](Self::send) will not copy.
