@@ -300,6 +300,9 @@ def test_an_interrupt_leaves_no_tracker_running():
             raise KeyboardInterrupt
         return interrupt
 
+    # The first takes a lock of torch's, which a tracer can leave locked.
+    with memory.track():
+        pass
     for moment in itertools.count():  # noqa: B007
         events, before, tracer = itertools.count(), memory.stats().live_count, sys.gettrace()
         try:

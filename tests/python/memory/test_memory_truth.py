@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 import rtorchptr as rp
 import torch
+from rtorchptr.memory._holders import census
+from support import isolated
 
-pytestmark = pytest.mark.not_under_memcheck
 # Every path to the random heap starts here.
 HEAP = SimpleNamespace()
 PREFIX = f"{__name__}.HEAP"
@@ -126,9 +127,12 @@ def freed_by_dropping(seed, names):
     return before - heap.alive()
 
 
+# Among what other tests have left, each of its many collections would be slow.
 @pytest.mark.parametrize("seed", range(25))
-def test_dropping_a_rows_names_frees_its_bytes(seed, monkeypatch):
-    monkeypatch.setattr("rtorchptr.memory._holders.census.MOST_OTHERS", 1000)
+@isolated
+def test_dropping_a_rows_names_frees_its_bytes(seed):
+    census.MOST_OTHERS = 1000
+    gc.freeze()
     total = Builder(seed).alive()
     rows = [it for it in rp.memory.snapshot().holders if it.path.startswith(PREFIX)]
     assert sum(it.nbytes for it in rows) == total
@@ -139,4 +143,3 @@ def test_dropping_a_rows_names_frees_its_bytes(seed, monkeypatch):
         assert least <= freed_by_dropping(seed, [row.path]) <= most, row
         if others := row.note.partition("also held by ")[2]:
             assert freed_by_dropping(seed, [row.path, *others.split(", ")]) >= row.nbytes, row
-    vars(HEAP).clear()

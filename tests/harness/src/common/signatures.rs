@@ -208,8 +208,8 @@ fn fill_own_row(mask: TensorMut, index: usize) -> Result<()> {
     again
 }
 
-/// The items in the order of their results, and how many threads took part. Each item waits for so many
-/// threads to have had one, or else takes so many microseconds.
+/// The items in the order of their results, and how many threads took part. Each item takes so many
+/// microseconds, and the later half wait for so many threads to have had one.
 #[pyfunction]
 #[pyo3(signature = (items, micros = 0, meet = 0, least = 1, panic_at = None))]
 pub fn spread(
@@ -225,8 +225,11 @@ pub fn spread(
         seen.lock().unwrap().insert(thread::current().id());
         assert_ne!(Some(item), panic_at, "the item is upset");
         while start.elapsed() < Duration::from_micros(micros) {}
-        // The first is timed alone.
-        while item > 0 && seen.lock().unwrap().len() < meet && start.elapsed().as_secs() < 30 {
+        // The first few are timed alone.
+        while item >= items / 2
+            && seen.lock().unwrap().len() < meet
+            && start.elapsed().as_secs() < 30
+        {
             thread::yield_now();
         }
         item
