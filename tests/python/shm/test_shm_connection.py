@@ -31,6 +31,8 @@ from shm_support import (
 pytestmark = pytest.mark.not_under_memcheck
 
 ROOT = Path(__file__).parents[3]
+# That of the arena's layout.
+VERSION = 4
 
 
 @pytest.fixture
@@ -160,7 +162,7 @@ def test_a_silent_client_holds_nobody_up_and_is_not_dropped(path, listener):
             listener.accept(0)
     rp.shm.connect(path).send(data=b"prompt")
     assert listener.accept(0).recv().data == b"prompt" and not is_readable(listener)
-    socket.send_fds(late, [struct.pack("<8sQ", b"rtorchpt", 3)], queue._shared.fds()[:2])
+    socket.send_fds(late, [struct.pack("<8sQ", b"rtorchpt", VERSION)], queue._shared.fds()[:2])
     assert is_readable(listener)
     # A child has no part in the clients that its parent has begun with.
     in_child(finds_nobody, listener)
@@ -220,7 +222,7 @@ def test_another_user_is_refused_by_both_ends(path, listener):
         with pytest.raises(PermissionError, match="another user"):
             rp.shm.connect(path)
         queue = rp.shm.Queue()
-        greet(path, (b"rtorchpt", 3), queue._shared.fds()[:2])
+        greet(path, (b"rtorchpt", VERSION), queue._shared.fds()[:2])
 
     in_child(stranger)
     with pytest.raises(TimeoutError):
@@ -229,19 +231,21 @@ def test_another_user_is_refused_by_both_ends(path, listener):
 
 def test_another_version_is_named_at_both_ends(path, listener):
     peer = greet(path, (b"rtorchpt", 1), [])
-    with pytest.raises(ConnectionError, match="version 1 .* has 3: upgrade rtorchptr in the other"):
+    with pytest.raises(
+        ConnectionError, match=f"version 1 .* has {VERSION}: upgrade rtorchptr in the other"
+    ):
         listener.accept()
-    assert peer.recv(100) == struct.pack("<8sQ", b"rtorchpt", 3)
+    assert peer.recv(100) == struct.pack("<8sQ", b"rtorchpt", VERSION)
 
     with plain_socket() as newer:
         newer.bind(str(path.with_name("newer")))
         newer.listen()
         client = rp.shm.connect(path.with_name("newer"))
         with newer.accept()[0] as refusing:
-            refusing.send(struct.pack("<8sQ", b"rtorchpt", 4))
+            refusing.send(struct.pack("<8sQ", b"rtorchpt", 99))
     for call in [client.recv, client.send]:
         with pytest.raises(
-            ConnectionError, match="version 4 .* has 3: upgrade rtorchptr in this one"
+            ConnectionError, match=f"version 99 .* has {VERSION}: upgrade rtorchptr in this one"
         ):
             call()
 
@@ -249,9 +253,9 @@ def test_another_version_is_named_at_both_ends(path, listener):
 @pytest.mark.parametrize(
     ("words", "seals", "complaint"),
     [
-        ((b"rtorchpt", 3, MiB), 0, "not sealed"),
-        ((b"rtorchpt", 3, MiB), memfd.SHRINK, "does not match its capacity"),
-        ((b"rtorchpt", 3, 2**64 - 1), memfd.SHRINK, "does not match its capacity"),
+        ((b"rtorchpt", VERSION, MiB), 0, "not sealed"),
+        ((b"rtorchpt", VERSION, MiB), memfd.SHRINK, "does not match its capacity"),
+        ((b"rtorchpt", VERSION, 2**64 - 1), memfd.SHRINK, "does not match its capacity"),
         ((b"rtorchpt", 9, MiB), memfd.SHRINK, "version 9"),
         ((b"whatever", 1, MiB), memfd.SHRINK, "not using rtorchptr"),
     ],
@@ -260,7 +264,7 @@ def test_a_false_arena_is_refused(path, listener, words, seals, complaint):
     with open(memfd.create(), "wb", buffering=0) as file:
         file.write(struct.pack("8sQQ", *words))
         memfd.seal(file, seals)
-        greet(path, (b"rtorchpt", 3), [file.fileno()] * 2).close()
+        greet(path, (b"rtorchpt", VERSION), [file.fileno()] * 2).close()
     with pytest.raises(ConnectionError, match=complaint):
         listener.accept()
     rp.shm.connect(path).send(data=b"next")
