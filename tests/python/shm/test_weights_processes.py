@@ -259,7 +259,7 @@ def test_weights_arrive_where_holes_cannot_be_sought():
     prctl(no_new_privileges, 1, 0, 0, 0)
     prctl(seccomp, 2, struct.pack("HP", len(rules), ctypes.addressof(code)), 0, 0)
     with pytest.raises(OSError, match="Invalid argument"):
-        os.lseek(os.memfd_create("probe"), 0, os.SEEK_HOLE)
+        os.lseek(memfd.create(), 0, os.SEEK_HOLE)
     with tempfile.TemporaryDirectory() as folder, rp.shm.Publisher(f"{folder}/w") as publisher:
         publisher.publish(version(1))
         assert is_all(rp.shm.Subscriber(f"{folder}/w").latest()["a"], 1)
