@@ -130,6 +130,7 @@ class Heap:
         cls,
         values: list[object],
         ours: list[object],
+        in_other_threads: list[int],
         namespaces: list[object],
         target: int,
         roots: Callable[[list[tuple[dict[str, object], object]]], list[tuple[int, int]]],

@@ -254,6 +254,47 @@ class Saver(torch.autograd.Function):
         return gradient
 
 
+@pytest.mark.parametrize("how", ["function", "generator", "setattr", "attribute"])
+@isolated
+def test_a_gradient_that_another_thread_is_freeing_is_left_alone(how):
+    class Bytes(bytearray):
+        def __del__(self):
+            is_freeing.set()
+            may_go_on.wait()
+
+    def function():
+        for weight in model.parameters():
+            weight.grad = None
+
+    def generator():
+        for weight in model.parameters():
+            weight.grad = None
+            yield
+
+    def by_name(weight, name):
+        setattr(weight, name, None)
+
+    def attribute():
+        model.weight.grad = None
+
+    clear = {
+        "function": function,
+        "generator": lambda: list(generator()),
+        "setattr": lambda: [by_name(it, "grad") for it in model.parameters()],
+        "attribute": attribute,
+    }[how]
+    is_freeing, may_go_on = threading.Event(), threading.Event()
+    model = nn.Linear(256, 256, bias=False)
+    model.weight.grad = torch.frombuffer(Bytes(4 << 16), dtype=torch.float32).view(256, 256)
+    (thread := threading.Thread(target=clear, daemon=True)).start()
+    assert is_freeing.wait(60)
+    holders = memory.snapshot().holders
+    may_go_on.set()
+    thread.join()
+    assert sum(it.nbytes for it in holders if "parameters" in it.category) == 4 << 16
+    assert not any("gradients" in it.category for it in holders)
+
+
 @isolated
 def test_other_threads_train_meanwhile():
     def train():

@@ -141,7 +141,14 @@ class Paths:
     ) -> None:
         roots = Roots(ranks, failed)
         with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
-            self.heap = Heap(roots.values, roots.ours, roots.namespaces, target, roots.complete)
+            self.heap = Heap(
+                roots.values,
+                roots.ours,
+                roots.in_other_threads,
+                roots.namespaces,
+                target,
+                roots.complete,
+            )
         self._variables, self._wanted = roots.variables, self.heap.addresses()
         self._patterns: dict[tuple[Pattern | None, str, str, str], Pattern] = {}
         # By vertex, and by edge.

@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+import threading
 import traceback
 import types
 from collections.abc import Iterable
@@ -36,10 +37,15 @@ class Roots:
         self.values: list[object] = []
         # Those of our own variables, which hold nothing.
         self.ours: list[object] = []
+        # The ids of the values that are in other threads' variables.
+        self.in_other_threads: list[int] = []
         # Running code's namespaces, and the frames that have ended.
         self.namespaces: list[object] = []
-        for stack in _stacks():
+        for thread, stack in _stacks().items():
+            earlier = len(self.values)
             self._add_stack(stack)
+            if thread != threading.get_ident():
+                self.in_other_threads += map(id, self.values[earlier:])
         ended = [frame for frame, _ in traceback.walk_tb(failed)]
         self._add_stack(ended)
         self.namespaces += ended
@@ -90,12 +96,12 @@ class Roots:
         return name, type(file) is str and is_users(file, self._ranks)
 
 
-def _stacks() -> list[list[types.FrameType]]:
+def _stacks() -> dict[int, list[types.FrameType]]:
     """Each thread's frames, outermost first. One of this file's among them would be in a cycle."""
-    return [
-        [frame for frame, _ in traceback.walk_stack(it) if frame.f_globals is not globals()][::-1]
-        for it in sys._current_frames().values()
-    ]
+    return {
+        thread: [it for it, _ in traceback.walk_stack(last) if it.f_globals is not globals()][::-1]
+        for thread, last in sys._current_frames().items()
+    }
 
 
 def _join(prefix: str, name: object) -> str:

@@ -9,6 +9,7 @@ mod nodes;
 mod paths;
 mod prune;
 mod sharing;
+mod threads;
 mod walk;
 
 use pyo3::exceptions::PyIndexError;
@@ -55,19 +56,21 @@ impl Heap {
     /// The collector must be off.
     ///
     /// `values` are those of running code's variables, and `ours` of the caller's own, which hold nothing.
+    /// `in_other_threads` has the addresses of those values that are another thread's.
     /// `namespaces` are running code's too, and frames that count as running. `roots` is given each namespace that leads to memory, with its
     /// class or module, and gives the address and the rank of the value of every variable.
     #[new]
     fn new<'py>(
         values: &Bound<'py, PyList>,
         ours: &Bound<'py, PyList>,
+        in_other_threads: Vec<usize>,
         namespaces: &Bound<'py, PyList>,
         target: usize,
         roots: &Bound<'_, PyAny>,
     ) -> PyResult<Self> {
         let py = values.py();
         let (gc, modules) = (py.import("gc")?, py.import("sys")?.getattr("modules")?);
-        let mut walk = Walk::new(py, target)?;
+        let mut walk = Walk::new(py, target, in_other_threads)?;
         // Frozen objects are not among these, and are reached from the modules.
         let all = gc.call_method0("get_objects")?.cast_into::<PyList>()?;
         [values, ours, namespaces].into_iter().for_each(|it| walk.pass_over(it));

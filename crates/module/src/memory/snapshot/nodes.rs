@@ -108,10 +108,12 @@ impl<'py> Walk<'py> {
     }
 
     /// `tensor.grad = None` frees the gradient and waits for the GIL before it clears the field. The tensor
-    /// is then on that thread's stack, where the walk cannot see. So call this once it has seen all else.
+    /// is then in a variable of that thread's, or on its stack, where the walk cannot see. So call this once
+    /// it has seen all else.
     pub(super) fn open_grad(&mut self, part: usize) {
-        let vertex = self.parts[part].vertex;
-        let may_dangle = self.things[vertex as usize].has_unseen_object();
+        let Part { facts, vertex, .. } = self.parts[part];
+        let may_dangle = self.things[vertex as usize].has_unseen_object()
+            || self.threads.in_use.contains(&facts.object.addr());
         // SAFETY: `native` has given this number, and the field dangles only in that case.
         if let &[_, grad] = unsafe { self.native.pin_mut().open_grad(part, may_dangle) } {
             self.link(vertex, grad, Via::Grad);
@@ -216,7 +218,7 @@ impl<'py> Walk<'py> {
     unsafe fn open_saved(&mut self, vertex: Vertex, name: u32, variable: *const Void) {
         // A backward pass may let go of the GIL while it destroys those of a `ctx`, one by one.
         let may_dangle =
-            self.is_any_in_backward && self.things[vertex as usize].kind == Kind::Context;
+            self.threads.is_any_in_backward && self.things[vertex as usize].kind == Kind::Context;
         // SAFETY: by the caller's promise nothing else is changing it.
         let links = unsafe { self.native.pin_mut().open_saved(variable, may_dangle) };
         let links = SmallVec::<[usize; 8]>::from_slice(links);

@@ -19,6 +19,7 @@ use rustc_hash::FxHashMap;
 
 use super::graph::{Edge, NONE, ROOT, Vertex, Via};
 use super::kinds::{Classes, Kind, Layout};
+use super::threads::Threads;
 
 /// How many references are looked up together.
 const BATCH: usize = 256;
@@ -69,7 +70,7 @@ pub(super) struct Walk<'py> {
     pub(super) saved_names: Vec<String>,
     /// Dropping one could let go of the GIL, so that waits until the end.
     pub(super) temporaries: Vec<Bound<'py, PyAny>>,
-    pub(super) is_any_in_backward: bool,
+    pub(super) threads: Threads,
     classes: Classes<'py>,
     /// The address of an object to be followed to, whatever it is.
     target: usize,
@@ -79,7 +80,11 @@ pub(super) struct Walk<'py> {
 }
 
 impl<'py> Walk<'py> {
-    pub(super) fn new(py: Python<'py>, target: usize) -> PyResult<Self> {
+    pub(super) fn new(
+        py: Python<'py>,
+        target: usize,
+        in_other_threads: Vec<usize>,
+    ) -> PyResult<Self> {
         let root = Thing { kind: Kind::Leaf, object: None, part: NONE, seen: 0 };
         Ok(Self {
             py,
@@ -96,7 +101,7 @@ impl<'py> Walk<'py> {
             temporaries: Vec::new(),
             classes: Classes::new(py)?,
             // Last, since an import may let go of the GIL.
-            is_any_in_backward: is_any_in_backward(py)?,
+            threads: Threads::now(py, in_other_threads)?,
             target,
             referents: Vec::new(),
             pending: Vec::new(),
@@ -358,18 +363,4 @@ fn span_of(object: &Bound<'_, PyAny>, kind: Kind) -> PyResult<Range<usize>> {
         (buffer.buf_ptr().addr(), buffer.len_bytes())
     };
     Ok(address..address + nbytes)
-}
-
-/// Whether any thread is in `backward()` or `grad()`.
-fn is_any_in_backward(py: Python<'_>) -> PyResult<bool> {
-    let frames = py.import("sys")?.call_method0("_current_frames")?.cast_into::<PyDict>()?;
-    for mut frame in frames.values() {
-        while !frame.is_none() {
-            if frame.getattr("f_code")?.getattr("co_name")?.eq("_engine_run_backward")? {
-                return Ok(true);
-            }
-            frame = frame.getattr("f_back")?;
-        }
-    }
-    Ok(false)
 }
