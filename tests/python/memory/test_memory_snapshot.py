@@ -254,7 +254,7 @@ class Saver(torch.autograd.Function):
         return gradient
 
 
-@pytest.mark.parametrize("how", ["function", "generator", "setattr", "attribute"])
+@pytest.mark.parametrize("how", ["function", "generator", "setattr", "alias", "del", "attribute"])
 @isolated
 def test_a_gradient_that_another_thread_is_freeing_is_left_alone(how):
     class Bytes(bytearray):
@@ -274,6 +274,12 @@ def test_a_gradient_that_another_thread_is_freeing_is_left_alone(how):
     def by_name(weight, name):
         setattr(weight, name, None)
 
+    def by_alias(weight, put=setattr):
+        put(weight, "grad", None)
+
+    def delete(weight):
+        del weight.grad
+
     def attribute():
         model.weight.grad = None
 
@@ -281,6 +287,8 @@ def test_a_gradient_that_another_thread_is_freeing_is_left_alone(how):
         "function": function,
         "generator": lambda: list(generator()),
         "setattr": lambda: [by_name(it, "grad") for it in model.parameters()],
+        "alias": lambda: [by_alias(it) for it in model.parameters()],
+        "del": lambda: [delete(it) for it in model.parameters()],
         "attribute": attribute,
     }[how]
     is_freeing, may_go_on = threading.Event(), threading.Event()
@@ -293,6 +301,23 @@ def test_a_gradient_that_another_thread_is_freeing_is_left_alone(how):
     thread.join()
     assert sum(it.nbytes for it in holders if "parameters" in it.category) == 4 << 16
     assert not any("gradients" in it.category for it in holders)
+
+
+@isolated
+def test_the_gradient_of_another_threads_variable_is_shown():
+    def fit():
+        image = torch.ones(256, 256, requires_grad=True)
+        image.tanh().sum().backward()
+        is_waiting.set()
+        may_go_on.wait()
+
+    is_waiting, may_go_on = threading.Event(), threading.Event()
+    (thread := threading.Thread(target=fit, daemon=True)).start()
+    assert is_waiting.wait(60)
+    holders = memory.snapshot().holders
+    may_go_on.set()
+    thread.join()
+    assert sum(it.nbytes for it in holders if "gradients" in it.category) == 4 << 16
 
 
 @isolated

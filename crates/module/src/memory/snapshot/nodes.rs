@@ -113,7 +113,7 @@ impl<'py> Walk<'py> {
     pub(super) fn open_grad(&mut self, part: usize) {
         let Part { facts, vertex, .. } = self.parts[part];
         let may_dangle = self.things[vertex as usize].has_unseen_object()
-            || self.threads.in_use.contains(&facts.object.addr());
+            || self.threads.being_set.contains(&facts.object.addr());
         // SAFETY: `native` has given this number, and the field dangles only in that case.
         if let &[_, grad] = unsafe { self.native.pin_mut().open_grad(part, may_dangle) } {
             self.link(vertex, grad, Via::Grad);
