@@ -254,6 +254,15 @@ class Saver(torch.autograd.Function):
         return gradient
 
 
+def holders_during(work, is_waiting, may_go_on):
+    (thread := threading.Thread(target=work, daemon=True)).start()
+    assert is_waiting.wait(60)
+    holders = memory.snapshot().holders
+    may_go_on.set()
+    thread.join()
+    return holders
+
+
 @pytest.mark.parametrize("how", ["function", "generator", "setattr", "alias", "del", "attribute"])
 @isolated
 def test_a_gradient_that_another_thread_is_freeing_is_left_alone(how):
@@ -294,11 +303,7 @@ def test_a_gradient_that_another_thread_is_freeing_is_left_alone(how):
     is_freeing, may_go_on = threading.Event(), threading.Event()
     model = nn.Linear(256, 256, bias=False)
     model.weight.grad = torch.frombuffer(Bytes(4 << 16), dtype=torch.float32).view(256, 256)
-    (thread := threading.Thread(target=clear, daemon=True)).start()
-    assert is_freeing.wait(60)
-    holders = memory.snapshot().holders
-    may_go_on.set()
-    thread.join()
+    holders = holders_during(clear, is_freeing, may_go_on)
     assert sum(it.nbytes for it in holders if "parameters" in it.category) == 4 << 16
     assert not any("gradients" in it.category for it in holders)
 
@@ -312,11 +317,7 @@ def test_the_gradient_of_another_threads_variable_is_shown():
         may_go_on.wait()
 
     is_waiting, may_go_on = threading.Event(), threading.Event()
-    (thread := threading.Thread(target=fit, daemon=True)).start()
-    assert is_waiting.wait(60)
-    holders = memory.snapshot().holders
-    may_go_on.set()
-    thread.join()
+    holders = holders_during(fit, is_waiting, may_go_on)
     assert sum(it.nbytes for it in holders if "gradients" in it.category) == 4 << 16
 
 
